@@ -10,7 +10,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/gorxe/gorxe/internal/link"
-	"github.com/gorxe/gorxe/internal/testnet"
+	"github.com/gorxe/gorxe/internal/testing/testnet"
 	"github.com/gorxe/gorxe/packet"
 	"github.com/gorxe/gorxe/packet/mad"
 )

@@ -15,7 +15,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	"github.com/gorxe/gorxe/internal/testnet"
+	"github.com/gorxe/gorxe/internal/testing/testnet"
 )
 
 func open(t *testing.T, config Config) *Tester {

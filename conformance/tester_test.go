@@ -17,7 +17,7 @@ import (
 
 	"github.com/gorxe/gorxe/conformance/analyze"
 	"github.com/gorxe/gorxe/internal/agent"
-	"github.com/gorxe/gorxe/internal/testnet"
+	"github.com/gorxe/gorxe/internal/testing/testnet"
 	"github.com/gorxe/gorxe/packet"
 )
 

@@ -8,8 +8,8 @@ import (
 	"strings"
 	"time"
 
-	"github.com/gorxe/gorxe/internal/capture"
-	"github.com/gorxe/gorxe/internal/ladder"
+	"github.com/gorxe/gorxe/internal/draw/ladder"
+	"github.com/gorxe/gorxe/internal/link/capture"
 	"github.com/gorxe/gorxe/packet"
 	"github.com/gorxe/gorxe/packet/mad"
 )

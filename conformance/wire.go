@@ -8,8 +8,8 @@ import (
 	"syscall"
 	"time"
 
-	"github.com/gorxe/gorxe/internal/icrc"
 	"github.com/gorxe/gorxe/internal/link"
+	"github.com/gorxe/gorxe/internal/link/icrc"
 	"github.com/gorxe/gorxe/packet"
 )
 

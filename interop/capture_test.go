@@ -8,7 +8,7 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/gorxe/gorxe/internal/lab"
+	"github.com/gorxe/gorxe/internal/testing/lab"
 )
 
 // captureLink records the next count packets on the link that match a tcpdump

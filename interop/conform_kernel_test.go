@@ -18,7 +18,7 @@ import (
 
 	"github.com/gorxe/gorxe/conformance"
 	"github.com/gorxe/gorxe/internal/agent"
-	"github.com/gorxe/gorxe/internal/lab"
+	"github.com/gorxe/gorxe/internal/testing/lab"
 	"github.com/gorxe/gorxe/packet"
 )
 

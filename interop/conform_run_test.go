@@ -7,7 +7,7 @@ import (
 	"testing"
 
 	"github.com/gorxe/gorxe/conformance"
-	"github.com/gorxe/gorxe/internal/lab"
+	"github.com/gorxe/gorxe/internal/testing/lab"
 )
 
 // Every verb of every case goes through the stock libibverbs and librdmacm.

@@ -17,7 +17,7 @@ import (
 
 	"github.com/gorxe/gorxe/internal/agent"
 	"github.com/gorxe/gorxe/internal/agent/native"
-	"github.com/gorxe/gorxe/internal/lab"
+	"github.com/gorxe/gorxe/internal/testing/lab"
 	"github.com/gorxe/gorxe/packet"
 	"github.com/gorxe/gorxe/rxe"
 	"github.com/gorxe/gorxe/trace"

@@ -10,7 +10,7 @@ import (
 
 	"github.com/gorxe/gorxe/fault"
 	"github.com/gorxe/gorxe/internal/agent"
-	"github.com/gorxe/gorxe/internal/lab"
+	"github.com/gorxe/gorxe/internal/testing/lab"
 	"github.com/gorxe/gorxe/rxe"
 	"github.com/gorxe/gorxe/trace"
 )

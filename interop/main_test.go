@@ -6,7 +6,7 @@ import (
 	"os"
 	"testing"
 
-	"github.com/gorxe/gorxe/internal/lab"
+	"github.com/gorxe/gorxe/internal/testing/lab"
 )
 
 func TestMain(m *testing.M) { os.Exit(lab.Main(m)) }

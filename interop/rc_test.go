@@ -9,7 +9,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/gorxe/gorxe/internal/agent"
-	"github.com/gorxe/gorxe/internal/lab"
+	"github.com/gorxe/gorxe/internal/testing/lab"
 )
 
 var rcTransfers = []agent.Opcode{agent.OpSend, agent.OpSendImm, agent.OpWrite, agent.OpWriteImm, agent.OpRead}

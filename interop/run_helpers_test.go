@@ -10,7 +10,7 @@ import (
 	"testing"
 	"time"
 
-	"github.com/gorxe/gorxe/internal/lab"
+	"github.com/gorxe/gorxe/internal/testing/lab"
 )
 
 // The devices of two `gorxe run`s, on the loopback interface of the lab's namespace.

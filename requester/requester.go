@@ -14,10 +14,10 @@ package requester
 import (
 	"time"
 
-	"github.com/gorxe/gorxe/internal/clock"
-	"github.com/gorxe/gorxe/internal/congestion"
-	"github.com/gorxe/gorxe/internal/turn"
-	"github.com/gorxe/gorxe/internal/work"
+	"github.com/gorxe/gorxe/internal/transport/clock"
+	"github.com/gorxe/gorxe/internal/transport/congestion"
+	"github.com/gorxe/gorxe/internal/transport/turn"
+	"github.com/gorxe/gorxe/internal/transport/work"
 	"github.com/gorxe/gorxe/packet"
 	"github.com/gorxe/gorxe/qp"
 	"github.com/gorxe/gorxe/trace"

@@ -1,8 +1,8 @@
 package requester
 
 import (
-	"github.com/gorxe/gorxe/internal/clock"
-	"github.com/gorxe/gorxe/internal/turn"
+	"github.com/gorxe/gorxe/internal/transport/clock"
+	"github.com/gorxe/gorxe/internal/transport/turn"
 	"github.com/gorxe/gorxe/packet"
 	"github.com/gorxe/gorxe/qp"
 	"github.com/gorxe/gorxe/trace"

@@ -4,9 +4,9 @@ import (
 	"encoding/binary"
 	"math/bits"
 
-	"github.com/gorxe/gorxe/internal/memory"
-	"github.com/gorxe/gorxe/internal/turn"
-	"github.com/gorxe/gorxe/internal/work"
+	"github.com/gorxe/gorxe/internal/transport/memory"
+	"github.com/gorxe/gorxe/internal/transport/turn"
+	"github.com/gorxe/gorxe/internal/transport/work"
 	"github.com/gorxe/gorxe/packet"
 	"github.com/gorxe/gorxe/qp"
 	"github.com/gorxe/gorxe/trace"

@@ -3,8 +3,8 @@ package responder
 import (
 	"slices"
 
-	"github.com/gorxe/gorxe/internal/memory"
-	"github.com/gorxe/gorxe/internal/turn"
+	"github.com/gorxe/gorxe/internal/transport/memory"
+	"github.com/gorxe/gorxe/internal/transport/turn"
 	"github.com/gorxe/gorxe/packet"
 	"github.com/gorxe/gorxe/qp"
 	"github.com/gorxe/gorxe/trace"

@@ -3,7 +3,7 @@ package responder
 import (
 	"time"
 
-	"github.com/gorxe/gorxe/internal/turn"
+	"github.com/gorxe/gorxe/internal/transport/turn"
 	"github.com/gorxe/gorxe/packet"
 	"github.com/gorxe/gorxe/qp"
 	"github.com/gorxe/gorxe/trace"

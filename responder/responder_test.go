@@ -10,9 +10,9 @@ import (
 
 	"github.com/stretchr/testify/require"
 
-	"github.com/gorxe/gorxe/internal/bridge"
-	"github.com/gorxe/gorxe/internal/memory"
-	"github.com/gorxe/gorxe/internal/rxetest"
+	"github.com/gorxe/gorxe/internal/engine/bridge"
+	"github.com/gorxe/gorxe/internal/testing/rxetest"
+	"github.com/gorxe/gorxe/internal/transport/memory"
 	"github.com/gorxe/gorxe/packet"
 	"github.com/gorxe/gorxe/rxe"
 	"github.com/gorxe/gorxe/trace"

@@ -1,7 +1,7 @@
 package responder
 
 import (
-	"github.com/gorxe/gorxe/internal/turn"
+	"github.com/gorxe/gorxe/internal/transport/turn"
 	"github.com/gorxe/gorxe/packet"
 	"github.com/gorxe/gorxe/qp"
 	"github.com/gorxe/gorxe/trace"

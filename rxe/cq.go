@@ -6,7 +6,7 @@ import (
 	"sync/atomic"
 
 	"github.com/gorxe/gorxe/internal/engine"
-	"github.com/gorxe/gorxe/internal/work"
+	"github.com/gorxe/gorxe/internal/transport/work"
 )
 
 // A CQ is a completion queue. It must have an entry for every completion that

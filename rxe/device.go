@@ -6,10 +6,10 @@ import (
 	"net/netip"
 	"slices"
 
-	"github.com/gorxe/gorxe/internal/bridge"
-	"github.com/gorxe/gorxe/internal/capture"
 	"github.com/gorxe/gorxe/internal/engine"
+	"github.com/gorxe/gorxe/internal/engine/bridge"
 	"github.com/gorxe/gorxe/internal/link"
+	"github.com/gorxe/gorxe/internal/link/capture"
 	"github.com/gorxe/gorxe/trace"
 )
 

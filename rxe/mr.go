@@ -4,7 +4,7 @@ import (
 	"fmt"
 	"sync/atomic"
 
-	"github.com/gorxe/gorxe/internal/memory"
+	"github.com/gorxe/gorxe/internal/transport/memory"
 )
 
 // An MR is a memory region: a slice that work requests and peers can name by key

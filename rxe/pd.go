@@ -4,7 +4,7 @@ import (
 	"net/netip"
 	"slices"
 
-	"github.com/gorxe/gorxe/internal/protection"
+	"github.com/gorxe/gorxe/internal/transport/protection"
 	"github.com/gorxe/gorxe/packet"
 )
 

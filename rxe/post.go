@@ -3,9 +3,9 @@ package rxe
 import (
 	"fmt"
 
-	"github.com/gorxe/gorxe/internal/memory"
-	"github.com/gorxe/gorxe/internal/ring"
-	"github.com/gorxe/gorxe/internal/work"
+	"github.com/gorxe/gorxe/internal/transport/memory"
+	"github.com/gorxe/gorxe/internal/transport/ring"
+	"github.com/gorxe/gorxe/internal/transport/work"
 	"github.com/gorxe/gorxe/packet"
 )
 

@@ -13,7 +13,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/gorxe/gorxe/fault"
-	"github.com/gorxe/gorxe/internal/rxetest"
+	"github.com/gorxe/gorxe/internal/testing/rxetest"
 	"github.com/gorxe/gorxe/rxe"
 	"github.com/gorxe/gorxe/trace"
 )

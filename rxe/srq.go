@@ -5,7 +5,7 @@ import (
 	"sync/atomic"
 
 	"github.com/gorxe/gorxe/internal/engine"
-	"github.com/gorxe/gorxe/internal/work"
+	"github.com/gorxe/gorxe/internal/transport/work"
 )
 
 // An SRQ is a shared receive queue: one pool of receives for many queue pairs.

@@ -9,8 +9,8 @@ import (
 
 	"github.com/stretchr/testify/require"
 
-	"github.com/gorxe/gorxe/internal/rxetest"
-	"github.com/gorxe/gorxe/internal/testnet"
+	"github.com/gorxe/gorxe/internal/testing/rxetest"
+	"github.com/gorxe/gorxe/internal/testing/testnet"
 	"github.com/gorxe/gorxe/packet"
 	"github.com/gorxe/gorxe/rxe"
 	"github.com/gorxe/gorxe/rxe/sim"

@@ -3,7 +3,7 @@ package rxe
 import (
 	"sync/atomic"
 
-	"github.com/gorxe/gorxe/internal/memory"
+	"github.com/gorxe/gorxe/internal/transport/memory"
 )
 
 // rebindable is a key that work requests give new meanings. Its low byte changes

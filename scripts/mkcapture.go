@@ -11,7 +11,7 @@ import (
 	"os"
 	"time"
 
-	"github.com/gorxe/gorxe/internal/capture"
+	"github.com/gorxe/gorxe/internal/link/capture"
 	"github.com/gorxe/gorxe/packet"
 )
 

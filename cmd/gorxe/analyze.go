@@ -14,8 +14,8 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/gorxe/gorxe/conformance/analyze"
-	"github.com/gorxe/gorxe/internal/ladder"
-	"github.com/gorxe/gorxe/internal/report"
+	"github.com/gorxe/gorxe/internal/draw/ladder"
+	"github.com/gorxe/gorxe/internal/tool/report"
 	"github.com/gorxe/gorxe/packet"
 )
 

@@ -19,8 +19,8 @@ import (
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
 
-	"github.com/gorxe/gorxe/internal/bench"
-	"github.com/gorxe/gorxe/internal/bytesize"
+	"github.com/gorxe/gorxe/internal/tool/bench"
+	"github.com/gorxe/gorxe/internal/tool/bytesize"
 	"github.com/gorxe/gorxe/rxe"
 )
 

@@ -13,7 +13,7 @@ import (
 
 	"github.com/stretchr/testify/require"
 
-	"github.com/gorxe/gorxe/internal/testnet"
+	"github.com/gorxe/gorxe/internal/testing/testnet"
 )
 
 // TestMain lets the test binary be gorxe, for the benchmark, which starts its own program again.

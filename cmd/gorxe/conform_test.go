@@ -19,7 +19,7 @@ import (
 	"github.com/gorxe/gorxe/conformance"
 	"github.com/gorxe/gorxe/internal/agent"
 	"github.com/gorxe/gorxe/internal/agent/native"
-	"github.com/gorxe/gorxe/internal/testnet"
+	"github.com/gorxe/gorxe/internal/testing/testnet"
 	"github.com/gorxe/gorxe/rxe"
 )
 

@@ -9,8 +9,8 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/gorxe/gorxe/internal/demo"
-	"github.com/gorxe/gorxe/internal/ladder"
+	"github.com/gorxe/gorxe/internal/draw/ladder"
+	"github.com/gorxe/gorxe/internal/tool/demo"
 	"github.com/gorxe/gorxe/rxe"
 	"github.com/gorxe/gorxe/rxe/sim"
 )

@@ -9,7 +9,7 @@ import (
 
 	"github.com/stretchr/testify/require"
 
-	"github.com/gorxe/gorxe/internal/demo"
+	"github.com/gorxe/gorxe/internal/tool/demo"
 )
 
 func TestDemo(t *testing.T) {

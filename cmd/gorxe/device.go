@@ -12,8 +12,8 @@ import (
 	"github.com/spf13/pflag"
 
 	"github.com/gorxe/gorxe/fault"
-	"github.com/gorxe/gorxe/internal/bytesize"
 	"github.com/gorxe/gorxe/internal/link"
+	"github.com/gorxe/gorxe/internal/tool/bytesize"
 	"github.com/gorxe/gorxe/rxe"
 	"github.com/gorxe/gorxe/trace"
 )

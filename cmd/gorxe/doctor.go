@@ -11,9 +11,9 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/gorxe/gorxe/internal/bridge"
-	"github.com/gorxe/gorxe/internal/doctor"
+	"github.com/gorxe/gorxe/internal/engine/bridge"
 	"github.com/gorxe/gorxe/internal/link"
+	"github.com/gorxe/gorxe/internal/tool/doctor"
 )
 
 func init() { commands = append(commands, newDoctorCommand) }

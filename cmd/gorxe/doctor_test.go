@@ -10,8 +10,8 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	"github.com/gorxe/gorxe/internal/doctor"
-	"github.com/gorxe/gorxe/internal/testnet"
+	"github.com/gorxe/gorxe/internal/testing/testnet"
+	"github.com/gorxe/gorxe/internal/tool/doctor"
 	"github.com/gorxe/gorxe/rxe"
 )
 

@@ -16,7 +16,7 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/gorxe/gorxe/internal/learn"
+	"github.com/gorxe/gorxe/internal/tool/learn"
 )
 
 func init() { commands = append(commands, newLearnCommand) }

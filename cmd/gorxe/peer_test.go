@@ -11,8 +11,8 @@ import (
 
 	"github.com/stretchr/testify/require"
 
-	"github.com/gorxe/gorxe/internal/rxetest"
-	"github.com/gorxe/gorxe/internal/testnet"
+	"github.com/gorxe/gorxe/internal/testing/rxetest"
+	"github.com/gorxe/gorxe/internal/testing/testnet"
 )
 
 // peers starts a target and then an initiator with matching numbers, which later flags can override.

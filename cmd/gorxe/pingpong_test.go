@@ -10,9 +10,9 @@ import (
 
 	"github.com/stretchr/testify/require"
 
-	"github.com/gorxe/gorxe/internal/pingpong"
-	"github.com/gorxe/gorxe/internal/rxetest"
-	"github.com/gorxe/gorxe/internal/testnet"
+	"github.com/gorxe/gorxe/internal/testing/rxetest"
+	"github.com/gorxe/gorxe/internal/testing/testnet"
+	"github.com/gorxe/gorxe/internal/tool/pingpong"
 	"github.com/gorxe/gorxe/rxe"
 )
 

@@ -13,8 +13,8 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/gorxe/gorxe/internal/idle"
-	"github.com/gorxe/gorxe/internal/rping"
+	"github.com/gorxe/gorxe/internal/tool/idle"
+	"github.com/gorxe/gorxe/internal/tool/rping"
 	"github.com/gorxe/gorxe/rxe"
 	"github.com/gorxe/gorxe/rxe/cm"
 )

@@ -7,7 +7,7 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/gorxe/gorxe/internal/bridge"
+	"github.com/gorxe/gorxe/internal/engine/bridge"
 	"github.com/gorxe/gorxe/internal/provider"
 )
 

@@ -17,7 +17,7 @@ import (
 	"slices"
 	"time"
 
-	"github.com/gorxe/gorxe/internal/capture"
+	"github.com/gorxe/gorxe/internal/link/capture"
 	"github.com/gorxe/gorxe/packet"
 )
 

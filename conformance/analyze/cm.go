@@ -7,7 +7,7 @@ import (
 	"strings"
 	"unicode"
 
-	"github.com/gorxe/gorxe/internal/ladder"
+	"github.com/gorxe/gorxe/internal/draw/ladder"
 	"github.com/gorxe/gorxe/packet"
 	"github.com/gorxe/gorxe/packet/mad"
 )

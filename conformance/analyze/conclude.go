@@ -6,8 +6,8 @@ import (
 	"slices"
 	"time"
 
-	"github.com/gorxe/gorxe/internal/capture"
-	"github.com/gorxe/gorxe/internal/ladder"
+	"github.com/gorxe/gorxe/internal/draw/ladder"
+	"github.com/gorxe/gorxe/internal/link/capture"
 	"github.com/gorxe/gorxe/packet"
 )
 

@@ -4,7 +4,7 @@ import (
 	"fmt"
 	"time"
 
-	"github.com/gorxe/gorxe/internal/ladder"
+	"github.com/gorxe/gorxe/internal/draw/ladder"
 	"github.com/gorxe/gorxe/packet"
 )
 

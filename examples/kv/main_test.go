@@ -10,8 +10,8 @@ import (
 
 	"github.com/stretchr/testify/require"
 
-	"github.com/gorxe/gorxe/internal/rxetest"
-	"github.com/gorxe/gorxe/internal/testnet"
+	"github.com/gorxe/gorxe/internal/testing/rxetest"
+	"github.com/gorxe/gorxe/internal/testing/testnet"
 )
 
 func TestLookups(t *testing.T) {

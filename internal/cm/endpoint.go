@@ -6,9 +6,9 @@ import (
 	"net/netip"
 	"time"
 
-	"github.com/gorxe/gorxe/internal/clock"
 	"github.com/gorxe/gorxe/internal/engine"
 	"github.com/gorxe/gorxe/internal/link"
+	"github.com/gorxe/gorxe/internal/transport/clock"
 	"github.com/gorxe/gorxe/packet"
 	"github.com/gorxe/gorxe/packet/mad"
 	"github.com/gorxe/gorxe/qp"

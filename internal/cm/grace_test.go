@@ -8,8 +8,8 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	"github.com/gorxe/gorxe/internal/bridge"
 	"github.com/gorxe/gorxe/internal/cm"
+	"github.com/gorxe/gorxe/internal/engine/bridge"
 	"github.com/gorxe/gorxe/packet"
 	"github.com/gorxe/gorxe/packet/mad"
 	"github.com/gorxe/gorxe/rxe"

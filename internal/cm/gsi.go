@@ -8,9 +8,9 @@ import (
 	"time"
 
 	"github.com/gorxe/gorxe/internal/engine"
-	"github.com/gorxe/gorxe/internal/memory"
-	"github.com/gorxe/gorxe/internal/protection"
-	"github.com/gorxe/gorxe/internal/work"
+	"github.com/gorxe/gorxe/internal/transport/memory"
+	"github.com/gorxe/gorxe/internal/transport/protection"
+	"github.com/gorxe/gorxe/internal/transport/work"
 	"github.com/gorxe/gorxe/packet"
 	"github.com/gorxe/gorxe/packet/mad"
 	"github.com/gorxe/gorxe/qp"

@@ -25,7 +25,7 @@ import (
 	"slices"
 	"time"
 
-	"github.com/gorxe/gorxe/internal/clock"
+	"github.com/gorxe/gorxe/internal/transport/clock"
 	"github.com/gorxe/gorxe/packet"
 	"github.com/gorxe/gorxe/packet/mad"
 )

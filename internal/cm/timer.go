@@ -3,7 +3,7 @@ package cm
 import (
 	"time"
 
-	"github.com/gorxe/gorxe/internal/clock"
+	"github.com/gorxe/gorxe/internal/transport/clock"
 	"github.com/gorxe/gorxe/packet/mad"
 )
 

@@ -7,9 +7,9 @@ import (
 	"time"
 
 	"github.com/gorxe/gorxe/fault"
-	"github.com/gorxe/gorxe/internal/clock"
-	"github.com/gorxe/gorxe/internal/inject"
 	"github.com/gorxe/gorxe/internal/link"
+	"github.com/gorxe/gorxe/internal/link/inject"
+	"github.com/gorxe/gorxe/internal/transport/clock"
 	"github.com/gorxe/gorxe/packet"
 	"github.com/gorxe/gorxe/qp"
 	"github.com/gorxe/gorxe/trace"

@@ -6,7 +6,7 @@ import (
 	"sync"
 	"sync/atomic"
 
-	"github.com/gorxe/gorxe/internal/clock"
+	"github.com/gorxe/gorxe/internal/transport/clock"
 )
 
 // A driver runs the tasks when the application does not.

@@ -3,8 +3,8 @@ package engine
 import (
 	"fmt"
 
-	"github.com/gorxe/gorxe/internal/memory"
-	"github.com/gorxe/gorxe/internal/protection"
+	"github.com/gorxe/gorxe/internal/transport/memory"
+	"github.com/gorxe/gorxe/internal/transport/protection"
 	"github.com/gorxe/gorxe/packet"
 )
 

@@ -7,7 +7,7 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/gorxe/gorxe/internal/clock"
+	"github.com/gorxe/gorxe/internal/transport/clock"
 )
 
 // A liveDriver gives each task a goroutine. They carry bulk work and timers, and

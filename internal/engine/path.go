@@ -4,8 +4,8 @@ import (
 	"fmt"
 	"net/netip"
 
-	"github.com/gorxe/gorxe/internal/congestion"
 	"github.com/gorxe/gorxe/internal/link"
+	"github.com/gorxe/gorxe/internal/transport/congestion"
 	"github.com/gorxe/gorxe/packet"
 	"github.com/gorxe/gorxe/qp"
 )

@@ -5,9 +5,9 @@ import (
 	"fmt"
 	"sync/atomic"
 
-	"github.com/gorxe/gorxe/internal/clock"
-	"github.com/gorxe/gorxe/internal/protection"
-	"github.com/gorxe/gorxe/internal/work"
+	"github.com/gorxe/gorxe/internal/transport/clock"
+	"github.com/gorxe/gorxe/internal/transport/protection"
+	"github.com/gorxe/gorxe/internal/transport/work"
 	"github.com/gorxe/gorxe/packet"
 	"github.com/gorxe/gorxe/qp"
 	"github.com/gorxe/gorxe/requester"

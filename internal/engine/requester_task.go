@@ -4,8 +4,8 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/gorxe/gorxe/internal/clock"
-	"github.com/gorxe/gorxe/internal/ring"
+	"github.com/gorxe/gorxe/internal/transport/clock"
+	"github.com/gorxe/gorxe/internal/transport/ring"
 	"github.com/gorxe/gorxe/packet"
 )
 

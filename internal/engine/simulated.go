@@ -3,7 +3,7 @@ package engine
 import (
 	"context"
 
-	"github.com/gorxe/gorxe/internal/clock"
+	"github.com/gorxe/gorxe/internal/transport/clock"
 )
 
 // A Simulation is a virtual clock with a queue of things to happen.

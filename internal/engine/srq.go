@@ -3,8 +3,8 @@ package engine
 import (
 	"sync/atomic"
 
-	"github.com/gorxe/gorxe/internal/protection"
-	"github.com/gorxe/gorxe/internal/work"
+	"github.com/gorxe/gorxe/internal/transport/protection"
+	"github.com/gorxe/gorxe/internal/transport/work"
 	"github.com/gorxe/gorxe/qp"
 )
 

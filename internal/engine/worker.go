@@ -2,7 +2,7 @@ package engine
 
 import (
 	"github.com/gorxe/gorxe/internal/link"
-	"github.com/gorxe/gorxe/internal/turn"
+	"github.com/gorxe/gorxe/internal/transport/turn"
 	"github.com/gorxe/gorxe/packet"
 	"github.com/gorxe/gorxe/qp"
 	"github.com/gorxe/gorxe/trace"

@@ -9,7 +9,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/gorxe/gorxe/internal/icrc"
+	"github.com/gorxe/gorxe/internal/link/icrc"
 	"github.com/gorxe/gorxe/packet"
 )
 

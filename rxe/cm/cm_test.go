@@ -14,7 +14,7 @@ import (
 	"go.uber.org/goleak"
 
 	"github.com/gorxe/gorxe/fault"
-	"github.com/gorxe/gorxe/internal/rxetest"
+	"github.com/gorxe/gorxe/internal/testing/rxetest"
 	"github.com/gorxe/gorxe/packet"
 	"github.com/gorxe/gorxe/packet/mad"
 	"github.com/gorxe/gorxe/rxe"

@@ -8,9 +8,9 @@ import (
 	"net/netip"
 	"slices"
 
-	"github.com/gorxe/gorxe/internal/bridge"
 	core "github.com/gorxe/gorxe/internal/cm"
 	"github.com/gorxe/gorxe/internal/engine"
+	"github.com/gorxe/gorxe/internal/engine/bridge"
 	"github.com/gorxe/gorxe/qp"
 	"github.com/gorxe/gorxe/rxe"
 )

@@ -7,10 +7,10 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/gorxe/gorxe/fault"
-	"github.com/gorxe/gorxe/internal/bridge"
 	core "github.com/gorxe/gorxe/internal/cm"
 	"github.com/gorxe/gorxe/internal/engine"
-	"github.com/gorxe/gorxe/internal/rxetest"
+	"github.com/gorxe/gorxe/internal/engine/bridge"
+	"github.com/gorxe/gorxe/internal/testing/rxetest"
 	"github.com/gorxe/gorxe/packet"
 	"github.com/gorxe/gorxe/packet/mad"
 	"github.com/gorxe/gorxe/rxe"

@@ -6,9 +6,9 @@ import (
 	"fmt"
 	"net/netip"
 
-	"github.com/gorxe/gorxe/internal/bridge"
 	core "github.com/gorxe/gorxe/internal/cm"
 	"github.com/gorxe/gorxe/internal/engine"
+	"github.com/gorxe/gorxe/internal/engine/bridge"
 	"github.com/gorxe/gorxe/rxe"
 )
 

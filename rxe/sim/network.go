@@ -20,9 +20,9 @@ import (
 	"time"
 
 	"github.com/gorxe/gorxe/fault"
-	"github.com/gorxe/gorxe/internal/bridge"
-	"github.com/gorxe/gorxe/internal/inject"
+	"github.com/gorxe/gorxe/internal/engine/bridge"
 	"github.com/gorxe/gorxe/internal/link"
+	"github.com/gorxe/gorxe/internal/link/inject"
 	"github.com/gorxe/gorxe/packet"
 	"github.com/gorxe/gorxe/rxe"
 )

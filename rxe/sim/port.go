@@ -10,9 +10,9 @@ import (
 
 	"github.com/gorxe/gorxe/fault"
 	"github.com/gorxe/gorxe/internal/engine"
-	"github.com/gorxe/gorxe/internal/icrc"
-	"github.com/gorxe/gorxe/internal/inject"
 	"github.com/gorxe/gorxe/internal/link"
+	"github.com/gorxe/gorxe/internal/link/icrc"
+	"github.com/gorxe/gorxe/internal/link/inject"
 	"github.com/gorxe/gorxe/packet"
 )
 

@@ -13,7 +13,7 @@ import (
 	"strings"
 	"time"
 
-	"github.com/gorxe/gorxe/internal/bench"
+	"github.com/gorxe/gorxe/internal/tool/bench"
 )
 
 func output(cmd *exec.Cmd) ([]byte, error) {

@@ -6,7 +6,7 @@ import (
 	"fmt"
 
 	"github.com/gorxe/gorxe/internal/agent"
-	"github.com/gorxe/gorxe/internal/bridge"
+	"github.com/gorxe/gorxe/internal/engine/bridge"
 	"github.com/gorxe/gorxe/packet"
 	"github.com/gorxe/gorxe/rxe"
 )

@@ -10,7 +10,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/gorxe/gorxe/internal/memory"
+	"github.com/gorxe/gorxe/internal/transport/memory"
 )
 
 // A Space is the address space of another process, as a home for registered

@@ -17,7 +17,7 @@ import (
 	"github.com/stretchr/testify/require"
 	"golang.org/x/sys/unix"
 
-	"github.com/gorxe/gorxe/internal/memory"
+	"github.com/gorxe/gorxe/internal/transport/memory"
 )
 
 func TestCopyStopsAtTheFirstFault(t *testing.T) {

@@ -5,7 +5,7 @@ package queue
 import (
 	"golang.org/x/sys/unix"
 
-	"github.com/gorxe/gorxe/internal/work"
+	"github.com/gorxe/gorxe/internal/transport/work"
 	"github.com/gorxe/gorxe/qp"
 )
 

@@ -7,10 +7,10 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/gorxe/gorxe/internal/memory"
-	"github.com/gorxe/gorxe/internal/protection"
 	"github.com/gorxe/gorxe/internal/provider/abi"
 	"github.com/gorxe/gorxe/internal/provider/process"
+	"github.com/gorxe/gorxe/internal/transport/memory"
+	"github.com/gorxe/gorxe/internal/transport/protection"
 	"github.com/gorxe/gorxe/qp"
 )
 

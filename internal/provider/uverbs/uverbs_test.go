@@ -13,8 +13,8 @@ import (
 	"github.com/stretchr/testify/require"
 	"golang.org/x/sys/unix"
 
-	"github.com/gorxe/gorxe/internal/bridge"
 	"github.com/gorxe/gorxe/internal/engine"
+	"github.com/gorxe/gorxe/internal/engine/bridge"
 	"github.com/gorxe/gorxe/internal/provider/abi"
 	"github.com/gorxe/gorxe/internal/provider/process"
 	"github.com/gorxe/gorxe/internal/provider/providertest"

@@ -1,0 +1,158 @@
+package inject
+
+import (
+	"bytes"
+	"hash/crc64"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/gorxe/gorxe/fault"
+	"github.com/gorxe/gorxe/internal/link"
+	"github.com/gorxe/gorxe/internal/transport/clock"
+	"github.com/gorxe/gorxe/packet"
+)
+
+// holdBack is how long a reordered packet waits for others to pass it.
+const holdBack = 200 * time.Microsecond
+
+// maxHeld bounds the memory that delay can take. Like a real queue, it drops beyond that.
+const maxHeld = 1 << 14
+
+// A Report is told of each packet that is harmed.
+type Report func(action fault.Action, roce []byte)
+
+// faultyLink damages what is sent on another link. Dropping a packet changes the
+// IPv4 IDs of those after it, so the survivors form a new batch, which is sealed afresh.
+type faultyLink struct {
+	link.Link
+	clock  clock.Clock
+	opened clock.Time
+	report Report
+
+	mu       sync.Mutex
+	injector *Injector
+	sender   link.Sender
+	out      *link.Batch
+	damage   []int        // packets in out to corrupt once they are sealed
+	held     []heldPacket // soonest first
+	stop     func()       // the timer for held[0], if set
+	failed   int
+	err      error
+}
+
+type heldPacket struct {
+	due    clock.Time
+	route  packet.Envelope
+	roce   []byte
+	action fault.Action
+}
+
+// Wrap returns inner with the faults of spec.
+func Wrap(inner link.Link, spec fault.Spec, c clock.Clock, report Report) link.Link {
+	// The two ends of a connection are often given the same seed.
+	stream := crc64.Checksum(inner.Info().Addrs[0].AsSlice(), crc64.MakeTable(crc64.ECMA))
+	return &faultyLink{
+		Link: inner, clock: c, opened: c.Now(), report: report,
+		injector: New(spec, stream), sender: inner.NewSender(), out: link.NewBatch(256, 256<<10),
+	}
+}
+
+func (l *faultyLink) Receive() []link.Datagram {
+	datagrams := l.Link.Receive()
+	if l.injector.Cut(l.clock.Now().Sub(l.opened)) {
+		return nil
+	}
+	return datagrams
+}
+
+func (l *faultyLink) Close() error {
+	l.mu.Lock()
+	l.release(clock.Never) // they had left the device, so closing it does not lose them
+	l.mu.Unlock()
+	return l.Link.Close()
+}
+
+// A faultySender seals as the inner link would, for the tracer's sake.
+type faultySender struct {
+	link.Sender
+	link *faultyLink
+}
+
+func (l *faultyLink) NewSender() link.Sender { return faultySender{l.Link.NewSender(), l} }
+
+func (s faultySender) Send(b *link.Batch) (failed int, err error) {
+	l := s.link
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	now := l.clock.Now()
+	for _, p := range b.Packets {
+		action := l.injector.Judge(p.Data, now.Sub(l.opened))
+		if action != 0 {
+			l.report(action, p.Data)
+		}
+		for range Copies(action) {
+			if delay := l.injector.Delay(action, holdBack); delay > 0 {
+				l.hold(heldPacket{now.Add(delay), *p.Route, bytes.Clone(p.Data), action})
+			} else {
+				l.add(p.Route, p.Data, action)
+			}
+		}
+	}
+	l.release(now)
+	failed, err, l.failed, l.err = l.failed, l.err, 0, nil
+	return failed, err
+}
+
+func (l *faultyLink) hold(p heldPacket) {
+	i := len(l.held)
+	for i > 0 && l.held[i-1].due > p.due {
+		i--
+	}
+	if len(l.held) < maxHeld {
+		l.held = slices.Insert(l.held, i, p)
+	}
+}
+
+// release sends what is due, and sets the timer for the rest.
+func (l *faultyLink) release(now clock.Time) {
+	for ; len(l.held) > 0 && l.held[0].due <= now; l.held = l.held[1:] {
+		l.add(&l.held[0].route, l.held[0].roce, l.held[0].action)
+	}
+	l.flush()
+	if l.stop != nil {
+		l.stop()
+	}
+	if l.stop = nil; len(l.held) > 0 {
+		l.stop = l.clock.AfterFunc(l.held[0].due.Sub(now), func() {
+			l.mu.Lock()
+			defer l.mu.Unlock()
+			l.release(l.clock.Now())
+		})
+	}
+}
+
+func (l *faultyLink) add(route *packet.Envelope, roce []byte, action fault.Action) {
+	if l.out.Room(len(roce)) == 0 {
+		l.flush()
+	}
+	if action&fault.Corrupt != 0 {
+		l.damage = append(l.damage, len(l.out.Packets))
+	}
+	l.out.AddBytes(route, roce)
+}
+
+func (l *faultyLink) flush() {
+	if len(l.out.Packets) == 0 {
+		return
+	}
+	l.sender.Seal(l.out)
+	for _, i := range l.damage {
+		l.injector.Corrupt(l.out.Packets[i].Data)
+	}
+	if failed, err := l.sender.Send(l.out); failed > 0 {
+		l.failed, l.err = l.failed+failed, err
+	}
+	l.out.Reset()
+	l.damage = l.damage[:0]
+}

@@ -1,0 +1,85 @@
+package report
+
+import (
+	"cmp"
+	"fmt"
+	"net/netip"
+
+	"github.com/gorxe/gorxe/conformance/analyze"
+	"github.com/gorxe/gorxe/internal/draw/anatomy"
+	"github.com/gorxe/gorxe/internal/draw/ladder"
+	"github.com/gorxe/gorxe/packet"
+)
+
+// Rails turns the packets of a capture into steps. The host that spoke first
+// stays on the left, and the rails are renamed when the hosts change.
+type Rails struct{ first, left, right netip.Addr }
+
+// Steps returns the steps for the next packet. Its arrow is the last of them.
+func (r *Rails) Steps(p analyze.Packet) (steps []ladder.Step) {
+	now, from := Rails{cmp.Or(r.first, p.Envelope.Src), p.Envelope.Src, p.Envelope.Dst}, ladder.Left
+	if now.left != now.first && (now.right == now.first || now.right.Less(now.left)) {
+		now.left, now.right, from = now.right, now.left, ladder.Right
+	}
+	if *r != now {
+		*r = now
+		steps = append(steps, ladder.Rename(now.left.String(), now.right.String()))
+	}
+	step := ladder.Step{Time: p.Time, From: from, Label: fmt.Sprintf("%d B, headers incomplete", p.Length)}
+	var decoded packet.Packet
+	if decoded.Decode(p.Bytes) == nil && len(p.Bytes) == p.Length {
+		step = ladder.Packet(p.Time, from, &decoded)
+	} else if decoded.DecodeHeaders(p.Bytes) == nil {
+		step = ladder.Packet(p.Time, from, &decoded)
+		step.Label = ladder.Label(&decoded, max(0, p.Length-decoded.Opcode.HeaderLen()-int(decoded.PadCount)-packet.ICRCLen))
+	}
+	step.Label, step.Note = fmt.Sprintf("#%d %s", p.Frame, step.Label), p.Note
+	switch p.Severity {
+	case analyze.Violation:
+		step.Tone = ladder.Fault
+	case analyze.Warning, analyze.Info:
+		step.Tone = ladder.Warning
+	}
+	return append(steps, step)
+}
+
+// MaxPagePackets is how many packets a page draws, so that a browser can open it.
+const MaxPagePackets = 2000
+
+// A Page gathers packets for an HTML page.
+type Page struct {
+	rails   Rails
+	steps   []ladder.Step
+	packets int
+}
+
+// Add draws the next packet.
+func (p *Page) Add(next analyze.Packet) {
+	if p.packets++; p.packets > MaxPagePackets {
+		return
+	}
+	p.steps = append(p.steps, p.rails.Steps(next)...)
+	p.steps[len(p.steps)-1].Detail = &ladder.Detail{Headers: anatomy.Dissect(next.Envelope, next.Bytes, next.Length)}
+}
+
+// Finish returns the page, with the report's summary on top.
+func (p *Page) Finish(title string, r *analyze.Report) *ladder.Page {
+	page := &ladder.Page{Title: title, Summary: Summary(r, MaxPagePackets), Ladder: ladder.Ladder{Steps: p.steps}}
+	if p.packets > MaxPagePackets {
+		page.Intro = []string{fmt.Sprintf("The ladder shows the first %d of %d packets; --qpn and --addr narrow it. The summary covers them all.", MaxPagePackets, p.packets)}
+	}
+	return page
+}
+
+// Explain lists a packet's fields and shows the working of its ICRC.
+func Explain(p analyze.Packet) string {
+	text := fmt.Sprintf("Frame %d\n", p.Frame)
+	if p.Note != "" {
+		text = fmt.Sprintf("Frame %d: %s\n", p.Frame, p.Note)
+	}
+	text += "\n" + anatomy.Text(anatomy.Dissect(p.Envelope, p.Bytes, p.Length)) + "\n"
+	if len(p.Bytes) < p.Length {
+		return text + fmt.Sprintf("The capture holds %d of its %d bytes, so the ICRC is unchecked.\n", len(p.Bytes), p.Length)
+	}
+	return text + anatomy.ExplainICRC(p.Envelope, p.Bytes)
+}
