@@ -50,6 +50,8 @@ type Config struct {
 	Tracer trace.Tracer
 	// Capture, if set, gets every packet sent and received, as a pcap file that is complete after Close.
 	Capture io.Writer
+
+	placedOn
 }
 
 // Link is a way to reach the network.

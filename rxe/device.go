@@ -8,31 +8,30 @@ import (
 
 	"github.com/gorxe/gorxe/internal/engine"
 	"github.com/gorxe/gorxe/internal/engine/bridge"
-	"github.com/gorxe/gorxe/internal/link"
 	"github.com/gorxe/gorxe/internal/link/capture"
 	"github.com/gorxe/gorxe/trace"
 )
 
 // A Device is a RoCEv2 port: UDP port 4791 on one or more of the host's addresses.
 type Device struct {
+	behindDevice
 	engine  *engine.Device
 	capture *capture.Writer
 	events  eventQueue
 }
 
 // Open starts a device. It needs Linux; elsewhere it returns ErrUnsupported.
-func Open(cfg Config) (*Device, error) { return open(cfg, nil, link.OpenOrChoose) }
-
-func open(cfg Config, simulation engine.Simulation, attach func(link.Config) (link.Link, error)) (*Device, error) {
+func Open(cfg Config) (*Device, error) {
 	if err := cfg.check(); err != nil {
 		return nil, err
 	}
-	settings, d := cfg.forEngine(), new(Device)
+	settings, network, d := cfg.forEngine(), bridge.NetworkOf(&cfg), new(Device)
+	settings.Simulation = network.Simulation
 	var err error
-	if settings.Link, err = attach(cfg.forLink()); err != nil {
+	if settings.Link, err = network.Attach(cfg.forLink()); err != nil {
 		return nil, err
 	}
-	if settings.Simulation = simulation; cfg.Capture != nil {
+	if cfg.Capture != nil {
 		d.capture = capture.NewWriter(cfg.Capture)
 		settings.Tracer = func(e trace.Event) {
 			if e.Packet != nil {
@@ -44,22 +43,9 @@ func open(cfg Config, simulation engine.Simulation, attach func(link.Config) (li
 		}
 	}
 	d.engine = engine.Open(settings)
+	d.behindDevice = bridge.Hide(d.engine)
 	d.engine.WatchPort(func(kind EventKind) { d.events.add(Event{Kind: kind}) })
 	return d, nil
-}
-
-func init() {
-	bridge.Engine = func(d any) *engine.Device { return d.(*Device).engine }
-	bridge.QP = func(q any) *engine.QP { return q.(*QP).engine }
-	bridge.DeviceOf = func(object any) any {
-		if q, ok := object.(*QP); ok {
-			return q.device
-		}
-		return object.(*PD).device
-	}
-	bridge.Open = func(cfg any, simulation engine.Simulation, attach func(link.Config) (link.Link, error)) (any, error) {
-		return open(cfg.(Config), simulation, attach)
-	}
 }
 
 // Close stops the device and frees everything on it. Once it returns, no

@@ -4,12 +4,14 @@ import (
 	"net/netip"
 	"slices"
 
+	"github.com/gorxe/gorxe/internal/engine/bridge"
 	"github.com/gorxe/gorxe/internal/transport/protection"
 	"github.com/gorxe/gorxe/packet"
 )
 
 // A PD is a protection domain. A key works only on the queue pairs of its own PD.
 type PD struct {
+	ownedBy
 	device *Device
 	domain *protection.Domain
 }
@@ -19,7 +21,7 @@ func (d *Device) AllocPD() (*PD, error) {
 	if err := d.engine.CheckOpen(); err != nil {
 		return nil, err
 	}
-	return &PD{d, new(protection.Domain)}, nil
+	return &PD{bridge.OwnedBy(d), d, new(protection.Domain)}, nil
 }
 
 // Close frees the PD, or returns ErrBusy if anything in it is still open.

@@ -6,6 +6,7 @@ import (
 	"sync/atomic"
 
 	"github.com/gorxe/gorxe/internal/engine"
+	"github.com/gorxe/gorxe/internal/engine/bridge"
 	"github.com/gorxe/gorxe/internal/transport/work"
 	"github.com/gorxe/gorxe/packet"
 	"github.com/gorxe/gorxe/qp"
@@ -30,6 +31,8 @@ type QPConfig struct {
 // A QP is a queue pair: a send queue and a receive queue. It starts in
 // StateReset; Connect, Activate or Modify takes it from there.
 type QP struct {
+	behindQP
+	ownedBy
 	device   *Device
 	engine   *engine.QP
 	capacity Capacity
@@ -62,7 +65,7 @@ func (pd *PD) CreateQP(cfg QPConfig) (*QP, error) {
 	}
 
 	d := pd.device
-	q := &QP{device: d, source: cfg.SourceIndex, sends: work.NewSends(c.SendWRs)}
+	q := &QP{ownedBy: bridge.OwnedBy(d), device: d, source: cfg.SourceIndex, sends: work.NewSends(c.SendWRs)}
 	settings := engine.QPConfig{
 		Type: cmp.Or(cfg.Type, RC), Number: cfg.QPN, Domain: pd.domain, SignalAll: cfg.SignalAll,
 		SendQueue: q.sends, SendCQ: cfg.SendCQ.engine, RecvCQ: cmp.Or(cfg.RecvCQ, cfg.SendCQ).engine,
@@ -79,6 +82,7 @@ func (pd *PD) CreateQP(cfg QPConfig) (*QP, error) {
 	if q.engine, err = d.engine.CreateQP(settings); err != nil {
 		return nil, err
 	}
+	q.behindQP = bridge.Hide(q.engine)
 	q.drawFirstPSN()
 	return q, nil
 }

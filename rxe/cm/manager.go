@@ -20,11 +20,17 @@ type manager struct {
 	engine *engine.Device
 }
 
-func managerOf[T rxe.PD | rxe.QP](object *T) (manager, error) {
+// onDevice is what a caller may give to say which device it means.
+type onDevice interface {
+	*rxe.PD | *rxe.QP
+	bridge.Owned[rxe.Device]
+}
+
+func managerOf[T onDevice](object T) (manager, error) {
 	if object == nil {
 		return manager{}, fmt.Errorf("%w: the %T is nil", rxe.ErrInvalid, object)
 	}
-	m := manager{device: bridge.DeviceOf(object).(*rxe.Device)}
+	m := manager{device: bridge.DeviceOf(object)}
 	m.engine = bridge.Engine(m.device)
 	var err error
 	m.Service, err = core.Of(m.engine)

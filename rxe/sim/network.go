@@ -84,15 +84,16 @@ func New(cfg Config) (*Network, error) {
 // so on. Link, NoOffload and DelayACKs have no effect.
 func (n *Network) Open(cfg rxe.Config) (*rxe.Device, error) {
 	var attached *port
-	opened, err := bridge.Open(cfg, &n.schedule, func(settings link.Config) (_ link.Link, err error) {
+	bridge.Place(&cfg, bridge.Network{Simulation: &n.schedule, Attach: func(settings link.Config) (_ link.Link, err error) {
 		attached, err = n.attach(settings)
 		return attached, err
-	})
+	}})
+	opened, err := rxe.Open(cfg)
 	if err != nil {
 		return nil, err
 	}
 	attached.device.Store(bridge.Engine(opened))
-	return opened.(*rxe.Device), nil
+	return opened, nil
 }
 
 // SetFaults replaces the network's faults. Their CutAfter and their counts of packets start now.

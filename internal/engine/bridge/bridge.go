@@ -1,6 +1,6 @@
 // Package bridge lets the project's own packages reach behind package rxe's
-// types, with nothing exported from it for the purpose. Package rxe fills in
-// these functions, and cannot be imported here, so its types appear as any.
+// types, with nothing exported from it for the purpose. Those types embed the
+// holders declared here, whose contents only this package can take out.
 package bridge
 
 import (
@@ -8,14 +8,56 @@ import (
 	"github.com/gorxe/gorxe/internal/link"
 )
 
-var (
-	// Engine returns the engine behind a *rxe.Device.
-	Engine func(device any) *engine.Device
-	// QP returns the engine's queue pair behind a *rxe.QP.
-	QP func(qp any) *engine.QP
-	// DeviceOf returns the *rxe.Device that a *rxe.PD or a *rxe.QP belongs to.
-	DeviceOf func(object any) any
-	// Open returns a *rxe.Device for an rxe.Config, on a simulation. attach
-	// is given the checked addresses and buffer size, and returns the link.
-	Open func(config any, simulation engine.Simulation, attach func(link.Config) (link.Link, error)) (any, error)
-)
+// Behind holds the engine's object that stands behind one of rxe's.
+type Behind[T any] struct{ object *T }
+
+// Hide returns a holder for object.
+func Hide[T any](object *T) Behind[T] { return Behind[T]{object} }
+
+func (b Behind[T]) reveal() *T { return b.object }
+
+// Engine returns the engine behind a *rxe.Device.
+func Engine(device interface{ reveal() *engine.Device }) *engine.Device { return device.reveal() }
+
+// QP returns the engine's queue pair behind a *rxe.QP.
+func QP(qp interface{ reveal() *engine.QP }) *engine.QP { return qp.reveal() }
+
+// Owner holds the device that an object belongs to. D is rxe.Device, which cannot be named here.
+type Owner[D any] struct{ device *D }
+
+// OwnedBy returns a holder for device.
+func OwnedBy[D any](device *D) Owner[D] { return Owner[D]{device} }
+
+func (o Owner[D]) owner() *D { return o.device }
+
+// Owned is a *rxe.PD or a *rxe.QP.
+type Owned[D any] interface{ owner() *D }
+
+// DeviceOf returns the *rxe.Device that object belongs to.
+func DeviceOf[D any](object Owned[D]) *D { return object.owner() }
+
+// A Network is what a device is opened on, where that is not the host's own.
+type Network struct {
+	// Simulation, if set, supplies the time and runs the device's tasks.
+	Simulation engine.Simulation
+	// Attach is given the checked addresses and buffer size, and returns the link.
+	Attach func(link.Config) (link.Link, error)
+}
+
+// Placement is the part of an rxe.Config that names its Network.
+type Placement struct{ network *Network }
+
+func (p *Placement) placement() *Placement { return p }
+
+type placed interface{ placement() *Placement }
+
+// Place makes rxe.Open put the device of an *rxe.Config on network.
+func Place(config placed, network Network) { config.placement().network = &network }
+
+// NetworkOf returns the network that an *rxe.Config was placed on, or else the host's.
+func NetworkOf(config placed) Network {
+	if network := config.placement().network; network != nil {
+		return *network
+	}
+	return Network{Attach: link.OpenOrChoose}
+}

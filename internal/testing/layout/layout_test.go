@@ -61,27 +61,59 @@ func TestPacketPathTakesNoLockAndUsesNoChannel(t *testing.T) {
 	}
 }
 
-func TestImportsPointOneWay(t *testing.T) {
-	layers := [][]string{
-		{"packet"}, {"qp"}, {"requester", "responder"}, {"internal/engine"}, {"rxe", "internal/provider"}, {"conformance"}, {"cmd"},
-	}
-	layerOf := func(pkg string) (layer int, name string) {
-		for i, names := range layers {
-			if j := slices.IndexFunc(names, func(n string) bool { return strings.HasPrefix(pkg+"/", n+"/") }); j >= 0 {
-				return i, names[j]
+// layers lists the folders from the lowest to the highest. A package belongs to the longest name that it is under.
+// It may import from its own folder and from lower layers, but not from another folder of its own layer.
+var layers = [][]string{
+	{"packet"},
+	{"trace", "fault", "internal/transport/clock", "internal/transport/protection", "internal/transport/ring"},
+	{"qp", "internal/link", "internal/draw"},
+	{"internal/transport"},
+	{"requester", "responder"},
+	{"internal/engine"},
+	{"internal/cm"},
+	{"rxe", "internal/provider"},
+	{"internal/agent"},
+	{"conformance"},
+	{"internal/tool"},
+	{"internal/testing"},
+	{"cmd", "examples", "interop", "scripts"},
+}
+
+func layerOf(t *testing.T, pkg string) (layer int, folder string) {
+	for i, folders := range layers {
+		for _, f := range folders {
+			if strings.HasPrefix(pkg+"/", f+"/") && len(f) > len(folder) {
+				layer, folder = i, f
 			}
 		}
-		return -1, ""
 	}
+	require.NotEmpty(t, folder, "%s is in no layer; put it in one of the folders of docs/architecture.md", pkg)
+	return layer, folder
+}
+
+func TestImportsPointOneWay(t *testing.T) {
 	for name, file := range sources(t) {
-		from, fromName := layerOf(path.Dir(name))
+		from, fromFolder := layerOf(t, path.Dir(name))
 		for _, spec := range file.Imports {
 			imported, _ := strconv.Unquote(spec.Path.Value)
-			if pkg, ours := strings.CutPrefix(imported, module); ours && from >= 0 {
-				to, toName := layerOf(pkg)
-				require.True(t, to < from || toName == fromName, "%s imports %s", name, pkg)
-				require.False(t, fromName == "conformance" && to == 2, "the tester must not share the engine's mistakes, but %s imports %s", name, pkg)
+			pkg, ours := strings.CutPrefix(imported, module)
+			if !ours {
+				continue
 			}
+			to, toFolder := layerOf(t, pkg)
+			require.True(t, to < from || toFolder == fromFolder, "%s imports %s, which is not below it", name, pkg)
+			require.False(t, fromFolder == "conformance" && slices.Contains([]string{"requester", "responder"}, toFolder),
+				"the tester must not share the engine's mistakes, but %s imports %s", name, pkg)
 		}
+	}
+}
+
+func TestEveryFolderIsDescribed(t *testing.T) {
+	docs, err := os.ReadFile("../../../docs/architecture.md")
+	require.NoError(t, err)
+	folders, err := os.ReadDir("../..")
+	require.NoError(t, err)
+	for _, folder := range folders {
+		require.Contains(t, string(docs), "| `internal/"+folder.Name()+"` |")
 	}
 }

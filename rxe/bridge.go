@@ -1,0 +1,14 @@
+package rxe
+
+import (
+	"github.com/gorxe/gorxe/internal/engine"
+	"github.com/gorxe/gorxe/internal/engine/bridge"
+)
+
+// These are embedded under names of our own, which keeps the fields unexported.
+type (
+	behindDevice = bridge.Behind[engine.Device]
+	behindQP     = bridge.Behind[engine.QP]
+	ownedBy      = bridge.Owner[Device]
+	placedOn     = bridge.Placement
+)
