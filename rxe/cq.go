@@ -58,9 +58,11 @@ func (cq *CQ) wakeAll() {
 	cq.notified.Notify()
 }
 
-// Poll moves waiting completions into buf and returns how many. It never blocks.
-// If none is waiting, it first does the device's work on the calling goroutine,
-// which makes polling in a loop the quickest way to hear of a packet.
+// Poll moves waiting completions into buf and returns how many. It does not
+// wait for one. If none is waiting, it first does the device's work on the calling
+// goroutine, which makes polling in a loop the quickest way to hear of a packet.
+// That work can hold it up: it calls the Tracer, writes to Capture, and may wait
+// some tens of milliseconds for room in a full socket.
 //
 // The error concerns the CQ, and comes only once it is empty. Check each completion's own Err.
 func (cq *CQ) Poll(buf []Completion) (int, error) {
@@ -104,7 +106,8 @@ func (cq *CQ) Wait(ctx context.Context) (Completion, error) {
 
 func (cq *CQ) await(ctx context.Context, signal *engine.Signal, take func() bool) (broken error) {
 	if err := cq.device.engine.Wait(ctx, signal, func() bool {
-		if broken = cq.check(); take() {
+		broken = cq.check()
+		if take() {
 			broken = nil
 			return true
 		}

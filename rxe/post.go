@@ -137,7 +137,8 @@ func (q *QP) checkDatagram(to *Datagram, length uint64) error {
 func (wr *SendWR) copyTo(s *work.Send) {
 	s.ID, s.Op, s.Flags, s.Fault = wr.ID, wr.Op, wr.Flags, StatusSuccess
 	s.SGEs = append(s.SGEs[:0], wr.SGEs...)
-	if s.IsInline = len(wr.Inline) > 0; s.IsInline {
+	s.IsInline = len(wr.Inline) > 0
+	if s.IsInline {
 		s.Inline = append(s.Inline[:0], wr.Inline...)
 	}
 	s.RemoteAddr, s.Key, s.Imm, s.Operand, s.Compare = wr.Remote.Addr, wr.Remote.Key, wr.Imm, wr.Operand, wr.Compare

@@ -38,7 +38,7 @@ packet was sent again. FILE is pcap, pcapng or a hex dump, plain or gzipped; "-"
 is standard input.
 
 The exit status is 1 for a protocol violation or a bad ICRC, and 2 for input that
-cannot be read. Recovering from loss is no fault.`,
+cannot be read. Recovering from loss is no violation.`,
 		Example: `  gorxe analyze roce.pcap
   gorxe analyze --ladder --qpn 0x11 roce.pcap
   tcpdump -c 1000 -w - udp port 4791 | gorxe analyze -`,

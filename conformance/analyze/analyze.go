@@ -105,7 +105,7 @@ type seen struct {
 	bytes      []byte
 	length     int // on the wire
 	payloadLen int // on the wire
-	icrc       icrcVerdict
+	icrc       icrcResult
 	headersCut bool // the capture stops inside the extension headers, which read as zero
 	flow       *flow
 
@@ -147,7 +147,7 @@ func (a *analysis) datagram(f *capture.Frame, contents capture.Contents) {
 	if errors.Is(err, packet.ErrNotRoCE) || !a.wantsAddresses(envelope) {
 		return
 	}
-	take := func(e packet.Envelope, roce []byte, length int, icrc icrcVerdict) {
+	take := func(e packet.Envelope, roce []byte, length int, icrc icrcResult) {
 		if !a.copies.isCopy(&e, roce, contents.Vantage, f.Link, a.now) {
 			a.packet(e, roce, length, icrc)
 		}
@@ -159,7 +159,7 @@ func (a *analysis) datagram(f *capture.Frame, contents capture.Contents) {
 		take(envelope, roce, len(roce), icrcGood)
 	default:
 		for e, segment := range segments(envelope, roce) {
-			take(e, segment, len(segment), verdictOf(&e, segment))
+			take(e, segment, len(segment), checkICRC(&e, segment))
 		}
 	}
 }
@@ -178,7 +178,7 @@ func (a *analysis) wantsAddresses(e packet.Envelope) bool {
 	return len(addrs) == 0 || slices.Contains(addrs, e.Src) || slices.Contains(addrs, e.Dst)
 }
 
-func (a *analysis) packet(e packet.Envelope, roce []byte, length int, icrc icrcVerdict) {
+func (a *analysis) packet(e packet.Envelope, roce []byte, length int, icrc icrcResult) {
 	p := &a.current
 	*p = seen{moment: moment{a.frames, a.now}, envelope: e, bytes: roce, length: length, icrc: icrc, flow: &a.flows.stray}
 	decoded := p.decode()

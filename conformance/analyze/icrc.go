@@ -12,15 +12,15 @@ import (
 
 var le, be = binary.LittleEndian, binary.BigEndian
 
-type icrcVerdict uint8
+type icrcResult uint8
 
 const (
-	icrcGood icrcVerdict = iota
+	icrcGood icrcResult = iota
 	icrcBad
 	icrcUnchecked // the capture stops before the ICRC
 )
 
-func verdictOf(e *packet.Envelope, roce []byte) icrcVerdict {
+func checkICRC(e *packet.Envelope, roce []byte) icrcResult {
 	switch {
 	case len(roce) < packet.BTHLen+packet.ICRCLen:
 		return icrcUnchecked // a runt has none

@@ -194,9 +194,9 @@ func (a *analysis) closeGap(f *flow, g gap) {
 	}
 	s := &f.requests
 	s.missed += g.to.Sub(g.from)
-	verdict := "it was lost on the way, or the capture missed it"
+	cause := "it was lost on the way, or the capture missed it"
 	if s.answered && s.acked.Sub(g.to) >= 0 {
-		verdict = "the responder acknowledged it, so the capture missed it and the devices did not"
+		cause = "the responder acknowledged it, so the capture missed it and the devices did not"
 	}
-	a.find(Info, f, g.frame, topicGap, "%v: the capture lacks %s; %s", f, psnRange(g.from, g.to), verdict)
+	a.find(Info, f, g.frame, topicGap, "%v: the capture lacks %s; %s", f, psnRange(g.from, g.to), cause)
 }

@@ -29,7 +29,8 @@ func segments(e packet.Envelope, datagram []byte) iter.Seq2[packet.Envelope, []b
 
 func segmentEnvelope(first packet.Envelope, index int, segment []byte) packet.Envelope {
 	e := first
-	if e.ID += uint16(index); !e.Dst.Is4() || !e.Verify(segment) && first.Verify(segment) {
+	e.ID += uint16(index)
+	if !e.Dst.Is4() || !e.Verify(segment) && first.Verify(segment) {
 		return first
 	}
 	return e

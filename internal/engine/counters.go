@@ -17,7 +17,7 @@ import (
 
 // Counter returns how often an event has happened.
 func (d *Device) Counter(kind trace.Kind) uint64 {
-	return d.responder.turn.Counted(kind) + d.requester.turn.Counted(kind) + d.recorder.Counted(kind)
+	return d.receiver.turn.Counted(kind) + d.requester.turn.Counted(kind) + d.recorder.Counted(kind)
 }
 
 // Note counts and traces an event from outside the tasks, such as a malformed MAD.
@@ -76,7 +76,8 @@ func (d *Device) noteSend(now clock.Time, failed int, err error) {
 		iface, err := link.InterfaceOf(d.info.Addrs[0])
 		down = err != nil || iface.Flags&net.FlagUp == 0
 	}
-	if p.down.Swap(down) == down {
+	wasDown := p.down.Swap(down)
+	if wasDown == down {
 		return
 	}
 	event := qp.EventPortActive

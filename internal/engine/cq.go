@@ -62,14 +62,18 @@ func (cq *CQ) Overflowed() bool { return cq.overflowed.Load() }
 // Push implements work.Sink.
 func (cq *CQ) Push(c *qp.Completion) bool {
 	if !cq.config.Sink.Push(c) {
-		if !cq.overflowed.Swap(true) && cq.config.OnEvent != nil {
+		already := cq.overflowed.Swap(true)
+		if !already && cq.config.OnEvent != nil {
 			cq.config.OnEvent(qp.EventCQOverflow)
 		}
 		return false
 	}
 	armed, urgent := cq.armed.Load(), c.Solicited || c.Status != qp.Success
-	if (armed&armedForAny != 0 || armed != 0 && urgent) && cq.armed.Swap(0) != 0 && cq.config.OnNotify != nil {
-		cq.config.OnNotify()
+	if armed&armedForAny != 0 || armed != 0 && urgent {
+		armed = cq.armed.Swap(0) // the other task may have got here first
+		if armed != 0 && cq.config.OnNotify != nil {
+			cq.config.OnNotify()
+		}
 	}
 	return true
 }

@@ -1,8 +1,8 @@
 // Package engine is a device: it joins the protocol code to a link, a clock and
 // the application's queues.
 //
-// All packet work happens in two tasks. The responder task reads the link and
-// serves requests; the requester task sends requests and takes their responses.
+// All packet work happens in two tasks. The receiver task reads the link, serves
+// requests and passes responses on; the requester task sends requests and takes their responses.
 // Anyone who brings work may run an idle task on the spot (task.go), and a driver
 // makes sure that somebody does: goroutines for a live device (live.go), or a
 // simulator's event loop (simulated.go).
@@ -87,7 +87,7 @@ type Device struct {
 	closed    atomic.Bool
 	done      chan struct{} // closed with the device
 
-	responder responderTask
+	receiver  receiverTask
 	requester requesterTask
 	recorder  turn.Recorder // for what happens outside the tasks
 	port      portState
@@ -127,7 +127,7 @@ func Open(cfg Config) *Device {
 	if !cfg.Faults.IsZero() {
 		d.link = inject.Wrap(d.link, cfg.Faults, d.clock, d.NoteFault)
 	}
-	d.responder.init(d)
+	d.receiver.init(d)
 	d.requester.init(d)
 	d.driver.start()
 	return d
@@ -182,19 +182,19 @@ func (d *Device) Exclusive(f func() error) error {
 	if err := d.CheckOpen(); err != nil {
 		return err
 	}
-	d.responder.seize()
+	d.receiver.seize()
 	d.requester.seize()
 	defer func() {
 		if d.closed.Load() {
 			return // the tasks stay held for good
 		}
 		d.requester.giveBack()
-		d.responder.giveBack()
+		d.receiver.giveBack()
 	}()
 	now := d.clock.Now()
-	d.responder.turn.Now, d.requester.turn.Now = now, now
-	d.responder.sendDelayedACKs(&d.responder.worker)
-	d.responder.flush()
+	d.receiver.turn.Now, d.requester.turn.Now = now, now
+	d.receiver.sendDelayedACKs(&d.receiver.worker)
+	d.receiver.flush()
 	// A response that has come in counts: a move to Error must not flush what it acknowledged.
 	d.requester.takeResponses()
 	d.requester.flush()

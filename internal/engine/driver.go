@@ -13,11 +13,11 @@ import (
 type driver interface {
 	start()
 	stop()
-	wakeResponder()
+	wakeReceiver()
 	wakeRequester()
 	// deadlineMoved is told when the requester task next needs to run.
 	deadlineMoved(clock.Time)
-	// beingPolled reports whether the responder task is sure to run again within about a millisecond.
+	// beingPolled reports whether the receiver task is sure to run again within about a millisecond.
 	beingPolled() bool
 	poll()
 }
@@ -37,10 +37,10 @@ func (d *Device) Wait(ctx context.Context, signal *Signal, ready func() bool) er
 	return d.driver.(*simulatedDriver).wait(ctx, ready)
 }
 
-// receive runs the responder task, and then the requester task on the responses
+// receive runs the receiver task, and then the requester task on the responses
 // that it brought. It leaves what remains of the first to the caller, and reports whether any does.
 func (d *Device) receive() (left bool) {
-	left = d.responder.run()
+	left = d.receiver.run()
 	if d.requester.pending() {
 		d.requester.runOrWake()
 	}

@@ -5,11 +5,11 @@ import (
 	"github.com/gorxe/gorxe/trace"
 )
 
-// The receive filter drops, without an answer, whatever is not for a working
+// The receive filter drops, in silence, whatever is not for a working
 // queue pair of ours. Each check returns the reason, or else trace.PacketReceived.
 
 // checkPacket decodes roce into the task's parser, and makes the checks that need no queue pair.
-func (r *responderTask) checkPacket(e *packet.Envelope, roce []byte) trace.Kind {
+func (r *receiverTask) checkPacket(e *packet.Envelope, roce []byte) trace.Kind {
 	switch p := &r.packet; {
 	case p.Decode(roce) != nil:
 		return trace.DropMalformed
@@ -24,13 +24,13 @@ func (r *responderTask) checkPacket(e *packet.Envelope, roce []byte) trace.Kind 
 }
 
 // checkICRC does its work even when any ICRC will do, since a capture needs the IPv4 ID that it recovers.
-func (r *responderTask) checkICRC(e *packet.Envelope, roce []byte) bool {
+func (r *receiverTask) checkICRC(e *packet.Envelope, roce []byte) bool {
 	return r.rightICRC(e, roce) ||
 		r.packet.Opcode == packet.RCFlush && r.rightICRC(e, r.summer.UndoRxeFlush(roce)) ||
 		r.device.config.ICRC == ICRCOff
 }
 
-func (r *responderTask) rightICRC(e *packet.Envelope, roce []byte) bool {
+func (r *receiverTask) rightICRC(e *packet.Envelope, roce []byte) bool {
 	if r.device.info.SeesHeader {
 		return r.summer.Verify(e, roce)
 	}

@@ -21,11 +21,11 @@ type liveDriver struct {
 	requesterWakeup chan struct{}
 	armed           atomic.Int64 // the clock.Time at which the requester goroutine will wake
 
-	responderWakeup chan struct{}
-	napping         atomic.Bool  // the responder goroutine is off the link, and looks again after a nap
-	lastPoll        atomic.Int64 // a clock.Time
-	streak          atomic.Int32 // polls in quick succession
-	sleepers        atomic.Int32 // goroutines in wait
+	receiverWakeup chan struct{}
+	napping        atomic.Bool  // the receiver goroutine is off the link, and looks again after a nap
+	lastPoll       atomic.Int64 // a clock.Time
+	streak         atomic.Int32 // polls in quick succession
+	sleepers       atomic.Int32 // goroutines in wait
 }
 
 const (
@@ -33,19 +33,19 @@ const (
 	pollStreak = 8
 	pollGap    = 300 * time.Microsecond
 	nap        = time.Millisecond
-	// linger is how long the responder goroutine keeps reading before it sleeps.
+	// linger is how long the receiver goroutine keeps reading before it sleeps.
 	// In a stream, the next packet usually comes sooner than a sleep would end.
 	linger = 50 * time.Microsecond
 )
 
 func newLiveDriver(d *Device) *liveDriver {
-	l := &liveDriver{device: d, requesterWakeup: make(chan struct{}, 1), responderWakeup: make(chan struct{}, 1)}
+	l := &liveDriver{device: d, requesterWakeup: make(chan struct{}, 1), receiverWakeup: make(chan struct{}, 1)}
 	l.armed.Store(int64(clock.Never))
 	return l
 }
 
 func (l *liveDriver) start() {
-	l.goroutines.Go(l.serveResponder)
+	l.goroutines.Go(l.serveReceiver)
 	l.goroutines.Go(l.serveRequester)
 }
 
@@ -54,9 +54,9 @@ func (l *liveDriver) stop() {
 	l.goroutines.Wait()
 }
 
-// While the responder goroutine naps, the poller does the work. If it stops, the end of the nap does.
+// While the receiver goroutine naps, the poller does the work. If it stops, the end of the nap does.
 
-func (l *liveDriver) wakeResponder() {
+func (l *liveDriver) wakeReceiver() {
 	if !l.napping.Load() {
 		l.device.link.Interrupt()
 	}
@@ -80,7 +80,7 @@ func (l *liveDriver) applicationPolls() bool {
 	return l.streak.Load() >= pollStreak && l.device.clock.Now().Sub(clock.Time(l.lastPoll.Load())) < pollGap
 }
 
-func (l *liveDriver) serveResponder() {
+func (l *liveDriver) serveReceiver() {
 	d, timer := l.device, time.NewTimer(nap)
 	defer timer.Stop()
 	mayLinger, seen := runtime.GOMAXPROCS(0) > 1, int64(0)
@@ -89,16 +89,16 @@ func (l *liveDriver) serveResponder() {
 			l.napWhilePolled(timer)
 		}
 		more := d.receive()
-		if received := d.responder.lastReceived.Load(); received != seen && l.sleepers.Load() > 0 {
+		if received := d.receiver.lastReceived.Load(); received != seen && l.sleepers.Load() > 0 {
 			// A goroutine that this pass woke is queued on this thread, and another takes a while to steal it.
 			seen = received
 			runtime.Gosched()
 		}
 		switch {
 		case more:
-		case d.responder.owned():
+		case d.receiver.owned():
 			runtime.Gosched() // the link stays readable until its owner gets to it
-		case mayLinger && d.clock.Now().Sub(clock.Time(d.responder.lastReceived.Load())) < linger:
+		case mayLinger && d.clock.Now().Sub(clock.Time(d.receiver.lastReceived.Load())) < linger:
 		default:
 			d.link.Wait(time.Time{})
 		}
@@ -112,7 +112,7 @@ func (l *liveDriver) napWhilePolled(timer *time.Timer) {
 		timer.Reset(nap)
 		select {
 		case <-timer.C:
-		case <-l.responderWakeup:
+		case <-l.receiverWakeup:
 		case <-l.device.done:
 			return
 		}
@@ -128,7 +128,7 @@ func (l *liveDriver) serveRequester() {
 		case <-timer.C:
 			// If the whole process was held up, the awaited ACK may be sitting unread.
 			if d.receive() {
-				l.wakeResponder()
+				l.wakeReceiver()
 			}
 		case <-d.done:
 			return
@@ -140,7 +140,8 @@ func (l *liveDriver) serveRequester() {
 		l.armed.Store(int64(clock.Never))
 		deadline, now := d.requester.firstDeadline(), d.clock.Now()
 		l.armed.Store(int64(deadline))
-		if timer.Stop(); deadline != clock.Never {
+		timer.Stop()
+		if deadline != clock.Never {
 			timer.Reset(max(deadline.Sub(now), linger)) // the task's owner may be firing it this moment
 		}
 	}
@@ -149,20 +150,24 @@ func (l *liveDriver) serveRequester() {
 func (l *liveDriver) poll() {
 	d := l.device
 	now := d.clock.Now()
-	switch previous := clock.Time(l.lastPoll.Swap(int64(now.Add(nap)))); { // a pass may take a while
+	previous := clock.Time(l.lastPoll.Swap(int64(now.Add(nap)))) // a pass may take a while
+	switch {
 	case now.Sub(previous) > pollGap:
 		l.streak.Store(1)
-	case l.streak.Load() < pollStreak && l.streak.Add(1) >= pollStreak:
-		l.wakeResponder() // so that it leaves the link
+	case l.streak.Load() < pollStreak:
+		streak := l.streak.Add(1)
+		if streak >= pollStreak {
+			l.wakeReceiver() // so that it leaves the link
+		}
 	}
 
-	var left bool
-	if !d.responder.tryRun(&left) {
+	ran, left := d.receiver.tryRun()
+	if !ran {
 		runtime.Gosched() // its owner may be waiting for this very CPU
 	} else if left {
-		l.wakeResponder()
+		l.wakeReceiver()
 	}
-	worked := d.responder.lastReceived.Load() >= int64(now)
+	worked := d.receiver.lastReceived.Load() >= int64(now)
 	if d.requester.pending() || now >= d.requester.firstDeadline() {
 		d.requester.runOrWake()
 		worked = true
@@ -177,8 +182,9 @@ func (l *liveDriver) wait(ctx context.Context, signal *Signal, ready func() bool
 	if ready() {
 		return nil
 	}
-	if l.streak.Store(0); l.napping.Load() {
-		nudge(l.responderWakeup)
+	l.streak.Store(0)
+	if l.napping.Load() {
+		nudge(l.receiverWakeup)
 	}
 	l.sleepers.Add(1)
 	defer l.sleepers.Add(-1)
@@ -186,7 +192,8 @@ func (l *liveDriver) wait(ctx context.Context, signal *Signal, ready func() bool
 	defer wakeups.Put(wakeup)
 	defer signal.unsubscribe(wakeup)
 	for {
-		if signal.subscribe(wakeup); ready() {
+		signal.subscribe(wakeup)
+		if ready() {
 			return nil
 		}
 		select {

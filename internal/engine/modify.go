@@ -65,11 +65,13 @@ func (q *QP) takeStep(step qp.Attr, route packet.Envelope) {
 	if c.Type == qp.GSI {
 		step.QKey = packet.GSIQKey
 	}
-	if c.Modify(step); step.State != from {
+	c.Modify(step)
+	if step.State != from {
 		d.requester.turn.Note(trace.StateChanged, c.Number, 0, 0, step.State.String())
 	}
 	if route.Dst.IsValid() {
-		if c.Route = route; c.Type == qp.RC {
+		c.Route = route
+		if c.Type == qp.RC {
 			d.usePeer(q, route.Dst)
 		}
 	}
@@ -94,20 +96,21 @@ func (q *QP) reset() {
 
 // catchUp lets both halves act on a change of state, from inside a control verb.
 func (q *QP) catchUp() {
-	requester, responder := &q.device.requester, &q.device.responder
+	requester, receiver := &q.device.requester, &q.device.receiver
 	if state := q.State(); state == qp.Error || state == qp.SQE {
 		for q.requester.Transmit(requester.turn) {
 			requester.flush()
 		}
-		for state == qp.Error && q.responder.Transmit(responder.turn) {
-			responder.flush()
+		for state == qp.Error && q.responder.Transmit(receiver.turn) {
+			receiver.flush()
 		}
 	} else {
 		requester.transmit(q)
 	}
 	requester.flush()
-	responder.flush()
-	if requester.publishDeadline(); !requester.ready.empty() {
+	receiver.flush()
+	requester.publishDeadline()
+	if !requester.ready.empty() {
 		requester.schedule() // others may have been waiting for its share of the window
 	}
 }

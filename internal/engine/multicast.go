@@ -26,7 +26,7 @@ func (q *QP) Attach(group netip.Addr) error {
 			if err := d.link.Join(group); err != nil {
 				return err
 			}
-			d.responder.schedule() // its goroutine must wait on the new socket too
+			d.receiver.schedule() // its goroutine must wait on the new socket too
 		}
 		d.groups[group] = append(members, q)
 		q.groups++
@@ -44,7 +44,8 @@ func (q *QP) Detach(group netip.Addr) error {
 			return invalidf("QP %v is not attached to %v", q.Number(), group)
 		}
 		q.groups--
-		if d.groups[group] = slices.Delete(members, i, i+1); len(members) > 1 {
+		d.groups[group] = slices.Delete(members, i, i+1)
+		if len(members) > 1 {
 			return nil
 		}
 		delete(d.groups, group)

@@ -54,13 +54,15 @@ func (d *Device) route(path qp.Path) (route packet.Envelope, ipMTU int, err erro
 	if err = checkPeer(src, dst); err != nil {
 		return route, 0, err
 	}
-	if ipMTU = d.info.MTU; !dst.IsMulticast() {
+	ipMTU = d.info.MTU
+	if !dst.IsMulticast() {
 		if ipMTU, err = d.link.PathMTU(src, dst); err != nil {
 			return route, 0, err
 		}
 	}
 	route = packet.Envelope{Src: src, Dst: dst, HopLimit: path.HopLimit, SrcPort: sourcePort(path.FlowLabel)}
-	if route.TrafficClass = path.TrafficClass; route.TrafficClass == 0 {
+	route.TrafficClass = path.TrafficClass
+	if route.TrafficClass == 0 {
 		route.TrafficClass = d.config.TrafficClass
 	}
 	route.TrafficClass = route.TrafficClass&^packet.ECNMask | packet.ECNCapable
@@ -118,15 +120,18 @@ func (d *Device) connectedRoute(c *qp.Context, attr *qp.Attr) (packet.Envelope, 
 // usePeer moves q to the window of dst, or to none if dst is not valid.
 func (d *Device) usePeer(q *QP, dst netip.Addr) {
 	if old := q.peer; old != nil {
-		if old.users--; old.users == 0 {
+		old.users--
+		if old.users == 0 {
 			delete(d.peers, old.addr)
 		}
 	}
-	if q.peer = nil; !dst.IsValid() {
+	q.peer = nil
+	if !dst.IsValid() {
 		q.requester.UseWindow(nil)
 		return
 	}
-	if q.peer = d.peers[dst]; q.peer == nil {
+	q.peer = d.peers[dst]
+	if q.peer == nil {
 		q.peer = &peer{addr: dst, window: congestion.NewWindow(d.info.Buffer)}
 		d.peers[dst] = q.peer
 	}

@@ -172,7 +172,7 @@ func (q *QP) RingSend() {
 // RingRecv tells the device that the receive queue has new requests. That
 // matters only in Error, where they are flushed. It is not a control verb.
 func (q *QP) RingRecv() {
-	if r := &q.device.responder; q.State() == qp.Error {
+	if r := &q.device.receiver; q.State() == qp.Error {
 		r.ready.ring(&q.responding)
 		r.schedule()
 	}

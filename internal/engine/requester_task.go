@@ -12,7 +12,7 @@ import (
 // The requesterTask sends requests, takes their responses and runs their timers.
 type requesterTask struct {
 	worker
-	responses *ring.Bytes // from the responder task
+	responses *ring.Bytes // from the receiver task
 	current   *QP         // has had responses, and has not been settled since
 	timers    clock.Timers[*QP]
 	deadline  atomic.Int64 // the clock.Time of the first timer
@@ -22,7 +22,7 @@ type requesterTask struct {
 func (r *requesterTask) init(d *Device) {
 	r.worker.init(d, r.runPass, d.driver.wakeRequester)
 	r.responses = ring.NewBytes(4 * d.info.MaxReceive)
-	r.turn.AwaitResponder = d.responder.awaitCopies
+	r.turn.AwaitResponder = d.receiver.awaitCopies
 	if d.config.Simulation == nil {
 		// Programs ask for timeouts that suit hardware. A thread can take this long just to be scheduled.
 		r.turn.MinTimeout = 4 * time.Millisecond
@@ -36,11 +36,11 @@ func (r *requesterTask) runPass() (more bool) {
 	r.takeResponses()
 	r.fireTimers()
 	r.visitReady(r.visit)
-	if responder := &r.device.responder; len(r.turn.Out.Packets) > 0 && responder.hasDelayed.Load() && responder.borrow() {
+	if receiver := &r.device.receiver; len(r.turn.Out.Packets) > 0 && receiver.hasDelayed.Load() && receiver.borrow() {
 		// An ACK is shorter than any request, so it can be the last segment of the same GSO send.
-		responder.sendDelayedACKs(&r.worker)
+		receiver.sendDelayedACKs(&r.worker)
 		r.flush()
-		responder.giveBack()
+		receiver.giveBack()
 	}
 	r.flush()
 	r.publishDeadline()
@@ -62,7 +62,7 @@ func (r *requesterTask) takeResponses() {
 	r.responses.Release()
 }
 
-// handle takes a response or a CNP. The responder task sets FECN on data that met congestion.
+// handle takes a response or a CNP. The receiver task sets FECN on data that met congestion.
 func (r *requesterTask) handle(q *QP, p *packet.Packet) {
 	r.switchTo(q)
 	if p.FECN || p.Opcode == packet.CongestionNotification {
@@ -75,7 +75,8 @@ func (r *requesterTask) handle(q *QP, p *packet.Packet) {
 
 func (r *requesterTask) switchTo(q *QP) {
 	if previous := r.current; previous != q {
-		if r.current = q; previous != nil {
+		r.current = q
+		if previous != nil {
 			previous.requester.Settle(r.turn)
 			r.ready.add(&previous.sending)
 		}
@@ -86,7 +87,8 @@ func (r *requesterTask) transmit(q *QP) {
 	if q.failureIsPrivate() {
 		return
 	}
-	if q.requester.Transmit(r.turn) {
+	more := q.requester.Transmit(r.turn)
+	if more {
 		r.ready.add(&q.sending)
 	}
 	// A deadline moves later with every ACK. The timer is not moved: when the old

@@ -25,7 +25,7 @@ type simulatedDriver struct {
 // Deliver tells a simulated device that its link has something to receive.
 func (d *Device) Deliver() {
 	if d.receive() {
-		d.responder.wake()
+		d.receiver.wake()
 	}
 }
 
@@ -33,7 +33,7 @@ func (s *simulatedDriver) start() {}
 
 func (s *simulatedDriver) stop() { s.deadlineMoved(clock.Never) }
 
-func (s *simulatedDriver) wakeResponder() { s.simulation.AfterFunc(0, s.device.Deliver) }
+func (s *simulatedDriver) wakeReceiver() { s.simulation.AfterFunc(0, s.device.Deliver) }
 
 func (s *simulatedDriver) wakeRequester() { s.simulation.AfterFunc(0, s.device.requester.runOrWake) }
 
@@ -41,7 +41,8 @@ func (s *simulatedDriver) deadlineMoved(to clock.Time) {
 	if s.stopTimer != nil {
 		s.stopTimer()
 	}
-	if s.stopTimer = nil; to != clock.Never {
+	s.stopTimer = nil
+	if to != clock.Never {
 		s.stopTimer = s.simulation.AfterFunc(to.Sub(s.simulation.Now()), s.device.requester.runOrWake)
 	}
 }

@@ -8,6 +8,20 @@ import (
 
 // A task is work that anyone may run, but only one at a time. One atomic word
 // does what rxe_task.c does with a lock.
+//
+//	from        by                          to
+//	idle ------ run, tryRun, borrow ------> busy
+//	idle ------ schedule -----------------> again        wakes the driver
+//	again ----- run, tryRun --------------> busy         the pass sees the work
+//	again ----- borrow -------------------> busy|again   a borrower makes no pass
+//	busy ------ run, schedule by another -> busy|again   word for the owner
+//	busy ------ release ------------------> idle         or again, if the pass left work
+//	busy|again  release ------------------> again
+//
+// Whoever releases it to again must run it or wake the driver, so no work is forgotten.
+//
+// A control verb calls seize, which adds wanted to any state. That turns others
+// away as busy does, until the owner has left and seize trades wanted for busy.
 type task struct {
 	state atomic.Uint32
 	pass  func() (more bool) // does a bounded amount of work
@@ -24,7 +38,8 @@ const (
 // whether work is left that the caller must see to.
 func (t *task) run() (left bool) {
 	for {
-		if t.tryRun(&left) {
+		ran, left := t.tryRun()
+		if ran {
 			return left
 		}
 		if s := t.state.Load(); s&(busy|wanted) != 0 && t.state.CompareAndSwap(s, s|again) {
@@ -33,14 +48,13 @@ func (t *task) run() (left bool) {
 	}
 }
 
-// tryRun does one pass if the task is free, and reports whether it was.
-func (t *task) tryRun(left *bool) bool {
+// tryRun does one pass if the task is free, and reports whether it was, and whether work is left.
+func (t *task) tryRun() (ran, left bool) {
 	s := t.state.Load()
 	if s&(busy|wanted) != 0 || !t.state.CompareAndSwap(s, busy) {
-		return false
+		return false, false
 	}
-	*left = t.release(t.pass())
-	return true
+	return true, t.release(t.pass())
 }
 
 // runOrWake does one pass and leaves the rest to the driver.
@@ -98,7 +112,8 @@ func (t *task) giveBack() {
 
 // schedule notes that there is work, without doing it. The owner, if any, sees the note as it leaves.
 func (t *task) schedule() {
-	if t.state.Or(again)&(busy|wanted) == 0 {
+	before := t.state.Or(again)
+	if before&(busy|wanted) == 0 {
 		t.wake()
 	}
 }

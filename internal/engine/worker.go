@@ -41,11 +41,12 @@ func (w *worker) crowded() bool { return !w.turn.Out.Fits(turn.BurstPackets+2, t
 
 // visitReady gives the ready queue pairs their turns, for the length of one pass.
 func (w *worker) visitReady(visit func(*QP)) {
-	w.ready.answerDoorbells()
+	w.ready.takeDoorbells()
 	for visits, batches := 0, 0; visits < passVisits && !w.ready.empty(); visits++ {
 		if w.crowded() {
 			w.flush()
-			if batches++; batches == passBatches {
+			batches++
+			if batches == passBatches {
 				return
 			}
 		}
@@ -62,9 +63,13 @@ func (w *worker) flush() {
 		w.send()
 	}
 	for i := range t.Completions {
-		if c := &t.Completions[i]; !c.Sink.Push(&c.Completion) {
+		c := &t.Completions[i]
+		pushed := c.Sink.Push(&c.Completion)
+		if !pushed {
 			// The application has lost a completion, so the queue pair cannot be trusted to go on.
-			if q := d.qps[c.QPN]; t.Fail(&q.context, qp.Error) {
+			q := d.qps[c.QPN]
+			first := t.Fail(&q.context, qp.Error)
+			if first {
 				t.Raise(&q.context, qp.EventFatal)
 			}
 		}
@@ -78,9 +83,9 @@ func (w *worker) flush() {
 			q.flushing.Store(true)
 		}
 		d.requester.ready.ring(&q.sending)
-		d.responder.ready.ring(&q.responding)
+		d.receiver.ready.ring(&q.responding)
 		d.requester.schedule()
-		d.responder.schedule()
+		d.receiver.schedule()
 	}
 	t.Completions, t.Events, t.Failed = t.Completions[:0], t.Events[:0], t.Failed[:0]
 }

@@ -19,7 +19,8 @@ type workItem struct {
 }
 
 func (l *worklist) ring(item *workItem) {
-	if item.ringing.Swap(true) {
+	already := item.ringing.Swap(true)
+	if already {
 		return
 	}
 	for {
@@ -30,8 +31,8 @@ func (l *worklist) ring(item *workItem) {
 	}
 }
 
-// answerDoorbells adds every queue pair that has rung, oldest first.
-func (l *worklist) answerDoorbells() {
+// takeDoorbells adds every queue pair that has rung, oldest first.
+func (l *worklist) takeDoorbells() {
 	if l.rung.Load() == nil {
 		return
 	}
@@ -52,7 +53,8 @@ func (l *worklist) add(item *workItem) {
 	if item.listed {
 		return
 	}
-	if item.listed = true; l.tail == nil {
+	item.listed = true
+	if l.tail == nil {
 		l.head = item
 	} else {
 		l.tail.next = item
@@ -66,10 +68,12 @@ func (l *worklist) empty() bool { return l.head == nil }
 func (l *worklist) take() *QP {
 	for l.head != nil {
 		item := l.head
-		if l.head = item.next; l.head == nil {
+		l.head = item.next
+		if l.head == nil {
 			l.tail = nil
 		}
-		if item.listed, item.next = false, nil; !item.qp.destroyed.Load() {
+		item.listed, item.next = false, nil
+		if !item.qp.destroyed.Load() {
 			return item.qp
 		}
 	}

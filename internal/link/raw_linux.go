@@ -17,7 +17,7 @@ import (
 // IPv4 ID and flags, and each QP can have its own source port.
 //
 // It keeps the UDP link's sockets: they claim port 4791, join groups, and stop
-// the host from answering with "port unreachable". They also receive IPv6, whose
+// the host from replying with "port unreachable". They also receive IPv6, whose
 // header hides nothing that the ICRC covers.
 type rawLink struct {
 	*udpLink

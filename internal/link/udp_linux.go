@@ -55,7 +55,8 @@ func (l *udpLink) addAddress(addr netip.Addr) error {
 	if l.info.Buffer, err = unix.GetsockoptInt(s.fd, unix.SOL_SOCKET, unix.SO_RCVBUF); err != nil {
 		return fmt.Errorf("reading SO_RCVBUF: %w", err)
 	}
-	if l.info.Offload = l.info.Offload && s.enableOffload(); !l.info.Offload {
+	l.info.Offload = l.info.Offload && s.enableOffload()
+	if !l.info.Offload {
 		if err := s.omitChecksum(); err != nil {
 			return err
 		}

@@ -71,7 +71,8 @@ func parseNumbered(lines []string) (frames [][]byte, err error) {
 		}
 		n, err := strconv.ParseUint(m[1], base, 31)
 		offset := int(n)
-		if total += max(0, offset-len(frame)) + len(data); err != nil || offset > MaxFrame || total > MaxHexDump {
+		total += max(0, offset-len(frame)) + len(data)
+		if err != nil || offset > MaxFrame || total > MaxHexDump {
 			return nil, fmt.Errorf("line %d: offset %s is past the limit of %d bytes for a frame, or %d MiB in all", i+1, m[1], MaxFrame, MaxHexDump>>20)
 		}
 		for repeat && len(frame) < offset {

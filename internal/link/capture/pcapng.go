@@ -126,7 +126,8 @@ func (p *pcapng) addInterface(body []byte) error {
 		case end > len(options):
 			return errBlock
 		case code == optionTimeResolution && length == 1:
-			if added.ticksPerSecond = ticksPerSecond(options[4]); added.ticksPerSecond == 0 {
+			added.ticksPerSecond = ticksPerSecond(options[4])
+			if added.ticksPerSecond == 0 {
 				return errBlock
 			}
 		case code == optionTimeOffset && length == 8:

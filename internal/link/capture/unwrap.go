@@ -115,7 +115,8 @@ func (c *Contents) link(b []byte, headerLen, typeAt int) {
 }
 
 func (c *Contents) payload(etherType uint16, b []byte) {
-	if c.depth++; c.depth > maxNesting {
+	c.depth++
+	if c.depth > maxNesting {
 		return
 	}
 	switch etherType {

@@ -123,7 +123,8 @@ func (l *faultyLink) release(now clock.Time) {
 	if l.stop != nil {
 		l.stop()
 	}
-	if l.stop = nil; len(l.held) > 0 {
+	l.stop = nil
+	if len(l.held) > 0 {
 		l.stop = l.clock.AfterFunc(l.held[0].due.Sub(now), func() {
 			l.mu.Lock()
 			defer l.mu.Unlock()

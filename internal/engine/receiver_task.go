@@ -10,8 +10,12 @@ import (
 	"github.com/gorxe/gorxe/trace"
 )
 
-// The responderTask reads the link, serves requests, and passes responses to the requester task.
-type responderTask struct {
+// The receiverTask reads everything that arrives. In one pass:
+//  1. receive cuts each datagram into packets, and puts them through the filter.
+//  2. deliver gives a request to its queue pair's responder, and forward gives a
+//     response, such as an ACK, to the requester task.
+//  3. respond lets each responder send what it owes.
+type receiverTask struct {
 	worker
 	summer  icrc.Summer
 	current *QP      // has had packets, and has not been settled since
@@ -28,18 +32,19 @@ type responderTask struct {
 	copying      atomic.Uint64 // odd while registered memory may be in use
 }
 
-func (r *responderTask) init(d *Device) {
-	r.worker.init(d, r.runPass, d.driver.wakeResponder)
+func (r *receiverTask) init(d *Device) {
+	r.worker.init(d, r.runPass, d.driver.wakeReceiver)
 	r.visit = r.respond
 }
 
-func (r *responderTask) runPass() (more bool) {
+func (r *receiverTask) runPass() (more bool) {
 	if r.hasDelayed.Load() {
 		r.sendDelayedACKs(&r.worker)
 		r.flush()
 	}
 	datagrams := r.device.link.Receive()
-	if r.ready.answerDoorbells(); len(datagrams) == 0 && r.ready.empty() {
+	r.ready.takeDoorbells()
+	if len(datagrams) == 0 && r.ready.empty() {
 		return false
 	}
 	r.turn.Now = r.device.clock.Now()
@@ -59,7 +64,7 @@ func (r *responderTask) runPass() (more bool) {
 }
 
 // awaitCopies returns once any use of registered memory that has begun is over.
-func (r *responderTask) awaitCopies() {
+func (r *receiverTask) awaitCopies() {
 	if seen := r.copying.Load(); seen%2 == 1 {
 		for tries := 0; r.copying.Load() == seen; tries++ {
 			backOff(tries)
@@ -67,7 +72,7 @@ func (r *responderTask) awaitCopies() {
 	}
 }
 
-func (r *responderTask) receive(d *link.Datagram) {
+func (r *receiverTask) receive(d *link.Datagram) {
 	if d.Overflowed > 0 {
 		r.turn.Count(trace.SocketOverflow, d.Overflowed-1)
 		r.turn.Note(trace.SocketOverflow, 0, 0, d.Overflowed, "")
@@ -75,9 +80,9 @@ func (r *responderTask) receive(d *link.Datagram) {
 	e, p, qps := &d.Envelope, &r.packet, r.device.qps
 	for first := true; first || len(d.Data) > 0; first = false {
 		roce := d.NextPacket()
-		switch verdict := r.checkPacket(e, roce); {
-		case verdict != trace.PacketReceived:
-			r.record(verdict, 0, e, roce)
+		switch outcome := r.checkPacket(e, roce); {
+		case outcome != trace.PacketReceived:
+			r.record(outcome, 0, e, roce)
 		case e.Dst.IsMulticast():
 			r.deliverToGroup(e, roce)
 		case r.current != nil && r.current.context.Number == p.DestQP:
@@ -91,7 +96,7 @@ func (r *responderTask) receive(d *link.Datagram) {
 	}
 }
 
-func (r *responderTask) deliverToGroup(e *packet.Envelope, roce []byte) {
+func (r *receiverTask) deliverToGroup(e *packet.Envelope, roce []byte) {
 	members := r.device.groups[e.Dst]
 	if r.packet.DestQP != packet.MulticastQPN || len(members) == 0 {
 		r.deliver(nil, e, roce)
@@ -102,20 +107,22 @@ func (r *responderTask) deliverToGroup(e *packet.Envelope, roce []byte) {
 	}
 }
 
-func (r *responderTask) record(verdict trace.Kind, qpn packet.QPN, e *packet.Envelope, roce []byte) {
-	if r.turn.Count(verdict, 1); r.turn.Tracer != nil {
-		event := trace.Event{Kind: verdict, QPN: qpn, Envelope: *e, Packet: roce}
-		if verdict != trace.DropMalformed {
+func (r *receiverTask) record(outcome trace.Kind, qpn packet.QPN, e *packet.Envelope, roce []byte) {
+	r.turn.Count(outcome, 1)
+	if r.turn.Tracer != nil {
+		event := trace.Event{Kind: outcome, QPN: qpn, Envelope: *e, Packet: roce}
+		if outcome != trace.DropMalformed {
 			event.PSN = r.packet.PSN
 		}
 		r.turn.Trace(r.device.clock.Now(), event)
 	}
 }
 
-func (r *responderTask) deliver(q *QP, e *packet.Envelope, roce []byte) {
+func (r *receiverTask) deliver(q *QP, e *packet.Envelope, roce []byte) {
 	p := &r.packet
-	verdict := q.admits(p, e)
-	if r.record(verdict, p.DestQP, e, roce); verdict != trace.PacketReceived {
+	outcome := q.admits(p, e)
+	r.record(outcome, p.DestQP, e, roce)
+	if outcome != trace.PacketReceived {
 		return
 	}
 	r.switchTo(q)
@@ -143,7 +150,7 @@ func (r *responderTask) deliver(q *QP, e *packet.Envelope, roce []byte) {
 
 // forward passes the packet in the parser to the requester task: directly if
 // that task is free, which saves a copy of READ data, and else through its ring.
-func (r *responderTask) forward(q *QP, roce []byte) {
+func (r *receiverTask) forward(q *QP, roce []byte) {
 	requester := &r.device.requester
 	if !r.hasRequester && requester.borrow() {
 		r.hasRequester, requester.turn.Now = true, r.turn.Now
@@ -154,14 +161,16 @@ func (r *responderTask) forward(q *QP, roce []byte) {
 		return
 	}
 	r.packet.PutHeaders(roce) // carries FECN across
-	if r.forwarded = true; !requester.responses.Push(roce) {
+	r.forwarded = true
+	queued := requester.responses.Push(roce)
+	if !queued {
 		r.turn.Note(trace.DropBacklog, q.context.Number, r.packet.PSN, 0, "")
 	}
 }
 
 // returnRequester leaves the requester task marked as having work. Whoever ran
 // this pass runs that next, once the link is free for others to read.
-func (r *responderTask) returnRequester() {
+func (r *receiverTask) returnRequester() {
 	requester := &r.device.requester
 	if r.hasRequester {
 		requester.switchTo(nil)
@@ -173,28 +182,32 @@ func (r *responderTask) returnRequester() {
 }
 
 // switchTo finishes with the queue pair that had the last packets, if q is another.
-func (r *responderTask) switchTo(q *QP) {
+func (r *receiverTask) switchTo(q *QP) {
 	if previous := r.current; previous != q {
-		if r.current = q; previous != nil {
+		r.current = q
+		if previous != nil {
 			previous.responder.Settle(r.turn)
 			r.respond(previous)
 		}
 	}
 }
 
-func (r *responderTask) respond(q *QP) {
+func (r *receiverTask) respond(q *QP) {
 	switch {
 	case q.failureIsPrivate():
 	case r.device.config.DelayACKs && q.responder.OwesOnlyAck() && q.State() != qp.Error && r.device.driver.beingPolled():
 		r.delayed.add(&q.delaying)
 		r.hasDelayed.Store(true)
-	case q.responder.Transmit(r.turn):
-		r.ready.add(&q.responding)
+	default:
+		more := q.responder.Transmit(r.turn)
+		if more {
+			r.ready.add(&q.responding)
+		}
 	}
 }
 
 // sendDelayedACKs adds the ACKs that were put off to the batch of either task.
-func (r *responderTask) sendDelayedACKs(w *worker) {
+func (r *receiverTask) sendDelayedACKs(w *worker) {
 	for q := r.delayed.take(); q != nil; q = r.delayed.take() {
 		if w.crowded() {
 			w.flush()
