@@ -8,6 +8,11 @@ import (
 	"github.com/gorxe/gorxe/packet/mad"
 )
 
+// The active side:
+//  1. Connect sends the REQ, and the timer resends it. An MRA buys the peer more time.
+//  2. handleREP takes the peer's parameters, and reports a ConnectResponse.
+//  3. Confirm sends the RTU. A duplicate REP means that it was lost.
+
 const (
 	maxRetryCount = 7      // the field has three bits
 	noLID         = 0xffff // "permissive": the path is routed by GID
@@ -27,13 +32,13 @@ func (e *Endpoint) Connect(p Params) error {
 	if e.transport == packet.UD {
 		return e.lookUp(p)
 	}
-	if err := e.offer(p, MaxConnectData); err != nil {
+	if err := e.applyOwnParams(p, MaxConnectData); err != nil {
 		return err
 	}
 	e.qp.RetryCount = min(p.RetryCount, maxRetryCount)
 	req := mad.REQ{
 		VendorID: p.ECE.VendorID, ServiceID: e.space.Service(e.remote.Port()), GUID: e.m.config.GUID,
-		QPN: e.qpn, StartingPSN: e.qp.ReceivePSN,
+		QPN: e.qpn, StartingPSN: e.qp.RecvPSN,
 		ResponderResources: p.ResponderResources, InitiatorDepth: p.InitiatorDepth,
 		RetryCount: e.qp.RetryCount, RNRRetryCount: min(p.RNRRetryCount, maxRetryCount),
 		RemoteResponseTimeout: responseTimeout, LocalResponseTimeout: responseTimeout, MaxRetries: uint8(maxRetries),
@@ -64,21 +69,22 @@ func (e *Endpoint) sendREQ(req mad.REQ, eceOptions uint32) {
 }
 
 func (m *Machine) handleREP(d Datagram, rep *mad.REP) {
-	refuse := func(reason mad.Reason) {
-		m.answer(d, &mad.REJ{LocalID: rep.RemoteID, RemoteID: rep.LocalID, Subject: mad.SubjectREP, Reason: reason})
+	reject := func(reason mad.Reason) {
+		m.reply(d, &mad.REJ{LocalID: rep.RemoteID, RemoteID: rep.LocalID, Subject: mad.SubjectREP, Reason: reason})
 	}
 	e := m.addressee(d, rep.RemoteID)
 	if e == nil || e.state != reqSent {
-		if e = m.connection(d, rep.RemoteID, rep.LocalID); e == nil {
-			refuse(mad.ReasonInvalidCommID) // we gave up, and the peer has not heard
+		if known := m.connection(d, rep.RemoteID, rep.LocalID); known != nil {
+			known.handleDuplicateREP()
 		} else {
-			e.handleDuplicateREP()
+			reject(mad.ReasonInvalidCommID) // we gave up, and the peer has not heard
 		}
 		return
 	}
 	id, qp := peerID{addr: d.Remote, id: rep.LocalID}, peerQP{d.Remote, rep.GUID, rep.QPN}
-	if m.dropStale(id, qp) {
-		refuse(mad.ReasonStaleConnection)
+	stale := m.dropStale(id, qp)
+	if stale {
+		reject(mad.ReasonStaleConnection)
 		e.finish()
 		e.emit(Event{Kind: Rejected, Reason: mad.ReasonStaleConnection})
 		return
@@ -88,17 +94,17 @@ func (m *Machine) handleREP(d Datagram, rep *mad.REP) {
 		ResponderResources: rep.InitiatorDepth, InitiatorDepth: rep.ResponderResources, RNRRetryCount: rep.RNRRetryCount,
 		FlowControl: rep.FlowControl, SRQ: rep.SRQ, ECE: ECE{rep.VendorID, d.MAD.Modifier},
 	}
-	e.meet(id, qp)
-	e.adopt(peer, rep.StartingPSN)
+	e.recordPeer(id, qp)
+	e.applyPeerParams(peer, rep.StartingPSN)
 	e.qp.Timeout = sumOf(e.qp.Timeout, rep.TargetACKDelay)
-	e.awaitOwner(repReceived, patience.Duration(), Event{Kind: ConnectResponse, Peer: peer})
+	e.awaitOwner(repReceived, serviceTimeout.Duration(), Event{Kind: ConnectResponse, Peer: peer})
 }
 
 func (e *Endpoint) handleDuplicateREP() {
 	_, rejected := e.last.Message.(*mad.REJ)
 	switch {
 	case e.state == repReceived:
-		e.askForTime(mad.SubjectREP)
+		e.sendMRA(mad.SubjectREP)
 	case e.request.Message != nil: // a passive side is sent no REP
 	case e.state == established, e.state == dreqSent, rejected:
 		e.send(e.last) // the RTU, or whatever has come after it, was lost
@@ -117,9 +123,9 @@ func (e *Endpoint) Confirm() error {
 	return nil
 }
 
-// askForTime tells a peer that has begun to resend that its message did arrive.
-func (e *Endpoint) askForTime(subject mad.Subject) {
-	e.send(e.wrap(&mad.MRA{LocalID: e.id, RemoteID: e.peerID.id, Subject: subject, ServiceTimeout: patience}))
+// sendMRA tells a peer that has begun to resend that its message did arrive.
+func (e *Endpoint) sendMRA(subject mad.Subject) {
+	e.send(e.wrap(&mad.MRA{LocalID: e.id, RemoteID: e.peerID.id, Subject: subject, ServiceTimeout: serviceTimeout}))
 }
 
 func (m *Machine) handleMRA(d Datagram, mra *mad.MRA) {
@@ -132,5 +138,5 @@ func (m *Machine) handleMRA(d Datagram, mra *mad.MRA) {
 	}
 	// Go on resending meanwhile: a lost REJ is repeated only in answer to a duplicate.
 	e.extended = true
-	e.retriesLeft += int(min(mra.ServiceTimeout, patience).Duration()/e.interval) + 1
+	e.retriesLeft += int(min(mra.ServiceTimeout, serviceTimeout).Duration()/e.interval) + 1
 }

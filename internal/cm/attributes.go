@@ -25,8 +25,8 @@ type Path struct {
 	FlowLabel     uint32
 }
 
-// QPAttributes is what the handshake has settled so far about this side's QP.
-// The kernel also sets the minimum RNR timer to code 0.
+// QPAttributes is what the handshake has settled so far about this side's QP, under
+// the names of qp.Attr. The kernel also sets the minimum RNR timer to code 0.
 type QPAttributes struct {
 	// For INIT. A QP that is not connected yet allows nothing.
 	RemoteWrite      bool
@@ -36,16 +36,16 @@ type QPAttributes struct {
 	// For RTR. Path is set from Resolve on; the rest once HasPeer is.
 	HasPeer bool
 	Path
-	RemoteQPN          packet.QPN
-	ReceivePSN         packet.PSN
-	ResponderResources uint8
+	DestQPN        packet.QPN
+	RecvPSN        packet.PSN
+	ResponderDepth uint8
 
 	// For RTS.
 	SendPSN        packet.PSN
 	InitiatorDepth uint8
 	Timeout        mad.Timeout
 	RetryCount     uint8
-	RNRRetryCount  uint8
+	RNRRetry       uint8
 }
 
 // QPAttributes returns the values for the endpoint's QP. Between a
@@ -57,7 +57,7 @@ func (e *Endpoint) QPAttributes() QPAttributes {
 		a.HasPeer = true
 		fallthrough
 	case reqSent:
-		a.RemoteWrite, a.RemoteReadAtomic = true, a.ResponderResources > 0
+		a.RemoteWrite, a.RemoteReadAtomic = true, a.ResponderDepth > 0
 	}
 	if e.transport == packet.UD {
 		a.QKey = DefaultQKey
@@ -95,21 +95,21 @@ func sumOf(a, b mad.Timeout) mad.Timeout {
 	return min(longer, 31)
 }
 
-// adopt takes the peer's half of the handshake, with the depths turned round.
-func (e *Endpoint) adopt(peer Params, psn packet.PSN) {
-	e.qp.RemoteQPN, e.qp.SendPSN, e.qp.RNRRetryCount = peer.QPN, psn, peer.RNRRetryCount
-	e.qp.ResponderResources = min(peer.ResponderResources, e.m.config.MaxDepth)
+// applyPeerParams takes the peer's half of the handshake, with the depths turned round.
+func (e *Endpoint) applyPeerParams(peer Params, psn packet.PSN) {
+	e.qp.DestQPN, e.qp.SendPSN, e.qp.RNRRetry = peer.QPN, psn, peer.RNRRetryCount
+	e.qp.ResponderDepth = min(peer.ResponderResources, e.m.config.MaxDepth)
 	e.qp.InitiatorDepth = min(peer.InitiatorDepth, e.m.config.MaxDepth)
 }
 
-// offer takes this side's half of the handshake.
-func (e *Endpoint) offer(p Params, dataLimit int) error {
+// applyOwnParams takes this side's half of the handshake.
+func (e *Endpoint) applyOwnParams(p Params, dataLimit int) error {
 	if err := CheckPrivateData(p.PrivateData, dataLimit); err != nil {
 		return err
 	}
 	if depth := max(p.ResponderResources, p.InitiatorDepth); depth > e.m.config.MaxDepth {
 		return fmt.Errorf("%w: a READ depth of %d, but the device allows %d", ErrInvalid, depth, e.m.config.MaxDepth)
 	}
-	e.qpn, e.qp.ResponderResources, e.qp.InitiatorDepth = p.QPN&packet.MulticastQPN, p.ResponderResources, p.InitiatorDepth
+	e.qpn, e.qp.ResponderDepth, e.qp.InitiatorDepth = p.QPN&packet.MulticastQPN, p.ResponderResources, p.InitiatorDepth
 	return nil
 }

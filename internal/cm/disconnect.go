@@ -2,6 +2,11 @@ package cm
 
 import "github.com/gorxe/gorxe/packet/mad"
 
+// Either side ends a connection:
+//  1. Disconnect sends a DREQ, and the timer resends it.
+//  2. The peer's handleDREQ reports Disconnected, and its owner's Disconnect sends the DREP.
+//  3. handleDREP reports Disconnected. Both sides then sit out time-wait.
+
 // Disconnect sends a DREQ, or the DREP that a Disconnected event calls for. The
 // QP should be in ERR first. It does nothing once the connection is over.
 func (e *Endpoint) Disconnect() error {
@@ -18,18 +23,18 @@ func (e *Endpoint) Disconnect() error {
 func (e *Endpoint) disconnect() {
 	if e.state == dreqReceived {
 		e.send(e.wrap(&mad.DREP{LocalID: e.id, RemoteID: e.peerID.id}))
-		e.lingerForPackets()
+		e.timeWaitForPackets()
 		return
 	}
 	e.transaction = e.m.config.Rand.Uint64()
-	e.sendUntilAnswered(dreqSent, e.wrap(&mad.DREQ{LocalID: e.id, RemoteID: e.peerID.id, RemoteQPN: e.qp.RemoteQPN}))
+	e.sendUntilAnswered(dreqSent, e.wrap(&mad.DREQ{LocalID: e.id, RemoteID: e.peerID.id, RemoteQPN: e.qp.DestQPN}))
 }
 
 func (m *Machine) handleDREQ(d Datagram, dreq *mad.DREQ) {
 	drep := &mad.DREP{LocalID: dreq.RemoteID, RemoteID: dreq.LocalID}
 	e := m.connection(d, dreq.RemoteID, dreq.LocalID)
 	if e == nil || e.state == timeWait { // our DREP was lost, or we have restarted
-		m.answer(d, drep)
+		m.reply(d, drep)
 		return
 	}
 	if dreq.RemoteQPN != e.qpn {
@@ -44,7 +49,7 @@ func (m *Machine) handleDREQ(d Datagram, dreq *mad.DREQ) {
 		e.transaction = d.MAD.TransactionID
 		e.awaitOwner(dreqReceived, e.interval, Event{Kind: Disconnected})
 	case dreqSent: // both sides disconnected at once
-		m.answer(d, drep)
+		m.reply(d, drep)
 		e.disconnected()
 	}
 }
@@ -56,6 +61,6 @@ func (m *Machine) handleDREP(d Datagram, drep *mad.DREP) {
 }
 
 func (e *Endpoint) disconnected() {
-	e.lingerForPackets()
+	e.timeWaitForPackets()
 	e.emit(Event{Kind: Disconnected})
 }

@@ -6,9 +6,8 @@ import (
 	"net/netip"
 	"time"
 
-	"github.com/gorxe/gorxe/internal/engine"
-	"github.com/gorxe/gorxe/internal/link"
 	"github.com/gorxe/gorxe/internal/transport/clock"
+	"github.com/gorxe/gorxe/internal/transport/errs"
 	"github.com/gorxe/gorxe/packet"
 	"github.com/gorxe/gorxe/packet/mad"
 	"github.com/gorxe/gorxe/qp"
@@ -17,11 +16,19 @@ import (
 // Errors, each with the errno that the kernel gives in its place.
 var (
 	ErrInvalid          = qp.ErrInvalid                           // EINVAL
-	ErrAddrInUse        = link.ErrAddrInUse                       // EADDRINUSE
-	ErrAddrNotAvailable = link.ErrUnreachable                     // EADDRNOTAVAIL
+	ErrAddrInUse        = errs.AddrInUse                          // EADDRINUSE
+	ErrAddrNotAvailable = errs.Unreachable                        // EADDRNOTAVAIL
 	ErrConnected        = errors.New("connection is established") // EISCONN
 )
 
+// A state is where an endpoint stands. Methods are the owner's calls, and capitals are messages that arrive:
+//
+//	idle --Connect--> reqSent --REP--> repReceived --Confirm--> established
+//	   listening --REQ--> reqReceived --Accept--> repSent --RTU--> established
+//	established --Disconnect--> dreqSent --DREP--> timeWait --timeout--> finished
+//	established --DREQ--> dreqReceived --Disconnect--> timeWait
+//
+// A listener stays in listening: each request makes a new endpoint.
 type state uint8
 
 const (
@@ -67,14 +74,14 @@ type Options struct {
 type Endpoint struct {
 	Options
 	// Handler is for whoever runs the Machine, which only copies it from a
-	// listener to its new endpoints. A Service calls it with each event.
+	// listener to its new endpoints. The driver calls it with each event.
 	Handler func(Event)
 
 	m         *Machine
 	space     mad.PortSpace
 	transport packet.Transport
 	state     state
-	closed    bool // its owner has let go; it may linger to finish the protocol
+	closed    bool // its owner has let go; it may stay to finish the protocol
 
 	local, remote netip.AddrPort
 	bound         bool // it holds local's port
@@ -102,7 +109,7 @@ type Endpoint struct {
 // NewEndpoint returns an idle endpoint for RC, UC or UD.
 func (m *Machine) NewEndpoint(space mad.PortSpace, transport packet.Transport, handler func(Event)) (*Endpoint, error) {
 	if m.closed {
-		return nil, fmt.Errorf("%w: the device has been closed", engine.ErrClosed)
+		return nil, fmt.Errorf("%w: the device has been closed", errs.Closed)
 	}
 	if _, _, ok := space.Service(0).Port(); !ok {
 		return nil, fmt.Errorf("%w: unknown port space %v", ErrInvalid, space)
@@ -115,7 +122,7 @@ func (m *Machine) NewEndpoint(space mad.PortSpace, transport packet.Transport, h
 
 func (m *Machine) newEndpoint(space mad.PortSpace, transport packet.Transport, handler func(Event)) *Endpoint {
 	e := &Endpoint{m: m, space: space, transport: transport, Handler: handler}
-	e.qp.ReceivePSN = packet.PSN(m.config.Rand.Uint32()) & packet.MaxPSN
+	e.qp.RecvPSN = packet.PSN(m.config.Rand.Uint32()) & packet.MaxPSN
 	return e
 }
 
@@ -166,17 +173,20 @@ func (e *Endpoint) emit(event Event) {
 // register gives the endpoint a fresh ID, by which messages reach it.
 func (e *Endpoint) register() {
 	delete(e.m.byID, e.id)
-	for e.id = 0; e.id == 0 || e.m.byID[e.id] != nil; {
+	e.id = 0
+	for e.id == 0 || e.m.byID[e.id] != nil {
 		e.id = mad.CommID(e.m.config.Rand.Uint32())
 	}
 	e.m.byID[e.id] = e
 }
 
-// meet records the peer's ID and, for a connection, its QP.
-func (e *Endpoint) meet(id peerID, theirs peerQP) {
-	e.peerID, e.m.byPeerID[id] = id, e
+// recordPeer records the peer's ID and, for a connection, its QP.
+func (e *Endpoint) recordPeer(id peerID, theirs peerQP) {
+	e.peerID = id
+	e.m.byPeerID[id] = e
 	if !id.datagram {
-		e.peerQP, e.m.byPeerQP[theirs] = theirs, e
+		e.peerQP = theirs
+		e.m.byPeerQP[theirs] = e
 	}
 }
 

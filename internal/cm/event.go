@@ -82,11 +82,11 @@ const DefaultQKey packet.QKey = 0x01234567
 
 // The most private data that each call takes, in bytes.
 const (
-	MaxConnectData = len(mad.REQ{}.PrivateData) - mad.IPHeaderLen
-	MaxAcceptData  = len(mad.REP{}.PrivateData)
-	MaxRejectData  = len(mad.REJ{}.PrivateData)
-	MaxLookupData  = len(mad.SIDRREQ{}.PrivateData) - mad.IPHeaderLen // Connect on a UD endpoint
-	MaxAnswerData  = len(mad.SIDRREP{}.PrivateData)                   // Accept or Reject on one
+	MaxConnectData     = len(mad.REQ{}.PrivateData) - mad.IPHeaderLen
+	MaxAcceptData      = len(mad.REP{}.PrivateData)
+	MaxRejectData      = len(mad.REJ{}.PrivateData)
+	MaxLookupData      = len(mad.SIDRREQ{}.PrivateData) - mad.IPHeaderLen // Connect on a UD endpoint
+	MaxLookupReplyData = len(mad.SIDRREP{}.PrivateData)                   // Accept or Reject on one
 )
 
 // CheckPrivateData refuses private data that is longer than limit.

@@ -1,21 +1,3 @@
-// Package cm is the RDMA connection manager, at the level of events.
-//
-// A [Machine] is the protocol: it is told the time and given datagrams, and
-// hands back datagrams, events and its next deadline. It has no sockets, clocks,
-// goroutines or locks. A [Service] runs one on a device.
-//
-// An [Endpoint] is what librdmacm calls an rdma_cm_id. It never touches a queue
-// pair: its owner moves the QP, with the values from [Endpoint.QPAttributes].
-//
-//	active side                       passive side
-//	Resolve, Connect   -- REQ -->     (Bind, Listen) ConnectRequest
-//	ConnectResponse    <-- REP --     QP to RTS, Accept
-//	QP to RTS, Confirm -- RTU -->     Established
-//	Disconnect         -- DREQ -->    Disconnected
-//	Disconnected       <-- DREP --    Disconnect
-//
-// A UD endpoint goes through the first two lines only, with SIDR messages, and
-// the active side gets Established.
 package cm
 
 import (
@@ -121,7 +103,8 @@ func (m *Machine) PollTransmit() (Datagram, bool) { return shift(&m.outbox) }
 // PollEvent returns the next event. A closed endpoint has none.
 func (m *Machine) PollEvent() (Event, bool) {
 	for {
-		if event, ok := shift(&m.events); !ok || !event.Endpoint.closed {
+		event, ok := shift(&m.events)
+		if !ok || !event.Endpoint.closed {
 			return event, ok
 		}
 	}
@@ -159,15 +142,15 @@ func (m *Machine) Tracked() int {
 	return len(m.ports) + max(len(m.byID), len(m.byPeerID), len(m.byPeerQP), len(m.accepted))
 }
 
-// answer replies to a datagram for which there is no endpoint.
-func (m *Machine) answer(d Datagram, reply mad.Message) {
-	d.MAD = mad.MAD{TransactionID: d.MAD.TransactionID, Message: reply}
+// reply responds to a datagram for which there is no endpoint.
+func (m *Machine) reply(d Datagram, msg mad.Message) {
+	d.MAD = mad.MAD{TransactionID: d.MAD.TransactionID, Message: msg}
 	m.outbox = append(m.outbox, d)
 }
 
 // addressee returns the endpoint that a datagram names, if it comes from that endpoint's peer.
 func (m *Machine) addressee(d Datagram, id mad.CommID) *Endpoint {
-	if e := m.byID[id]; e != nil && sameAddr(e.remote.Addr(), d.Remote) {
+	if e := m.byID[id]; e != nil && SameAddr(e.remote.Addr(), d.Remote) {
 		return e
 	}
 	return nil
@@ -181,5 +164,5 @@ func (m *Machine) connection(d Datagram, ours, theirs mad.CommID) *Endpoint {
 	return nil
 }
 
-// sameAddr ignores zones, which a GID does not carry.
-func sameAddr(a, b netip.Addr) bool { return a.WithZone("") == b.WithZone("") }
+// SameAddr compares addresses without their zones, which a GID does not carry.
+func SameAddr(a, b netip.Addr) bool { return a.WithZone("") == b.WithZone("") }

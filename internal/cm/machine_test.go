@@ -57,13 +57,13 @@ func TestHandshakeSettlesBothQPs(t *testing.T) {
 
 	path := cm.Path{Local: clientAddr, Remote: serverAddr, MTU: 4096, TrafficClass: 0x68, HopLimit: 64, FlowLabel: 0x70b03}
 	require.Equal(t, cm.QPAttributes{
-		RemoteWrite: true, HasPeer: true, Path: path, RemoteQPN: 0x22, ReceivePSN: req.StartingPSN, SendPSN: rep.StartingPSN,
-		InitiatorDepth: 4, Timeout: 17, RetryCount: 5, RNRRetryCount: 2,
+		RemoteWrite: true, HasPeer: true, Path: path, DestQPN: 0x22, RecvPSN: req.StartingPSN, SendPSN: rep.StartingPSN,
+		InitiatorDepth: 4, Timeout: 17, RetryCount: 5, RNRRetry: 2,
 	}, active.QPAttributes())
 	path.Local, path.Remote = serverAddr, clientAddr
 	require.Equal(t, cm.QPAttributes{
-		RemoteWrite: true, RemoteReadAtomic: true, HasPeer: true, Path: path, RemoteQPN: 0x15,
-		ReceivePSN: rep.StartingPSN, SendPSN: req.StartingPSN, ResponderResources: 4, Timeout: 17, RetryCount: 5, RNRRetryCount: 7,
+		RemoteWrite: true, RemoteReadAtomic: true, HasPeer: true, Path: path, DestQPN: 0x15,
+		RecvPSN: rep.StartingPSN, SendPSN: req.StartingPSN, ResponderDepth: 4, Timeout: 17, RetryCount: 5, RNRRetry: 7,
 	}, passive.QPAttributes())
 
 	require.NoError(t, active.Confirm())
@@ -310,7 +310,7 @@ func TestDepthsStayWithinTheDevice(t *testing.T) {
 	require.NoError(t, passive.Accept(cm.Params{}))
 	n.settle()
 	for _, a := range []cm.QPAttributes{asked, active.QPAttributes()} {
-		require.Equal(t, []uint8{16, 16}, []uint8{a.ResponderResources, a.InitiatorDepth})
+		require.Equal(t, []uint8{16, 16}, []uint8{a.ResponderDepth, a.InitiatorDepth})
 	}
 }
 

@@ -7,6 +7,12 @@ import (
 	"github.com/gorxe/gorxe/packet/mad"
 )
 
+// The passive side:
+//  1. handleREQ sets duplicates aside, checks the request, and reports a
+//     ConnectRequest with a new endpoint.
+//  2. Accept sends the REP, and the timer resends it.
+//  3. The RTU establishes the connection. If that is lost, the QP's first packet does.
+
 func (m *Machine) handleREQ(d Datagram, req *mad.REQ) {
 	id, qp := peerID{addr: d.Remote, id: req.LocalID}, peerQP{d.Remote, req.GUID, req.QPN}
 	if e := m.duplicateOf(id, d); e != nil {
@@ -15,14 +21,15 @@ func (m *Machine) handleREQ(d Datagram, req *mad.REQ) {
 	}
 	listener, srcPort, data := m.listenerFor(d, req.ServiceID, req.PrivateData[:])
 	rej := &mad.REJ{RemoteID: req.LocalID}
+	stale := m.dropStale(id, qp)
 	switch path := req.Primary; {
-	case m.dropStale(id, qp):
+	case stale:
 		rej.Reason = mad.ReasonStaleConnection
 	case listener == nil:
 		rej.Reason = mad.ReasonInvalidServiceID
 	case listener.transport == packet.UD || req.Transport != wireTransport(listener.transport) || req.ExtendedTransport != 0:
 		rej.Reason = mad.ReasonInvalidTransport
-	case !sameAddr(path.Local, d.Remote) || !sameAddr(path.Remote, d.Local):
+	case !SameAddr(path.Local, d.Remote) || !SameAddr(path.Remote, d.Local):
 		// Otherwise a REQ could aim our traffic at a third party.
 		rej.Reason, rej.InfoLen = mad.ReasonInvalidGID, 16
 		*(*[16]byte)(rej.Info[:]) = d.Local.As16()
@@ -30,7 +37,7 @@ func (m *Machine) handleREQ(d Datagram, req *mad.REQ) {
 		rej.Reason, rej.InfoLen, rej.Info[0] = mad.ReasonInvalidMTU, 1, byte(mad.MTUOf(listener.maxMTU()))<<4
 	}
 	if rej.Reason != 0 {
-		m.answer(d, rej)
+		m.reply(d, rej)
 		return
 	}
 	e := listener.spawn(d, srcPort)
@@ -43,8 +50,8 @@ func (m *Machine) handleREQ(d Datagram, req *mad.REQ) {
 		RetryCount: req.RetryCount, RNRRetryCount: req.RNRRetryCount,
 		FlowControl: req.FlowControl, SRQ: req.SRQ, ECE: ECE{req.VendorID, d.MAD.Modifier},
 	}
-	e.meet(id, qp)
-	e.adopt(peer, req.StartingPSN)
+	e.recordPeer(id, qp)
+	e.applyPeerParams(peer, req.StartingPSN)
 	e.qp.Path = Path{
 		Local: d.Local, Remote: d.Remote, MTU: req.MTU.Bytes(),
 		TrafficClass: req.Primary.TrafficClass, HopLimit: req.Primary.HopLimit, FlowLabel: req.Primary.FlowLabel,
@@ -54,7 +61,7 @@ func (m *Machine) handleREQ(d Datagram, req *mad.REQ) {
 	}
 	e.qp.Timeout, e.qp.RetryCount = max(req.Primary.ACKTimeout, 1), req.RetryCount
 	e.interval, e.maxRetries = bounded(req.LocalResponseTimeout), int(req.MaxRetries)
-	e.awaitOwner(reqReceived, patience.Duration(), Event{Kind: ConnectRequest, Listener: listener, Peer: peer})
+	e.awaitOwner(reqReceived, serviceTimeout.Duration(), Event{Kind: ConnectRequest, Listener: listener, Peer: peer})
 }
 
 // duplicateOf returns the endpoint that this very request has already made. A
@@ -70,11 +77,11 @@ func (e *Endpoint) handleDuplicateREQ(d Datagram) {
 	_, rejected := e.last.Message.(*mad.REJ)
 	switch {
 	case e.state == reqReceived:
-		e.askForTime(mad.SubjectREQ)
+		e.sendMRA(mad.SubjectREQ)
 	case e.state == repSent, rejected && !e.connected:
 		e.send(e.last)
 	case e.state == timeWait:
-		e.m.answer(d, &mad.REJ{LocalID: e.id, RemoteID: e.peerID.id, Reason: mad.ReasonStaleConnection})
+		e.m.reply(d, &mad.REJ{LocalID: e.id, RemoteID: e.peerID.id, Reason: mad.ReasonStaleConnection})
 	}
 }
 
@@ -95,7 +102,7 @@ func (m *Machine) dropStale(id peerID, qp peerQP) (found bool) {
 }
 
 // Accept answers a ConnectRequest with a REP, or a SIDR_REP from a UD endpoint.
-// The QP should be in RTS first, with receives posted.
+// The QP should be in RTR or RTS first, with receives posted.
 func (e *Endpoint) Accept(p Params) error {
 	if e.state == sidrReceived {
 		return e.acceptLookup(p)
@@ -103,17 +110,18 @@ func (e *Endpoint) Accept(p Params) error {
 	if e.state != reqReceived {
 		return e.wrongState("accept")
 	}
-	if err := e.offer(p, MaxAcceptData); err != nil {
+	if err := e.applyOwnParams(p, MaxAcceptData); err != nil {
 		return err
 	}
 	rep := &mad.REP{
 		LocalID: e.id, RemoteID: e.peerID.id, VendorID: p.ECE.VendorID, GUID: e.m.config.GUID,
-		QPN: e.qpn, StartingPSN: e.qp.ReceivePSN,
+		QPN: e.qpn, StartingPSN: e.qp.RecvPSN,
 		ResponderResources: p.ResponderResources, InitiatorDepth: p.InitiatorDepth, RNRRetryCount: min(p.RNRRetryCount, maxRetryCount),
 		TargetACKDelay: ackDelay, FlowControl: p.FlowControl, SRQ: p.SRQ,
 	}
 	copy(rep.PrivateData[:], p.PrivateData)
-	e.connected, e.m.accepted[e.qpn] = true, e
+	e.connected = true
+	e.m.accepted[e.qpn] = e
 	e.sendUntilAnswered(repSent, mad.MAD{TransactionID: e.transaction, Modifier: p.ECE.Options, Message: rep})
 	return nil
 }

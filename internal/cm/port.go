@@ -8,6 +8,10 @@ import (
 	"github.com/gorxe/gorxe/packet/mad"
 )
 
+// Before any message, an endpoint takes a port with Bind. The active side then
+// names its peer with Resolve. The passive side calls Listen, after which
+// listenerFor matches requests to it, and spawn puts each in its backlog until Claim.
+
 // Linux's default range of ephemeral ports.
 const firstEphemeral, ephemeralPorts = 32768, 28232
 
@@ -27,11 +31,12 @@ func (e *Endpoint) Bind(local netip.AddrPort) error {
 	if !addr.IsValid() {
 		addr = netip.IPv6Unspecified()
 	}
-	if !addr.IsUnspecified() && !slices.ContainsFunc(e.m.config.Addrs, func(a netip.Addr) bool { return sameAddr(a, addr) }) {
+	if !addr.IsUnspecified() && !slices.ContainsFunc(e.m.config.Addrs, func(a netip.Addr) bool { return SameAddr(a, addr) }) {
 		return fmt.Errorf("%w: the device has %v, not %v", ErrAddrNotAvailable, e.m.config.Addrs, addr)
 	}
 	if port == 0 {
-		if port = e.m.freePort(e.space); port == 0 {
+		port = e.m.freePort(e.space)
+		if port == 0 {
 			return fmt.Errorf("%w: all %d ephemeral ports are taken; close some connections", ErrAddrNotAvailable, ephemeralPorts)
 		}
 	}
@@ -40,7 +45,8 @@ func (e *Endpoint) Bind(local netip.AddrPort) error {
 		return err
 	}
 	service := e.space.Service(port)
-	e.local, e.bound, e.m.ports[service] = local, true, append(e.m.ports[service], e)
+	e.local, e.bound = local, true
+	e.m.ports[service] = append(e.m.ports[service], e)
 	return nil
 }
 
@@ -72,7 +78,7 @@ func covers(bound netip.Addr, v6Only bool, addr netip.Addr) bool {
 	if bound.IsUnspecified() {
 		return bound.Is4() == addr.Is4() || bound.Is6() && !v6Only
 	}
-	return sameAddr(bound, addr)
+	return SameAddr(bound, addr)
 }
 
 func (e *Endpoint) unbind() {
@@ -157,7 +163,8 @@ func (e *Endpoint) Listen(backlog int) error {
 // backlog. From then on it outlives the listener. Close claims too.
 func (e *Endpoint) Claim() {
 	if l := e.listener; l != nil {
-		l.pending, e.listener = slices.DeleteFunc(l.pending, func(other *Endpoint) bool { return other == e }), nil
+		l.pending = slices.DeleteFunc(l.pending, func(other *Endpoint) bool { return other == e })
+		e.listener = nil
 	}
 }
 
@@ -174,6 +181,23 @@ func (m *Machine) listenerFor(d Datagram, service mad.ServiceID, private []byte)
 		}
 	}
 	return nil, 0, nil
+}
+
+// IsEarly reports whether d is a request for a port where nothing listens yet.
+func (m *Machine) IsEarly(d Datagram) bool {
+	var service mad.ServiceID
+	var private []byte
+	switch req := d.MAD.Message.(type) {
+	case *mad.REQ:
+		service, private = req.ServiceID, req.PrivateData[:]
+	case *mad.SIDRREQ:
+		service, private = req.ServiceID, req.PrivateData[:]
+	default:
+		return false
+	}
+	listener, _, _ := m.listenerFor(d, service, private)
+	_, port, ok := service.Port()
+	return listener == nil && ok && port != 0 // nothing can ever listen on port 0
 }
 
 // spawn makes the endpoint for a request, or returns nil if the backlog is full.

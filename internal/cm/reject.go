@@ -8,6 +8,10 @@ import (
 	"github.com/gorxe/gorxe/packet/mad"
 )
 
+// A REJ ends a handshake at any step. The owner sends one with Reject, and a
+// timeout or Close with giveUp. handleREJ reports the peer's, unless it names a
+// smaller path MTU, which is then tried.
+
 // Reject answers a ConnectRequest or a ConnectResponse with a refusal. A reason
 // of zero means mad.ReasonConsumer.
 func (e *Endpoint) Reject(reason mad.Reason, privateData []byte) error {
@@ -18,7 +22,7 @@ func (e *Endpoint) Reject(reason mad.Reason, privateData []byte) error {
 	}
 	limit := MaxRejectData
 	if e.transport == packet.UD {
-		limit = MaxAnswerData
+		limit = MaxLookupReplyData
 	}
 	if err := CheckPrivateData(privateData, limit); err != nil {
 		return err
@@ -40,12 +44,12 @@ func (e *Endpoint) reject(reason mad.Reason, privateData []byte) {
 	switch e.state {
 	case reqReceived:
 		rej.Subject = mad.SubjectREQ
-		e.lingerForResends(e.request.Message.(*mad.REQ).RemoteResponseTimeout)
+		e.timeWaitForResends(e.request.Message.(*mad.REQ).RemoteResponseTimeout)
 	case repReceived:
 		rej.Subject = mad.SubjectREP
-		e.lingerForResends(cmp.Or(e.ResponseTimeout, defaultResponseTimeout))
+		e.timeWaitForResends(cmp.Or(e.ResponseTimeout, defaultResponseTimeout))
 	case repSent:
-		e.lingerForPackets()
+		e.timeWaitForPackets()
 	default:
 		e.finish()
 	}
@@ -73,7 +77,7 @@ func (m *Machine) handleREJ(d Datagram, rej *mad.REJ) {
 		}
 		e.finish()
 	case reqReceived, repSent, repReceived, established:
-		e.lingerForPackets()
+		e.timeWaitForPackets()
 	case dreqSent:
 		e.disconnected()
 		return

@@ -7,6 +7,11 @@ import (
 	"github.com/gorxe/gorxe/packet/mad"
 )
 
+// A lookup, or service ID resolution (SIDR), finds the UD QP behind a port:
+//  1. lookUp sends a SIDR_REQ, and the timer resends it.
+//  2. handleSIDRREQ reports a ConnectRequest. Accept or Reject sends the SIDR_REP.
+//  3. handleSIDRREP reports Established or Unreachable. No connection remains.
+
 // lookUp asks which UD QP serves the peer's port.
 func (e *Endpoint) lookUp(p Params) error {
 	if err := CheckPrivateData(p.PrivateData, MaxLookupData); err != nil {
@@ -30,21 +35,21 @@ func (m *Machine) handleSIDRREQ(d Datagram, req *mad.SIDRREQ) {
 	}
 	listener, srcPort, data := m.listenerFor(d, req.ServiceID, req.PrivateData[:])
 	if listener == nil || listener.transport != packet.UD {
-		m.answer(d, &mad.SIDRREP{RequestID: req.RequestID, Status: mad.SIDRUnsupported, ServiceID: req.ServiceID})
+		m.reply(d, &mad.SIDRREP{RequestID: req.RequestID, Status: mad.SIDRUnsupported, ServiceID: req.ServiceID})
 		return
 	}
 	e := listener.spawn(d, srcPort)
 	if e == nil {
 		return
 	}
-	e.meet(id, peerQP{})
+	e.recordPeer(id, peerQP{})
 	e.planPath()
 	peer := Params{PrivateData: append([]byte(nil), data...)}
-	e.awaitOwner(sidrReceived, patience.Duration(), Event{Kind: ConnectRequest, Listener: listener, Peer: peer})
+	e.awaitOwner(sidrReceived, serviceTimeout.Duration(), Event{Kind: ConnectRequest, Listener: listener, Peer: peer})
 }
 
 func (e *Endpoint) acceptLookup(p Params) error {
-	if err := CheckPrivateData(p.PrivateData, MaxAnswerData); err != nil {
+	if err := CheckPrivateData(p.PrivateData, MaxLookupReplyData); err != nil {
 		return err
 	}
 	p.QKey = cmp.Or(p.QKey, DefaultQKey)
@@ -59,7 +64,7 @@ func (e *Endpoint) sendSIDRREP(status mad.SIDRStatus, p Params) {
 	}
 	copy(rep.PrivateData[:], p.PrivateData)
 	e.sendAndKeep(mad.MAD{TransactionID: e.transaction, Modifier: p.ECE.Options, Message: rep})
-	e.lingerForResends(cmp.Or(e.ResponseTimeout, defaultResponseTimeout)) // a SIDR_REQ does not state its own
+	e.timeWaitForResends(cmp.Or(e.ResponseTimeout, defaultResponseTimeout)) // a SIDR_REQ does not state its own
 }
 
 func (m *Machine) handleSIDRREP(d Datagram, rep *mad.SIDRREP) {

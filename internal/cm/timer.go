@@ -7,6 +7,10 @@ import (
 	"github.com/gorxe/gorxe/packet/mad"
 )
 
+// An endpoint has one timer, and enters each timed state in one of three ways:
+// sendUntilAnswered waits for the peer, awaitOwner for the owner, and
+// enterTimeWait for the network to empty. handleTimeout ends all three.
+
 const (
 	// The kernel's choices, which a REQ announces.
 	defaultResponseTimeout mad.Timeout = 20 // 4.3 s
@@ -16,12 +20,12 @@ const (
 	shortestWait mad.Timeout = 12 // 17 ms
 	longestWait  mad.Timeout = 22 // 17 s
 
-	// patience is how long an endpoint's owner may take to answer a REQ or a
+	// serviceTimeout is how long an endpoint's owner may take to answer a REQ or a
 	// REP. It is what our MRAs ask for, and the most that a peer's MRA gets.
-	patience mad.Timeout = 24 // 69 s
+	serviceTimeout mad.Timeout = 24 // 69 s
 
-	// maxLingering is the number of connections beyond which time-wait is skipped.
-	maxLingering = 1 << 16
+	// maxTimeWait is the number of connections beyond which time-wait is skipped.
+	maxTimeWait = 1 << 16
 )
 
 func bounded(t mad.Timeout) time.Duration { return min(max(t, shortestWait), longestWait).Duration() }
@@ -54,9 +58,9 @@ func (e *Endpoint) awaitOwner(s state, limit time.Duration, event Event) {
 	e.emit(event)
 }
 
-// linger enters time-wait.
-func (e *Endpoint) linger(d time.Duration) {
-	if len(e.m.byID) > maxLingering {
+// enterTimeWait keeps the endpoint on record for d, so that late duplicates find it.
+func (e *Endpoint) enterTimeWait(d time.Duration) {
+	if len(e.m.byID) > maxTimeWait {
 		d = 0
 	}
 	e.state, e.retriesLeft = timeWait, 0
@@ -64,11 +68,11 @@ func (e *Endpoint) linger(d time.Duration) {
 	e.startTimer(d)
 }
 
-// lingerForPackets waits until the connection's packets have left the network.
-func (e *Endpoint) lingerForPackets() { e.linger(bounded(e.qp.Timeout)) }
+// timeWaitForPackets waits until the connection's packets have left the network.
+func (e *Endpoint) timeWaitForPackets() { e.enterTimeWait(bounded(e.qp.Timeout)) }
 
-// lingerForResends waits long enough to answer a request again, if the answer gets lost.
-func (e *Endpoint) lingerForResends(theirs mad.Timeout) { e.linger(2 * bounded(theirs)) }
+// timeWaitForResends waits long enough to answer a request again, if the answer gets lost.
+func (e *Endpoint) timeWaitForResends(theirs mad.Timeout) { e.enterTimeWait(2 * bounded(theirs)) }
 
 func (e *Endpoint) handleTimeout() {
 	if e.retriesLeft > 0 {
@@ -89,7 +93,7 @@ func (e *Endpoint) handleTimeout() {
 		e.finish()
 		e.emit(Event{Kind: Unreachable, TimedOut: true})
 	case dreqSent:
-		e.lingerForPackets()
+		e.timeWaitForPackets()
 		e.emit(Event{Kind: Disconnected, TimedOut: true})
 	case dreqReceived:
 		e.disconnect()

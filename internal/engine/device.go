@@ -25,6 +25,7 @@ import (
 	"github.com/gorxe/gorxe/internal/link"
 	"github.com/gorxe/gorxe/internal/link/inject"
 	"github.com/gorxe/gorxe/internal/transport/clock"
+	"github.com/gorxe/gorxe/internal/transport/errs"
 	"github.com/gorxe/gorxe/internal/transport/memory"
 	"github.com/gorxe/gorxe/internal/transport/turn"
 	"github.com/gorxe/gorxe/packet"
@@ -34,7 +35,7 @@ import (
 
 // Errors, beside qp.ErrInvalid, qp.ErrState and those of package link.
 var (
-	ErrClosed   = errors.New("closed or destroyed")
+	ErrClosed   = errs.Closed
 	ErrBusy     = errors.New("still in use")
 	ErrLimit    = errors.New("limit reached")
 	ErrMTU      = errors.New("path MTU too large")

@@ -6,14 +6,15 @@ import (
 	"net/netip"
 	"time"
 
+	"github.com/gorxe/gorxe/internal/transport/errs"
 	"github.com/gorxe/gorxe/packet"
 )
 
 // Errors from opening a link or checking a path.
 var (
 	ErrUnsupported = errors.New("not supported")
-	ErrAddrInUse   = errors.New("address in use")
-	ErrUnreachable = errors.New("unreachable address")
+	ErrAddrInUse   = errs.AddrInUse
+	ErrUnreachable = errs.Unreachable
 )
 
 // A Link is a device's attachment to a network. Receive, Join, Leave and Close

@@ -13,7 +13,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/gorxe/gorxe/internal/cm"
+	"github.com/gorxe/gorxe/internal/cm/driver"
 	"github.com/gorxe/gorxe/internal/link"
 	"github.com/gorxe/gorxe/internal/provider/sysfs"
 	"github.com/gorxe/gorxe/internal/provider/ucma"
@@ -75,7 +75,7 @@ func newKernel(config Config) (_ *kernel, err error) {
 		return nil, err
 	}
 	description.Interface = iface.Name
-	service, err := cm.Of(device)
+	service, err := driver.Of(device)
 	if err != nil {
 		return nil, err
 	}

@@ -18,7 +18,7 @@ const (
 	MaxAcceptData = core.MaxAcceptData
 	MaxRejectData = core.MaxRejectData
 	MaxLookupData = core.MaxLookupData
-	MaxAnswerData = core.MaxAnswerData // to a lookup, whether yes or no
+	MaxAnswerData = core.MaxLookupReplyData // to a lookup, whether yes or no
 )
 
 // None stands for zero in the fields of Config where 0 means the default.
@@ -81,7 +81,7 @@ const (
 )
 
 func (c *Config) check(maxData int) error {
-	faults := []error{
+	problems := []error{
 		core.CheckPrivateData(c.PrivateData, maxData),
 		within("InitiatorDepth", c.InitiatorDepth, None, rxe.MaxReadDepth),
 		within("ResponderDepth", c.ResponderDepth, None, rxe.MaxReadDepth),
@@ -90,12 +90,12 @@ func (c *Config) check(maxData int) error {
 		within("Backlog", c.Backlog, 0, core.MaxBacklog),
 	}
 	if c.QP.Type == rxe.UD {
-		faults = append(faults, fmt.Errorf("%w: QP.Type is UD, which has no connections; use Announce and Lookup", rxe.ErrInvalid))
+		problems = append(problems, fmt.Errorf("%w: QP.Type is UD, which has no connections; use Announce and Lookup", rxe.ErrInvalid))
 	}
 	if mad.MTUOf(c.MTU).Bytes() != c.MTU {
-		faults = append(faults, fmt.Errorf("%w: MTU is %d; it must be 256, 512, 1024, 2048 or 4096, or 0 for the largest", rxe.ErrInvalid, c.MTU))
+		problems = append(problems, fmt.Errorf("%w: MTU is %d; it must be 256, 512, 1024, 2048 or 4096, or 0 for the largest", rxe.ErrInvalid, c.MTU))
 	}
-	return errors.Join(faults...)
+	return errors.Join(problems...)
 }
 
 func within(field string, value, low, high int) error {

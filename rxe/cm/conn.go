@@ -9,11 +9,17 @@ import (
 	"slices"
 
 	core "github.com/gorxe/gorxe/internal/cm"
+	"github.com/gorxe/gorxe/internal/cm/driver"
 	"github.com/gorxe/gorxe/internal/engine"
 	"github.com/gorxe/gorxe/internal/engine/bridge"
-	"github.com/gorxe/gorxe/qp"
 	"github.com/gorxe/gorxe/rxe"
 )
+
+// The life of a Conn, on either side:
+//  1. newConn makes its queues, and attach gives it an endpoint.
+//  2. prepare runs the application's Prepare.
+//  3. advance moves the QP as the handshake goes on; see dial.go and listen.go.
+//  4. end stops the QP, whoever ended the connection, and close frees the queues.
 
 // A Conn is one end of a connection. When it ends, for whatever reason, its
 // queue pair goes to StateError, so what is posted completes with StatusFlushed.
@@ -54,12 +60,14 @@ func newConn(m manager, pd *rxe.PD, cfg *Config) (_ *Conn, err error) {
 	if c.cq == nil {
 		const queueDepth = 128 // the default of rxe.QPConfig
 		entries := cmp.Or(settings.Capacity.SendWRs, queueDepth) + cmp.Or(settings.Capacity.RecvWRs, queueDepth)
-		if c.cq, err = m.device.CreateCQ(min(entries, rxe.MaxCQEntries)); err != nil {
+		c.cq, err = m.device.CreateCQ(min(entries, rxe.MaxCQEntries))
+		if err != nil {
 			return nil, err
 		}
 		settings.SendCQ = c.cq
 	}
-	if c.qp, err = pd.CreateQP(settings); err != nil {
+	c.qp, err = pd.CreateQP(settings)
+	if err != nil {
 		return nil, err
 	}
 	c.offer.QPN = c.qp.QPN()
@@ -73,7 +81,8 @@ func (c *Conn) attach(e *core.Endpoint) {
 // prepare runs the application's Prepare, and returns the private data to send.
 func (c *Conn) prepare() ([]byte, error) {
 	if c.config.Prepare != nil {
-		if data, err := c.config.Prepare(c); data != nil || err != nil {
+		data, err := c.config.Prepare(c)
+		if data != nil || err != nil {
 			return data, err
 		}
 	}
@@ -82,18 +91,8 @@ func (c *Conn) prepare() ([]byte, error) {
 
 // advance takes the QP up to a state, with the attributes that the handshake settled.
 func (c *Conn) advance(to rxe.State) error {
-	settled := c.endpoint.QPAttributes()
-	attr := rxe.Attr{
-		Access: rxe.RemoteAccess, Path: core.DevicePath(c.m.engine, settled.Path), PathMTU: settled.MTU,
-		DestQPN: settled.RemoteQPN, RecvPSN: settled.ReceivePSN, SendPSN: settled.SendPSN,
-		Timeout: qp.Timeout(settled.Timeout), RetryCount: settled.RetryCount, RNRRetry: settled.RNRRetryCount,
-		MinRNRTimer: 12, // 0.64 ms; the kernel's code 0 stalls the peer for 655 ms
-		// Use no more than was agreed, but serve all that was promised, whatever the peer then said.
-		InitiatorDepth: min(settled.InitiatorDepth, c.offer.InitiatorDepth), ResponderDepth: c.offer.ResponderResources,
-	}
-	if attr.ResponderDepth == 0 {
-		attr.Access &^= rxe.RemoteRead | rxe.RemoteAtomic
-	}
+	attr := driver.QPAttr(c.m.engine, c.endpoint, c.offer)
+	attr.MinRNRTimer = 12 // 0.64 ms; the kernel's code 0 stalls the peer for 655 ms
 	if c.config.Adjust != nil {
 		c.config.Adjust(&attr)
 	}
@@ -146,7 +145,10 @@ func (c *Conn) RegMR(buf []byte, access rxe.Access) (mr *rxe.MR, err error) {
 	c.m.Run(func() {
 		if c.closed {
 			err = errConnClosed
-		} else if mr, err = c.pd.RegMR(buf, access); err == nil {
+			return
+		}
+		mr, err = c.pd.RegMR(buf, access)
+		if err == nil {
 			c.regions = append(c.regions, mr)
 		}
 	})
@@ -176,10 +178,12 @@ func (c *Conn) Wait(ctx context.Context) error {
 // The queues remain until Close, so their completions can be collected.
 func (c *Conn) Disconnect(ctx context.Context) (err error) {
 	c.m.Run(func() {
-		if c.err == nil {
-			if err = c.endpoint.Disconnect(); err == nil {
-				c.stopQP() // the DREQ leaves only after this
-			}
+		if c.err != nil {
+			return
+		}
+		err = c.endpoint.Disconnect()
+		if err == nil {
+			c.stopQP() // the DREQ leaves only after this
 		}
 	})
 	if err != nil {
@@ -206,17 +210,17 @@ func (c *Conn) close() error {
 }
 
 func (c *Conn) freeQueues() error {
-	var faults []error
+	var failures []error
 	if c.qp != nil {
-		faults = append(faults, c.qp.Close())
+		failures = append(failures, c.qp.Close())
 	}
 	if c.cq != nil && c.cq != c.config.QP.SendCQ {
-		faults = append(faults, c.cq.Close())
+		failures = append(failures, c.cq.Close())
 	}
 	for _, mr := range c.regions {
-		faults = append(faults, mr.Close())
+		failures = append(failures, mr.Close())
 	}
 	c.regions = nil
-	// What the application or the device has closed already is no fault.
-	return errors.Join(slices.DeleteFunc(faults, func(err error) bool { return errors.Is(err, rxe.ErrClosed) })...)
+	// What the application or the device has closed already is no failure.
+	return errors.Join(slices.DeleteFunc(failures, func(err error) bool { return errors.Is(err, rxe.ErrClosed) })...)
 }

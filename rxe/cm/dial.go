@@ -10,6 +10,11 @@ import (
 	"github.com/gorxe/gorxe/rxe"
 )
 
+// The active side:
+//  1. dial makes a Conn and resolves the peer's address.
+//  2. connect runs Prepare, sends the REQ and waits.
+//  3. handleAsDialer takes the QP to RTS when the REP comes, and sends the RTU.
+
 // Dial connects a new queue pair in pd to the listener at addr. A refusal is a
 // *RejectError, and 17 seconds of silence are ErrTimeout. Once Dial has
 // returned, ctx has no effect on the connection.
@@ -48,7 +53,8 @@ func dial(ctx context.Context, pd *rxe.PD, addr netip.AddrPort, cfg *Config) (*C
 
 func (c *Conn) connect(ctx context.Context) (err error) {
 	request := c.offer
-	if request.PrivateData, err = c.prepare(); err != nil {
+	request.PrivateData, err = c.prepare()
+	if err != nil {
 		return err
 	}
 	if err := ctx.Err(); err != nil {
@@ -58,12 +64,13 @@ func (c *Conn) connect(ctx context.Context) (err error) {
 		return err
 	}
 	var failure error
-	if err := c.m.wait(ctx, &c.changed, func() bool {
+	err = c.m.wait(ctx, &c.changed, func() bool {
 		if !c.established { // if the peer has connected and gone already, what it sent still counts
 			failure = c.err
 		}
 		return c.established || failure != nil
-	}); err != nil {
+	})
+	if err != nil {
 		return err
 	}
 	return failure

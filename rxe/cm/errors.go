@@ -42,7 +42,8 @@ func (e *LookupError) Error() string {
 
 // describe shows private data without its padding: quoted if it is text, or else in hex.
 func describe(data []byte) string {
-	switch data = bytes.TrimRight(data, "\x00"); {
+	data = bytes.TrimRight(data, "\x00")
+	switch {
 	case len(data) == 0:
 		return ""
 	case bytes.ContainsFunc(data, func(r rune) bool { return r < ' ' || r > '~' }):

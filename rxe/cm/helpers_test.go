@@ -8,6 +8,7 @@ import (
 
 	"github.com/gorxe/gorxe/fault"
 	core "github.com/gorxe/gorxe/internal/cm"
+	"github.com/gorxe/gorxe/internal/cm/driver"
 	"github.com/gorxe/gorxe/internal/engine"
 	"github.com/gorxe/gorxe/internal/engine/bridge"
 	"github.com/gorxe/gorxe/internal/testing/rxetest"
@@ -103,7 +104,7 @@ type holdings struct {
 func (b *bench) holdings() (both [2]holdings) {
 	for i, host := range []*rxetest.Host{b.client, b.server} {
 		device, h := bridge.Engine(host.Device), &both[i]
-		require.NoError(b, rxetest.Must(core.Of(device)).Do(func(m *core.Machine) error {
+		require.NoError(b, rxetest.Must(driver.Of(device)).Do(func(m *core.Machine) error {
 			h.endpoints = m.Tracked()
 			_, h.timer = m.Deadline()
 			return nil

@@ -13,6 +13,12 @@ import (
 	"github.com/gorxe/gorxe/rxe"
 )
 
+// The passive side:
+//  1. handleRequest makes a Conn for each REQ, and runs Prepare in the background.
+//  2. reply takes the QP to RTR and sends the REP, or else sends a REJ.
+//  3. handle takes the QP to RTS once the connection is established.
+//  4. Accept hands it to the application.
+
 // A Listener takes connections on a port.
 type Listener struct {
 	m       manager
@@ -22,10 +28,10 @@ type Listener struct {
 	changed engine.Signal
 
 	// Guarded by the manager's lock.
-	endpoint *core.Endpoint
-	pending  []*Conn // not yet taken by Accept, oldest first
-	fault    error   // for the next Accept
-	closed   bool
+	endpoint  *core.Endpoint
+	pending   []*Conn // not yet taken by Accept, oldest first
+	acceptErr error   // for the next Accept
+	closed    bool
 }
 
 // Listen takes connections on a port of pd's device, or on a free one if port is
@@ -43,7 +49,8 @@ func (l *Listener) listen(port uint16) (err error) {
 	if err := l.config.check(MaxAcceptData); err != nil {
 		return err
 	}
-	if l.m, err = managerOf(l.pd); err != nil {
+	l.m, err = managerOf(l.pd)
+	if err != nil {
 		return err
 	}
 	// A mistake in Config.QP should show now, not as a reject to each peer.
@@ -80,24 +87,25 @@ func (l *Listener) handleRequest(request core.Event) {
 	l.pending = append(l.pending, c)
 	l.m.later(func() {
 		data, err := c.prepare()
-		l.m.Run(func() { l.answer(c, data, err) })
+		l.m.Run(func() { l.reply(c, data, err) })
 	})
 }
 
-func (l *Listener) answer(c *Conn, data []byte, err error) {
+func (l *Listener) reply(c *Conn, data []byte, err error) {
 	if err == nil {
-		if err = c.accept(data); err == nil {
-			return
-		}
+		err = c.accept(data)
 	}
-	refusal := &RejectError{}
-	errors.As(err, &refusal)
+	if err == nil {
+		return
+	}
+	rejection := &RejectError{}
+	errors.As(err, &rejection)
 	// Beyond the limits on private data, the peer can be told nothing, so tell the application.
-	if tooLong := errors.Join(core.CheckPrivateData(data, MaxAcceptData), core.CheckPrivateData(refusal.PrivateData, MaxRejectData)); tooLong != nil {
-		l.fault = fmt.Errorf("answering %v: %w", c.remote, tooLong)
+	if tooLong := errors.Join(core.CheckPrivateData(data, MaxAcceptData), core.CheckPrivateData(rejection.PrivateData, MaxRejectData)); tooLong != nil {
+		l.acceptErr = fmt.Errorf("answering %v: %w", c.remote, tooLong)
 		l.changed.Notify()
 	}
-	_ = c.endpoint.Reject(refusal.Reason, refusal.PrivateData) // failing that, closing rejects
+	_ = c.endpoint.Reject(rejection.Reason, rejection.PrivateData) // failing that, closing rejects
 	l.drop(c)
 }
 
@@ -118,7 +126,8 @@ func (c *Conn) accept(data []byte) error {
 
 func (l *Listener) handle(c *Conn, event core.Event) {
 	if event.Kind != core.Established {
-		if c.handle(event); c.err != nil && !c.established {
+		c.handle(event)
+		if c.err != nil && !c.established {
 			l.drop(c)
 		}
 		return
@@ -142,21 +151,33 @@ func (l *Listener) drop(c *Conn) {
 // It fails with rxe.ErrClosed after Close. It fails with rxe.ErrInvalid if
 // Prepare returned too much private data, and can then be called again.
 func (l *Listener) Accept(ctx context.Context) (c *Conn, err error) {
-	if err := l.m.wait(ctx, &l.changed, func() bool {
-		if l.closed {
-			err = fmt.Errorf("%w: the listener has been closed", rxe.ErrClosed)
-		} else if l.fault != nil {
-			err, l.fault = l.fault, nil
-		} else if i := slices.IndexFunc(l.pending, func(c *Conn) bool { return c.established }); i >= 0 {
-			c = l.pending[i]
-			c.endpoint.Claim()
-			l.pending = slices.Delete(l.pending, i, i+1)
-		}
+	waitErr := l.m.wait(ctx, &l.changed, func() bool {
+		c, err = l.takeEstablished()
 		return c != nil || err != nil
-	}); err != nil {
-		return nil, err
+	})
+	if waitErr != nil {
+		return nil, waitErr
 	}
 	return c, err
+}
+
+// takeEstablished returns what Accept should, or nothing if it must wait.
+func (l *Listener) takeEstablished() (*Conn, error) {
+	if l.closed {
+		return nil, fmt.Errorf("%w: the listener has been closed", rxe.ErrClosed)
+	}
+	if err := l.acceptErr; err != nil {
+		l.acceptErr = nil
+		return nil, err
+	}
+	i := slices.IndexFunc(l.pending, func(c *Conn) bool { return c.established })
+	if i < 0 {
+		return nil, nil
+	}
+	c := l.pending[i]
+	c.endpoint.Claim()
+	l.pending = slices.Delete(l.pending, i, i+1)
+	return c, nil
 }
 
 // Close frees the port, and ends the connections that Accept has not returned.

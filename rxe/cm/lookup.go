@@ -6,6 +6,7 @@ import (
 	"net/netip"
 
 	core "github.com/gorxe/gorxe/internal/cm"
+	"github.com/gorxe/gorxe/internal/cm/driver"
 	"github.com/gorxe/gorxe/internal/engine"
 	"github.com/gorxe/gorxe/rxe"
 )
@@ -29,12 +30,12 @@ func Lookup(ctx context.Context, pd *rxe.PD, addr netip.AddrPort, privateData []
 	if err != nil {
 		return to, nil, err
 	}
-	var answer core.Event
+	var reply core.Event
 	var path core.Path
-	var answered engine.Signal
+	var replied engine.Signal
 	e, err := m.resolve(datagramConfig(), addr, func(event core.Event) {
-		answer, path = event, event.Endpoint.QPAttributes().Path
-		answered.Notify()
+		reply, path = event, event.Endpoint.QPAttributes().Path
+		replied.Notify()
 	})
 	if err != nil {
 		return to, nil, err
@@ -43,17 +44,17 @@ func Lookup(ctx context.Context, pd *rxe.PD, addr netip.AddrPort, privateData []
 	if err := m.Do(func(*core.Machine) error { return e.Connect(core.Params{PrivateData: privateData}) }); err != nil {
 		return to, nil, err
 	}
-	if err := m.wait(ctx, &answered, func() bool { return answer.Endpoint != nil }); err != nil {
+	if err := m.wait(ctx, &replied, func() bool { return reply.Endpoint != nil }); err != nil {
 		return to, nil, err
 	}
-	if err := errorOf(answer); err != nil {
+	if err := errorOf(reply); err != nil {
 		return to, nil, err
 	}
-	ah, err := pd.CreateAH(core.DevicePath(m.engine, path))
+	ah, err := pd.CreateAH(driver.DevicePath(m.engine, path))
 	if err != nil {
 		return to, nil, err
 	}
-	return rxe.Datagram{AH: ah, QPN: answer.Peer.QPN, QKey: answer.Peer.QKey}, answer.Peer.PrivateData, nil
+	return rxe.Datagram{AH: ah, QPN: reply.Peer.QPN, QKey: reply.Peer.QKey}, reply.Peer.PrivateData, nil
 }
 
 // An Announcement answers the lookups for a port.

@@ -7,6 +7,7 @@ import (
 	"net/netip"
 
 	core "github.com/gorxe/gorxe/internal/cm"
+	"github.com/gorxe/gorxe/internal/cm/driver"
 	"github.com/gorxe/gorxe/internal/engine"
 	"github.com/gorxe/gorxe/internal/engine/bridge"
 	"github.com/gorxe/gorxe/rxe"
@@ -15,7 +16,7 @@ import (
 // A manager is a device and its connection manager, whose lock also guards the
 // state of every object in this package.
 type manager struct {
-	*core.Service
+	*driver.Service
 	device *rxe.Device
 	engine *engine.Device
 }
@@ -33,7 +34,7 @@ func managerOf[T onDevice](object T) (manager, error) {
 	m := manager{device: bridge.DeviceOf(object)}
 	m.engine = bridge.Engine(m.device)
 	var err error
-	m.Service, err = core.Of(m.engine)
+	m.Service, err = driver.Of(m.engine)
 	return m, err
 }
 
@@ -57,7 +58,7 @@ func (m manager) resolve(cfg *Config, addr netip.AddrPort, handler func(core.Eve
 		if err := e.Resolve(netip.AddrPortFrom(cfg.LocalAddr, 0), addr); err != nil {
 			return err
 		}
-		_, err := m.engine.Route(core.DevicePath(m.engine, e.QPAttributes().Path))
+		_, err := m.engine.Route(driver.DevicePath(m.engine, e.QPAttributes().Path))
 		return err
 	})
 }
@@ -68,7 +69,8 @@ func (m manager) listen(cfg *Config, port uint16, handler func(core.Event)) (e *
 		if err := e.Bind(netip.AddrPortFrom(cfg.LocalAddr, port)); err != nil {
 			return err
 		}
-		if addr = e.LocalAddr(); addr.Addr().IsUnspecified() {
+		addr = e.LocalAddr()
+		if addr.Addr().IsUnspecified() {
 			addr = netip.AddrPortFrom(m.device.Addr(), addr.Port())
 		}
 		return e.Listen(cmp.Or(cfg.Backlog, defaultBacklog))
@@ -79,10 +81,12 @@ func (m manager) listen(cfg *Config, port uint16, handler func(core.Event)) (e *
 // open makes an endpoint, and keeps it only if setUp succeeds.
 func (m manager) open(cfg *Config, handler func(core.Event), setUp func(*core.Endpoint) error) (e *core.Endpoint, err error) {
 	err = m.Do(func(machine *core.Machine) error {
-		if e, err = cfg.newEndpoint(machine, handler); err != nil {
+		e, err = cfg.newEndpoint(machine, handler)
+		if err != nil {
 			return err
 		}
-		if err = setUp(e); err != nil {
+		err = setUp(e)
+		if err != nil {
 			e.Close()
 		}
 		return err

@@ -8,11 +8,11 @@ import (
 
 	"github.com/gorxe/gorxe/internal/agent"
 	"github.com/gorxe/gorxe/internal/cm"
+	"github.com/gorxe/gorxe/internal/cm/driver"
 	"github.com/gorxe/gorxe/internal/engine"
 	"github.com/gorxe/gorxe/internal/engine/bridge"
 	"github.com/gorxe/gorxe/packet"
 	"github.com/gorxe/gorxe/packet/mad"
-	"github.com/gorxe/gorxe/qp"
 	"github.com/gorxe/gorxe/rxe"
 )
 
@@ -32,7 +32,7 @@ type connection struct {
 
 // do calls f under the service's lock.
 func (s *session) do(f func(*cm.Machine) error) error {
-	service, err := cm.Of(bridge.Engine(s.device))
+	service, err := driver.Of(bridge.Engine(s.device))
 	if err != nil {
 		return err
 	}
@@ -85,13 +85,7 @@ func (s *session) attach(c *connection, handle agent.QPHandle, params agent.Conn
 
 // start takes a connection's QP from INIT to RTS.
 func (s *session) start(c *connection) error {
-	settled := c.QPAttributes()
-	attr := rxe.Attr{
-		Access: rxe.RemoteAccess, Path: cm.DevicePath(bridge.Engine(s.device), settled.Path), PathMTU: settled.MTU,
-		DestQPN: settled.RemoteQPN, RecvPSN: settled.ReceivePSN, SendPSN: settled.SendPSN,
-		Timeout: qp.Timeout(settled.Timeout), RetryCount: settled.RetryCount, RNRRetry: settled.RNRRetryCount,
-		InitiatorDepth: min(settled.InitiatorDepth, c.offer.InitiatorDepth), ResponderDepth: c.offer.ResponderResources,
-	}
+	attr := driver.QPAttr(bridge.Engine(s.device), c.Endpoint, c.offer)
 	return bridge.QP(c.qp).Modify(engine.Steps(rxe.RC, attr, rxe.StateInit, rxe.StateRTS)...)
 }
 

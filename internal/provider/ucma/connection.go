@@ -115,12 +115,12 @@ func (r *request) initQPAttr(in abi.IDRequest) error {
 		mask = qp.AttrPath | qp.AttrPathMTU | qp.AttrDestQPN | qp.AttrRecvPSN
 		reliable = qp.AttrResponderDepth | qp.AttrMinRNRTimer
 		out.AH, out.PathMTU = addressHandle(a.Path), uint32(abi.MTUCode(a.MTU))
-		out.DestQPN, out.RecvPSN, out.MaxDestReadAtomic = uint32(a.RemoteQPN), uint32(a.ReceivePSN), a.ResponderResources
+		out.DestQPN, out.RecvPSN, out.MaxDestReadAtomic = uint32(a.DestQPN), uint32(a.RecvPSN), a.ResponderDepth
 	case state == qp.RTS && a.HasPeer:
 		mask = qp.AttrSendPSN
 		reliable = qp.AttrInitiatorDepth | qp.AttrTimeout | qp.AttrRetryCount | qp.AttrRNRRetry
 		out.SendPSN, out.MaxReadAtomic = uint32(a.SendPSN), a.InitiatorDepth
-		out.Timeout, out.RetryCount, out.RNRRetry = uint8(a.Timeout), a.RetryCount, a.RNRRetryCount
+		out.Timeout, out.RetryCount, out.RNRRetry = uint8(a.Timeout), a.RetryCount, a.RNRRetry
 	default:
 		return unix.EINVAL
 	}

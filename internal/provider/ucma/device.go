@@ -3,7 +3,7 @@
 // Package ucma plays /dev/infiniband/rdma_cm: it translates librdmacm's
 // commands into calls on the connection manager, and its events back.
 //
-// Everything here is guarded by the lock of the cm.Service.
+// Everything here is guarded by the lock of the driver.Service.
 package ucma
 
 import (
@@ -15,6 +15,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/gorxe/gorxe/internal/cm"
+	"github.com/gorxe/gorxe/internal/cm/driver"
 	"github.com/gorxe/gorxe/internal/provider/abi"
 	"github.com/gorxe/gorxe/internal/provider/pipe"
 	"github.com/gorxe/gorxe/internal/provider/process"
@@ -38,7 +39,7 @@ type Caller interface {
 
 // Config describes the RDMA device behind the connection manager.
 type Config struct {
-	Service *cm.Service
+	Service *driver.Service
 	Addr    netip.Addr
 	GUID    [8]byte
 	// Reach returns why packets cannot be sent to dst, if they cannot.

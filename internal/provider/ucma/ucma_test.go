@@ -13,6 +13,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/gorxe/gorxe/internal/cm"
+	"github.com/gorxe/gorxe/internal/cm/driver"
 	"github.com/gorxe/gorxe/internal/provider/abi"
 	"github.com/gorxe/gorxe/internal/provider/process"
 	"github.com/gorxe/gorxe/internal/provider/providertest"
@@ -38,7 +39,7 @@ const responseAt = 2048
 func newRig(t *testing.T) *rig {
 	r := &rig{t: t}
 	config := cm.Config{Addrs: []netip.Addr{self}, GUID: 1, PKey: packet.DefaultPKey, MTU: 1024, MaxDepth: 16, Rand: rand.New(rand.NewPCG(1, 1))}
-	r.device = New(Config{Service: cm.NewService(config, r), Addr: self, Reach: func(netip.Addr) error { return nil }, Explain: func(error) {}})
+	r.device = New(Config{Service: driver.NewService(config, r), Addr: self, Reach: func(netip.Addr) error { return nil }, Explain: func(error) {}})
 	require.NoError(t, r.device.Open(r.Keep))
 	require.NoError(t, r.device.Open(r.Keep))
 	t.Cleanup(func() {

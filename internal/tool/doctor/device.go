@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/gorxe/gorxe/internal/cm"
+	"github.com/gorxe/gorxe/internal/cm/driver"
 	"github.com/gorxe/gorxe/internal/engine"
 	"github.com/gorxe/gorxe/internal/link"
 	"github.com/gorxe/gorxe/internal/tool/bytesize"
@@ -73,7 +74,7 @@ func knock(ctx context.Context, device *engine.Device, peer netip.Addr) (cm.Even
 		responseTimeout = 15 // 134 ms, for each of the tries
 		unusedQPN       = 2
 	)
-	service, err := cm.Of(device)
+	service, err := driver.Of(device)
 	if err != nil {
 		return cm.Event{}, err
 	}

@@ -10,7 +10,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/gorxe/gorxe/fault"
-	"github.com/gorxe/gorxe/internal/cm"
+	"github.com/gorxe/gorxe/internal/cm/driver"
 	"github.com/gorxe/gorxe/internal/engine/bridge"
 	"github.com/gorxe/gorxe/internal/link"
 	"github.com/gorxe/gorxe/rxe"
@@ -67,7 +67,7 @@ func TestPeer(t *testing.T) {
 		require.NoError(t, err)
 		t.Cleanup(func() { d.Close() })
 		if answers {
-			_, err = cm.Of(bridge.Engine(d))
+			_, err = driver.Of(bridge.Engine(d))
 			require.NoError(t, err)
 		}
 		return d

@@ -1,4 +1,4 @@
-package cm_test
+package driver_test
 
 import (
 	"net/netip"
@@ -9,6 +9,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/gorxe/gorxe/internal/cm"
+	"github.com/gorxe/gorxe/internal/cm/driver"
 	"github.com/gorxe/gorxe/internal/engine/bridge"
 	"github.com/gorxe/gorxe/packet"
 	"github.com/gorxe/gorxe/packet/mad"
@@ -23,7 +24,7 @@ func TestListenGrace(t *testing.T) {
 		require.NoError(t, err)
 		device, err := network.Open(rxe.Config{})
 		require.NoError(t, err)
-		service, err := cm.Of(bridge.Engine(device))
+		service, err := driver.Of(bridge.Engine(device))
 		require.NoError(t, err)
 		service.SetListenGrace(100 * ms)
 

@@ -1,12 +1,11 @@
-package cm
+package driver
 
 import (
 	"math/rand/v2"
-	"net/netip"
-	"slices"
 	"sync"
 	"time"
 
+	"github.com/gorxe/gorxe/internal/cm"
 	"github.com/gorxe/gorxe/internal/engine"
 	"github.com/gorxe/gorxe/internal/transport/memory"
 	"github.com/gorxe/gorxe/internal/transport/protection"
@@ -16,6 +15,11 @@ import (
 	"github.com/gorxe/gorxe/qp"
 	"github.com/gorxe/gorxe/trace"
 )
+
+// A MAD comes in through QP1's completions:
+//  1. Push parses it, inside one of the device's tasks, and handOver leaves it in the inbox.
+//  2. emptyInbox gives it to the Machine, outside the task and under the Service's lock.
+//  3. Send posts whatever the Machine has to say to it.
 
 // Of returns the device's connection manager, and starts it on first use. From
 // then on the device answers CM messages, until it is closed.
@@ -36,7 +40,7 @@ const (
 	maxInbox = 4096
 )
 
-// gsi is QP1, the general services interface, as the Port of a Service.
+// gsi is QP1, the general services interface, as the Device of a Service.
 type gsi struct {
 	device  *engine.Device
 	service *Service
@@ -49,7 +53,7 @@ type gsi struct {
 	// The device's tasks cannot wait for the Service's lock, whose holder may
 	// be waiting for them. They leave what arrives here.
 	mu    sync.Mutex
-	inbox []func(*Machine)
+	inbox []func(*cm.Machine)
 }
 
 func start(device *engine.Device) (*gsi, error) {
@@ -57,7 +61,7 @@ func start(device *engine.Device) (*gsi, error) {
 		device: device, sends: work.NewSends(queueDepth), recvs: work.NewRecvs(queueDepth),
 		buffers: make([]byte, spillOffset+packet.MaxPayloadLen),
 	}
-	g.service = NewService(Config{
+	g.service = NewService(cm.Config{
 		Addrs: device.Addrs(), GUID: device.GUID(), PKey: device.PKey(), MTU: device.ActiveMTU(),
 		MaxDepth: qp.MaxReadDepth, Rand: rand.New(device),
 	}, g)
@@ -76,7 +80,7 @@ func start(device *engine.Device) (*gsi, error) {
 		return nil, err
 	}
 	return g, device.WatchEstablished(func(qpn packet.QPN) {
-		g.handOver(func(m *Machine) { m.HandleFirstPacket(qpn) })
+		g.handOver(func(m *cm.Machine) { m.HandleFirstPacket(qpn) })
 	})
 }
 
@@ -115,22 +119,22 @@ func (g *gsi) Push(c *qp.Completion) bool {
 		g.device.Note(trace.Event{Kind: trace.DropMAD, QPN: packet.GSIQPN, Detail: err.Error()})
 		return true
 	}
-	g.handOver(func(*Machine) { g.service.handle(d) })
+	g.handOver(func(*cm.Machine) { g.service.handle(d) })
 	return true
 }
 
 // parseDatagram reads a receive of n bytes. If that is more than a slot holds,
 // the slice takes in its neighbours, but Parse looks no further than its length.
-func parseDatagram(buffer []byte, n int) (Datagram, error) {
+func parseDatagram(buffer []byte, n int) (cm.Datagram, error) {
 	envelope, err := packet.ParseGRH(buffer)
 	if err != nil {
-		return Datagram{}, err
+		return cm.Datagram{}, err
 	}
 	m, err := mad.Parse(buffer[packet.GRHLen:n])
-	return Datagram{Local: envelope.Dst, Remote: envelope.Src, TrafficClass: envelope.TrafficClass, MAD: m}, err
+	return cm.Datagram{Local: envelope.Dst, Remote: envelope.Src, TrafficClass: envelope.TrafficClass, MAD: m}, err
 }
 
-func (g *gsi) handOver(arrival func(*Machine)) {
+func (g *gsi) handOver(arrival func(*cm.Machine)) {
 	g.mu.Lock()
 	defer g.mu.Unlock()
 	if len(g.inbox) == 0 {
@@ -155,15 +159,15 @@ func (g *gsi) emptyInbox() {
 	})
 }
 
-// Now implements Port.
+// Now implements Device.
 func (g *gsi) Now() time.Duration { return time.Duration(g.device.Clock().Now()) }
 
-// AfterFunc implements Port.
+// AfterFunc implements Device.
 func (g *gsi) AfterFunc(d time.Duration, f func()) func() { return g.device.Clock().AfterFunc(d, f) }
 
-// Send implements Port.
-func (g *gsi) Send(d Datagram) {
-	route, err := g.device.Route(DevicePath(g.device, Path{Local: d.Local, Remote: d.Remote, TrafficClass: d.TrafficClass}))
+// Send implements Device.
+func (g *gsi) Send(d cm.Datagram) {
+	route, err := g.device.Route(DevicePath(g.device, cm.Path{Local: d.Local, Remote: d.Remote, TrafficClass: d.TrafficClass}))
 	if err != nil {
 		g.device.Note(trace.Event{Kind: trace.SendError, QPN: packet.GSIQPN, Value: 1, Detail: err.Error()})
 		return
@@ -193,10 +197,4 @@ func (g *gsi) flush() {
 func (g *gsi) Close() {
 	g.service.Close()
 	g.flush()
-}
-
-// DevicePath returns a path as the device's verbs take it.
-func DevicePath(device *engine.Device, p Path) qp.Path {
-	source := slices.IndexFunc(device.Addrs(), func(a netip.Addr) bool { return sameAddr(a, p.Local) })
-	return qp.Path{Dest: p.Remote, SourceIndex: source, TrafficClass: p.TrafficClass, HopLimit: p.HopLimit, FlowLabel: p.FlowLabel}
 }
