@@ -46,12 +46,13 @@ type Change struct {
 }
 
 // Plan returns the attributes as they would be after each of the changes in
-// turn, or the first fault. It changes nothing; Modify does.
+// turn, or the first error. It changes nothing; Modify does.
 func (c *Context) Plan(changes ...Change) ([]Attr, error) {
 	steps, attr := make([]Attr, len(changes)), c.Query()
 	for i, change := range changes {
 		var err error
-		if attr, err = attr.modified(c.Type, change.Attr, change.Mask); err != nil {
+		attr, err = attr.modified(c.Type, change.Attr, change.Mask)
+		if err != nil {
 			return nil, err
 		}
 		steps[i] = attr

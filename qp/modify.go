@@ -29,7 +29,8 @@ func (a Attr) modified(t Type, change Attr, mask AttrMask) (Attr, error) {
 	}
 	a.set(change, mask)
 	a.State, a.CurrentState = to, to
-	if a.Draining = from == RTS && to == SQD; a.Draining {
+	a.Draining = from == RTS && to == SQD
+	if a.Draining {
 		a.NotifyDrain = mask&AttrNotifyDrain != 0 && change.NotifyDrain
 	}
 	return a, a.check(mask)
@@ -86,7 +87,7 @@ func take[T any](masked AttrMask, field *T, value T) {
 
 // check reports each field that is out of range. Fields never set are 0, which most allow.
 func (a *Attr) check(mask AttrMask) error {
-	faults := []error{
+	errs := []error{
 		within("PKeyIndex", a.PKeyIndex, 0, 0),
 		within("AltPKeyIndex", a.AltPKeyIndex, 0, 0),
 		within("DestQPN", a.DestQPN, 0, packet.MulticastQPN),
@@ -102,19 +103,19 @@ func (a *Attr) check(mask AttrMask) error {
 		within("MigrationState", a.MigrationState, Migrated, Armed),
 	}
 	if mask&AttrPort != 0 {
-		faults = append(faults, within("Port", a.Port, 1, 1))
+		errs = append(errs, within("Port", a.Port, 1, 1))
 	}
 	if mask&AttrAltPath != 0 {
-		faults = append(faults, within("AltPort", a.AltPort, 1, 1))
+		errs = append(errs, within("AltPort", a.AltPort, 1, 1))
 	}
 	if mtu := a.PathMTU; mask&AttrPathMTU != 0 && (mtu < 256 || mtu > packet.MaxPayloadLen || bits.OnesCount(uint(mtu)) != 1) {
-		faults = append(faults, invalidf("PathMTU is %d; it must be 256, 512, 1024, 2048 or 4096", mtu))
+		errs = append(errs, invalidf("PathMTU is %d; it must be 256, 512, 1024, 2048 or 4096", mtu))
 	}
 	// Programs commonly pass a region's flags here too. Those that mean nothing on a QP are harmless.
 	if unknown := a.Access &^ (RemoteAccess | FlushPersistent | LocalWrite | BindWindows); unknown != 0 {
-		faults = append(faults, invalidf("Access has the bits %#x; a QP takes only those of RemoteAccess", uint32(unknown)))
+		errs = append(errs, invalidf("Access has the bits %#x; a QP takes only those of RemoteAccess", uint32(unknown)))
 	}
-	return errors.Join(faults...)
+	return errors.Join(errs...)
 }
 
 func within[T ~uint8 | ~uint16 | ~uint32](field string, value, low, high T) error {

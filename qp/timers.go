@@ -62,7 +62,7 @@ func (t *Timers) StartRNR(now clock.Time, attr *Attr, wait packet.RNRTimer) bool
 	if attr.RNRRetry != RNRRetryForever {
 		t.rnrRetriesLeft--
 	}
-	t.retriesLeft = attr.RetryCount // the peer has answered, so the path works
+	t.retriesLeft = attr.RetryCount // the peer has responded, so the path works
 	t.deadline, t.rnr = now.Add(wait.Duration()), true
 	return true
 }

@@ -17,9 +17,9 @@ func (r *Requester) mayBegin(wr *work.Send) bool {
 	case wr.Op == qp.LocalInvalidate:
 		return r.begun == 0 // an earlier request may still need the key, for a resend
 	case wr.Flags&qp.Fence != 0:
-		return r.awaited == 0
+		return r.awaited == 0 // 10.8.3.3
 	case r.awaited > 0 && isEmptyRead(r.queue.At(r.begun-1)):
-		// If its answer is lost, rxe can repeat it only if no other READ or WRITE has run since.
+		// If its response is lost, rxe can repeat it only if no other READ or WRITE has run since.
 		return isEmptyRead(wr)
 	}
 	return true
@@ -34,13 +34,13 @@ func (r *Requester) begin(t *turn.Turn, wr *work.Send) {
 	wr.Progress = work.Progress{First: r.assigned}
 	traits := work.TraitsOf(wr.Op)
 	switch {
-	case wr.Fault != qp.Success:
+	case wr.Defect != qp.Success:
 	case !traits.AllowedOn(r.qp.Type):
-		wr.Fault = qp.LocalOperationError
+		wr.Defect = qp.LocalOperationError
 	case traits.IsLocal():
-		wr.Fault = r.changeKey(t, wr)
+		wr.Defect = r.changeKey(t, wr)
 	default:
-		wr.Fault = r.measure(t, wr, traits)
+		wr.Defect = r.measure(t, wr, traits)
 	}
 	r.assigned = wr.End()
 	r.note(t, trace.RequestStarted, wr.First, int(wr.Packets), nameIfTraced(t, wr.Op))
@@ -78,13 +78,8 @@ func (r *Requester) measure(t *turn.Turn, wr *work.Send, traits *work.Traits) qp
 	}
 	wr.Length, wr.Packets, wr.Piece = uint32(length), int32(packets), int32(packets)
 
-	// Nothing acknowledges READ responses, so only the asking can pace them. The
-	// size of the pieces is fixed here, because a responder replays a READ only
-	// within the bounds that it first had.
 	if wr.Op == qp.Read {
-		if window := r.share.Limit() / r.packetCost(); packets > window {
-			wr.Piece = int32(max(1, window/2))
-		}
+		wr.Piece = int32(r.readPiece(packets))
 	}
 	return qp.Success
 }

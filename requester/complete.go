@@ -13,8 +13,8 @@ import (
 func (r *Requester) retire(t *turn.Turn) {
 	for r.begun > 0 {
 		wr := r.queue.At(0)
-		if wr.Fault != qp.Success {
-			r.fail(t, wr.Fault)
+		if wr.Defect != qp.Success {
+			r.fail(t, wr.Defect)
 			return
 		}
 		if wr.End() > r.unacked {
@@ -24,7 +24,8 @@ func (r *Requester) retire(t *turn.Turn) {
 		r.complete(t, wr, qp.Success)
 	}
 	if attr := &r.qp.Attr; attr.Draining {
-		if attr.Draining = false; attr.NotifyDrain {
+		attr.Draining = false
+		if attr.NotifyDrain {
 			t.Raise(r.qp, qp.EventSQDrained)
 		}
 	}
@@ -57,7 +58,8 @@ func (r *Requester) flush(t *turn.Turn) (more bool) {
 	return true
 }
 
-// complete takes wr off the queue. A failure is reported even if the request was not signalled.
+// complete takes wr off the queue. A failure is reported even if the request was
+// not signalled (10.7.3.1).
 func (r *Requester) complete(t *turn.Turn, wr *work.Send, status qp.Status) {
 	c := qp.Completion{ID: wr.ID, Op: wr.Op, Status: status, QPN: r.qp.Number}
 	if status == qp.Success {

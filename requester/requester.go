@@ -3,17 +3,19 @@
 // rxe_comp.c do in Linux.
 //
 // The files follow a request's life: begin.go gives it PSNs, transmit.go sends
-// it, response.go hears the answer, retry.go deals with loss, and complete.go
-// ends it.
+// it, response.go takes the response, retry.go deals with loss, and complete.go
+// ends it. window.go decides how much may be in flight, which the protocol leaves
+// to each device. Numbers such as 10.7.3.1 are clauses of the InfiniBand
+// specification, as Linux's drivers quote them.
 //
 // The package does no I/O: each method is given a turn, which tells it the time
-// and takes what it yields. It is public to be read, not used: a Requester is
-// built from internal types, and may change in any release. Programs use package rxe.
+// and takes what it yields. Package internal/transport/turn gives the order of the calls.
+//
+// It is public to be read, not used: a Requester is built from internal types, and
+// may change in any release. Programs use package rxe.
 package requester
 
 import (
-	"time"
-
 	"github.com/gorxe/gorxe/internal/transport/clock"
 	"github.com/gorxe/gorxe/internal/transport/congestion"
 	"github.com/gorxe/gorxe/internal/transport/turn"
@@ -45,21 +47,14 @@ type Requester struct {
 	// were already on their way keep reporting the same loss meanwhile.
 	recovering bool
 
-	// A queue pair that goes unanswered for long is silent. It then neither counts
+	// A queue pair that hears no response for long is silent. It then neither counts
 	// against the shared window nor waits for it, and sends little that is new, so
 	// that dead queue pairs do not block their neighbours.
 	silent   bool
 	silentAt clock.Time
-	timedOut bool     // since the last answer
+	timedOut bool     // since the last response
 	excused  work.Seq // packets before this are not counted
 }
-
-const (
-	// patience is how long a queue pair can go unanswered before it is silent.
-	patience = 20 * time.Millisecond
-	// silentWindow is how many packets it may then still bring its flight up to.
-	silentWindow = 16
-)
 
 // New returns the requester of c. It calls wake when it needs Transmit to be called again.
 func New(c *qp.Context, queue work.SendQueue, sink work.Sink, wake func()) *Requester {
@@ -74,12 +69,6 @@ func (r *Requester) Start() {
 
 // OldestUnacked returns the PSN that a resend would start from.
 func (r *Requester) OldestUnacked() packet.PSN { return r.unacked.PSN() }
-
-// UseWindow moves an idle RC requester to the window of its peer, or to none.
-func (r *Requester) UseWindow(w *congestion.Window) {
-	r.releaseShare()
-	r.share.Window = w
-}
 
 // Reset empties the send queue, with no completions.
 func (r *Requester) Reset() {
@@ -96,24 +85,6 @@ func (r *Requester) abandon() {
 	r.recovering, r.silent, r.timedOut = false, false, false
 	r.qp.Timers.Stop()
 	r.releaseShare()
-}
-
-func (r *Requester) releaseShare() {
-	if r.silentAt = clock.Never; r.share.Window != nil {
-		r.share.StopWaiting()
-		r.share.Hold(0)
-	}
-}
-
-// packetCost returns what each PSN in flight is charged against the window.
-func (r *Requester) packetCost() int { return congestion.Cost(r.qp.Attr.PathMTU) }
-
-// updateShare tells the window how much is in flight now.
-func (r *Requester) updateShare() {
-	if r.excused = min(max(r.excused, r.unacked), r.next); r.silent {
-		r.excused = r.next
-	}
-	r.share.Hold(int(r.next-r.excused) * r.packetCost())
 }
 
 func (r *Requester) note(t *turn.Turn, kind trace.Kind, at work.Seq, value int, detail string) {

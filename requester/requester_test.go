@@ -27,7 +27,7 @@ func TestTimeoutResendsFromOldestUnackedAcrossTheWrap(t *testing.T) {
 	s.Post(request(s, rxe.OpSend, 700))
 	s.Sent("SEND First 16777214", "SEND Middle 16777215", "SEND Last 0")
 	s.Network.Run(time.Millisecond)
-	s.Inject(s.Verdict(0xfffffe, packet.Ack)) // progress restarts the timer
+	s.Inject(s.Acknowledge(0xfffffe, packet.Ack)) // progress restarts the timer
 	s.Network.Run(timeout - 1)
 	s.Sent()
 	s.Network.Run(1)
@@ -50,7 +50,7 @@ func TestOneGapCostsOneResend(t *testing.T) {
 	s := newScript(t)
 	s.Post(request(s, rxe.OpWrite, 700))
 	s.Take()
-	s.Inject(s.Verdict(101, packet.NAKSequence), s.Verdict(101, packet.NAKSequence))
+	s.Inject(s.Acknowledge(101, packet.NAKSequence), s.Acknowledge(101, packet.NAKSequence))
 	s.Sent("WRITE Middle 101", "WRITE Last 102")
 }
 
@@ -59,20 +59,20 @@ func TestSequenceNAKAfterRNRNeitherHurriesNorCosts(t *testing.T) {
 	s.Post(request(s, rxe.OpSend, 300))
 	for range 2 {
 		s.Sent("SEND First 100", "SEND Last 101")
-		s.Inject(s.Verdict(100, packet.RNRNAK(20)), s.Verdict(100, packet.NAKSequence))
+		s.Inject(s.Acknowledge(100, packet.RNRNAK(20)), s.Acknowledge(100, packet.NAKSequence))
 		s.Network.Run(10240*time.Microsecond - 1)
 		s.Sent()
 		s.Network.Run(1)
-		s.Inject(s.Verdict(100, packet.NAKSequence)) // one that was slow
+		s.Inject(s.Acknowledge(100, packet.NAKSequence)) // one that was slow
 	}
-	s.Inject(s.Verdict(100, packet.RNRNAK(20)))
+	s.Inject(s.Acknowledge(100, packet.RNRNAK(20)))
 	s.Expect(rxe.StatusRNRRetryExceeded)
 }
 
 func TestAckForAnUnsentPSNIsDiscarded(t *testing.T) {
 	s := newScript(t)
 	s.Post(request(s, rxe.OpSend, 1))
-	s.Inject(s.Verdict(101, packet.Ack))
+	s.Inject(s.Acknowledge(101, packet.Ack))
 	s.NoCompletion()
 	require.EqualValues(t, 1, s.Counters()[trace.DropUnsentResponse])
 }
@@ -81,7 +81,7 @@ func TestHardwareHabitsInAnAck(t *testing.T) {
 	s := newScript(t)
 	for i, migrated := range []bool{false, true} {
 		s.Post(request(s, rxe.OpSend, 1))
-		ack := s.Verdict(packet.PSN(100+i), 0) // no credits
+		ack := s.Acknowledge(packet.PSN(100+i), 0) // no credits
 		ack.MigReq, ack.Reserved4, ack.Reserved8, s.Envelope.SrcPort = migrated, 0x21, 0x41, 69
 		s.Inject(ack)
 		s.Expect(rxe.StatusSuccess)
@@ -92,7 +92,7 @@ func TestPlainAckCannotCompleteAReadOrAnAtomic(t *testing.T) {
 	for op, again := range map[rxe.Op]string{rxe.OpRead: "READ 100 length=8", rxe.OpFetchAdd: "FETCH_ADD 100"} {
 		s := newScript(t)
 		s.Post(request(s, op, 8))
-		s.Inject(s.Verdict(100, packet.Ack))
+		s.Inject(s.Acknowledge(100, packet.Ack))
 		s.Sent(again, again)
 		s.NoCompletion()
 	}
@@ -189,14 +189,14 @@ func TestFatalNAKFailsTheRequestThatItNames(t *testing.T) {
 	} {
 		s := newScript(t)
 		s.Post(request(s, rxe.OpWrite, 1), request(s, rxe.OpWrite, 1), request(s, rxe.OpWrite, 1))
-		s.Inject(s.Verdict(101, syndrome))
+		s.Inject(s.Acknowledge(101, syndrome))
 		s.Expect(rxe.StatusSuccess)
 		s.Expect(status)
 		s.Expect(rxe.StatusFlushed)
 	}
 }
 
-func TestLocalFaultWaitsItsTurnAndSendsNothing(t *testing.T) {
+func TestDefectiveRequestWaitsItsTurnAndSendsNothing(t *testing.T) {
 	for name, spoil := range map[string]func(*rxetest.Script, *rxe.SendWR){
 		"key":       func(_ *rxetest.Script, wr *rxe.SendWR) { wr.SGEs[0].LKey ^= 1 },
 		"range":     func(s *rxetest.Script, wr *rxe.SendWR) { wr.SGEs[0].Addr += uint64(len(s.MR.Bytes())) - 1 },
@@ -214,7 +214,7 @@ func TestLocalFaultWaitsItsTurnAndSendsNothing(t *testing.T) {
 			spoil(s, &bad)
 			s.Post(request(s, rxe.OpSend, 1), bad, request(s, rxe.OpSend, 1))
 			s.NoCompletion()
-			s.Inject(s.Verdict(100, packet.Ack))
+			s.Inject(s.Acknowledge(100, packet.Ack))
 			s.Expect(rxe.StatusSuccess)
 			s.Expect(rxe.StatusLocalProtectionError)
 			s.Expect(rxe.StatusFlushed)
@@ -230,7 +230,7 @@ func TestCNPHalvesTheWindow(t *testing.T) {
 	require.Len(t, sent, 128)
 	require.True(t, sent[127].AckReq, "the packet that fills the window must ask for an ACK")
 	cnp := s.Packet(packet.CongestionNotification, 0, 0)
-	s.Inject(cnp, cnp, s.Verdict(sent[127].PSN, packet.Ack))
+	s.Inject(cnp, cnp, s.Acknowledge(sent[127].PSN, packet.Ack))
 	require.Len(t, s.Take(), 64) // two CNPs in one round trip count once
 }
 

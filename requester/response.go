@@ -3,7 +3,6 @@ package requester
 import (
 	"encoding/binary"
 
-	"github.com/gorxe/gorxe/internal/transport/clock"
 	"github.com/gorxe/gorxe/internal/transport/turn"
 	"github.com/gorxe/gorxe/internal/transport/work"
 	"github.com/gorxe/gorxe/packet"
@@ -11,8 +10,7 @@ import (
 	"github.com/gorxe/gorxe/trace"
 )
 
-// Handle takes one response. Its payload must stay intact until Settle, which
-// must come before the turn serves another queue pair. Transmit should follow.
+// Handle takes one response. Its payload must stay intact until Settle.
 func (r *Requester) Handle(t *turn.Turn, p *packet.Packet) {
 	if !r.qp.State().AcceptsResponses() {
 		return // it failed while the response was on its way here
@@ -29,8 +27,11 @@ func (r *Requester) Handle(t *turn.Turn, p *packet.Packet) {
 		r.note(t, trace.DropStaleResponse, at, 0, "")
 	case p.Opcode == packet.RCAck:
 		r.acknowledge(t, at+1)
-	case r.acknowledge(t, at):
-		r.handleAnswer(t, at, p)
+	default:
+		isNext := r.acknowledge(t, at)
+		if isNext {
+			r.handleResult(t, at, p)
+		}
 	}
 }
 
@@ -44,21 +45,21 @@ func (r *Requester) Settle(t *turn.Turn) bool {
 }
 
 // acknowledge takes it that the peer has received everything before end: any
-// response vouches for all earlier packets. That cannot stand in for the answer
-// to a READ or an atomic, so finding one of those still open means that its
-// answer was lost. It reports whether it got all the way.
+// response vouches for all earlier packets. That cannot stand in for the result
+// of a READ or an atomic, so finding one of those still open means that its
+// response was lost. It reports whether it got all the way.
 func (r *Requester) acknowledge(t *turn.Turn, end work.Seq) bool {
 	from := r.unacked
 	for r.unacked < end && r.begun > 0 {
 		wr := r.queue.At(0)
-		if work.TraitsOf(wr.Op).NeedsAnswer() {
+		if work.TraitsOf(wr.Op).NeedsResource() {
 			break
 		}
 		r.unacked = min(end, wr.End())
 		r.retire(t)
 	}
 	if !r.qp.State().AcceptsResponses() {
-		return false // retiring reached a faulty request
+		return false // retiring reached a defective request
 	}
 	if r.unacked > from {
 		r.note(t, trace.Acknowledged, r.unacked, int(r.unacked-from), "")
@@ -75,7 +76,7 @@ func (r *Requester) acknowledge(t *turn.Turn, end work.Seq) bool {
 // progressed follows every advance of unacked.
 func (r *Requester) progressed(t *turn.Turn, from work.Seq) {
 	if r.next < r.unacked {
-		// An answer to the first attempt has overtaken the resend.
+		// A response to the first attempt has overtaken the resend.
 		r.next, r.current, r.awaited = r.unacked, 0, 0
 	}
 	r.recovering = false
@@ -83,17 +84,14 @@ func (r *Requester) progressed(t *turn.Turn, from work.Seq) {
 	r.qp.Timers.Refill(&r.qp.Attr)
 	if r.next == r.unacked {
 		r.qp.Timers.Stop()
-		r.silentAt = clock.Never
 	} else {
 		r.qp.Timers.StartAck(t.Now, &r.qp.Attr, t.MinTimeout)
-		r.silentAt = t.Now.Add(patience)
 	}
-	r.share.Delivered(int(r.unacked-from) * r.packetCost())
-	r.updateShare()
+	r.creditWindow(t, int(r.unacked-from))
 }
 
-// handleAnswer takes the response that the oldest request is waiting for.
-func (r *Requester) handleAnswer(t *turn.Turn, at work.Seq, p *packet.Packet) {
+// handleResult takes the READ response or the atomic ACK that the oldest request is waiting for.
+func (r *Requester) handleResult(t *turn.Turn, at work.Seq, p *packet.Packet) {
 	wr := r.queue.At(0)
 	traits := work.TraitsOf(wr.Op)
 	endsPiece := at+1 == pieceEnd(wr, at)
@@ -101,14 +99,14 @@ func (r *Requester) handleAnswer(t *turn.Turn, at work.Seq, p *packet.Packet) {
 	if wr.Op == qp.Read {
 		offset, length = r.segment(wr, at)
 	}
-	// Whether the packet is a First does not matter: rxe answers a resumed READ with a Middle.
-	if p.Opcode.Operation() != traits.Answer || p.Opcode.EndsMessage() != endsPiece || len(p.Payload) != int(length) {
+	// Whether the packet is a First does not matter: rxe resumes a READ with a Middle.
+	if p.Opcode.Operation() != traits.Response || p.Opcode.EndsMessage() != endsPiece || len(p.Payload) != int(length) {
 		r.fail(t, qp.BadResponse)
 		return
 	}
 
 	data := p.Payload
-	if traits.Answer == packet.OpAtomicAck {
+	if traits.Response == packet.OpAtomicAck {
 		data = binary.NativeEndian.AppendUint64(t.Word[:0], p.AtomicAckETH.Original)
 	}
 	if !t.Scatter.AddList(r.qp.Domain, wr.SGEs, uint64(offset), data, p.PSN) {
@@ -124,7 +122,8 @@ func (r *Requester) handleAnswer(t *turn.Turn, at work.Seq, p *packet.Packet) {
 		}
 	}
 	r.unacked++
-	if r.retire(t); r.qp.State().AcceptsResponses() {
+	r.retire(t)
+	if r.qp.State().AcceptsResponses() {
 		r.progressed(t, at)
 	}
 }
@@ -141,7 +140,8 @@ func (r *Requester) handleNAK(t *turn.Turn, at work.Seq, syndrome packet.Syndrom
 	if !r.acknowledge(t, at) {
 		return
 	}
-	switch r.heard(t); {
+	r.heard(t)
+	switch {
 	case fatal:
 		r.note(t, trace.FatalNAKReceived, at, 0, syndrome.String())
 		r.fail(t, status)

@@ -16,8 +16,7 @@ func (r *Requester) Deadline() clock.Time {
 	return min(r.qp.Timers.Deadline(), r.silentAt)
 }
 
-// HandleTimeout applies whichever timers have expired. Calling it early is
-// harmless. Transmit should follow.
+// HandleTimeout applies whichever timers have expired. Calling it early is harmless.
 func (r *Requester) HandleTimeout(t *turn.Turn) {
 	if t.Now < r.Deadline() {
 		return
@@ -35,28 +34,6 @@ func (r *Requester) HandleTimeout(t *turn.Turn) {
 		r.note(t, trace.TimerExpired, r.unacked, 0, "")
 		r.silent, r.timedOut = true, true
 		r.retry(t, "the ACK timer expired")
-	}
-}
-
-// heard ends a silence. Only now is a timeout known to have been a loss, and not
-// a dead peer, which says nothing about the path that others share.
-func (r *Requester) heard(t *turn.Turn) {
-	if r.timedOut {
-		r.shrinkWindow(t, true)
-	}
-	r.silent, r.timedOut = false, false
-}
-
-// HandleCongestion slows down, on a CNP or on READ data that came with a congestion mark.
-func (r *Requester) HandleCongestion(t *turn.Turn) {
-	if r.share.Window != nil {
-		r.shrinkWindow(t, false)
-	}
-}
-
-func (r *Requester) shrinkWindow(t *turn.Turn, timeout bool) {
-	if r.share.Shrink(timeout) {
-		r.note(t, trace.WindowShrunk, r.unacked, r.share.Limit(), "")
 	}
 }
 

@@ -9,6 +9,12 @@ import (
 	"github.com/gorxe/gorxe/trace"
 )
 
+// An outgoing request:
+//  1. nextRequest takes it from the send queue, and has begin give it PSNs.
+//  2. sendBurst asks window.go how many of its packets may go now.
+//  3. send builds them: with addSegment if they carry its data, and with
+//     addReadOrAtomic if one packet asks for all its PSNs.
+
 // Transmit sends up to one burst of what is ready to go, or flushes the queue of
 // a failed queue pair. It reports whether it should be called again soon. If
 // not, it has nothing to do until a post, a response, its Deadline or its wake call.
@@ -34,11 +40,13 @@ func (r *Requester) sendBurst(t *turn.Turn) (more bool) {
 		}
 		payloadLen := min(r.qp.Attr.PathMTU, int(wr.Length))
 		packets := t.BurstLen(payloadLen)
-		if more = packets == 0 || bytes >= quota || visits >= turn.BurstPackets; more {
+		if packets == 0 || bytes >= quota || visits >= turn.BurstPackets {
+			more = true
 			break
 		}
 		if reliable && wr.Packets > 0 {
-			if packets, wantRoom = r.admit(wr, packets, r.next == start); packets == 0 {
+			packets, wantRoom = r.admit(wr, packets, r.next == start)
+			if packets == 0 {
 				break
 			}
 		}
@@ -49,72 +57,25 @@ func (r *Requester) sendBurst(t *turn.Turn) (more bool) {
 		if len(t.Out.Packets) > mark {
 			t.Out.RequestAck() // the window may close after any burst, and only an ACK opens it again
 		}
-		if r.next != start || wantRoom == 0 {
-			r.share.StopWaiting() // it has had its turn, or no longer wants one
-		}
-		if wantRoom > 0 {
-			r.share.Wait(wantRoom)
-		}
+		r.queueForRoom(r.next != start, wantRoom)
 	}
 	return more
-}
-
-// quota returns how many bytes may go in one turn. Every turn costs an ACK and its
-// system calls, so a queue pair takes a quarter of the window, or less if others wait.
-func (r *Requester) quota() int {
-	switch {
-	case r.qp.Type != qp.RC:
-		return turn.BurstBytes
-	case r.share.OthersWait():
-		return min(r.share.Limit()/4, 2*turn.BurstBytes)
-	}
-	return r.share.Limit() / 4
 }
 
 // nextRequest returns the request to work on, or nil if there is none that can go ahead.
 func (r *Requester) nextRequest(t *turn.Turn) *work.Send {
 	wr := r.queue.At(r.current)
 	if wr != nil && r.current == r.begun {
-		if r.retire(t); !r.mayBegin(wr) {
+		r.retire(t)
+		if !r.mayBegin(wr) {
 			return nil
 		}
 		r.begin(t, wr)
 	}
-	if wr == nil || wr.Fault != qp.Success {
-		return nil // a faulty request fails when it reaches the front, and nothing passes it
+	if wr == nil || wr.Defect != qp.Success {
+		return nil // a defective request fails when it reaches the front, and nothing passes it
 	}
 	return wr
-}
-
-// admit applies RC's limits to the next packets of wr. It returns how many may
-// go, or else the room in the shared window that is worth waiting for, if any.
-func (r *Requester) admit(wr *work.Send, packets int, startsBurst bool) (allowed, wantRoom int) {
-	cost := r.packetCost()
-	window := r.share.Limit() / cost
-	if r.silent {
-		window = min(window, max(silentWindow, int(r.sent-r.unacked)))
-	}
-	// Waiting for room for a fair-sized run keeps GSO sends large.
-	need := min(packets, int(wr.End()-r.next), max(1, window/2))
-	if r.silent {
-		need = 1
-	}
-	if work.TraitsOf(wr.Op).NeedsAnswer() {
-		if r.awaited >= max(1, int(r.qp.Attr.InitiatorDepth)) {
-			return 0, 0
-		}
-		need = int(pieceEnd(wr, r.next) - r.next)
-	}
-	ownRoom := window - int(r.next-r.unacked)
-	if r.next != r.unacked && (need > ownRoom || startsBurst && !r.silent && ownRoom < window/4) {
-		return 0, 0 // its own next ACK will bring it back
-	}
-	if !r.silent {
-		if packets = min(packets, r.share.Room(need*cost)/cost); packets == 0 {
-			return 0, need * cost
-		}
-	}
-	return max(1, min(packets, ownRoom)), 0
 }
 
 // pieceEnd returns where the READ request that covers at ends.
@@ -130,17 +91,18 @@ func (r *Requester) send(t *turn.Turn, wr *work.Send, packets int) int {
 	keysValid := true
 	switch {
 	case traits.IsLocal():
-	case traits.NeedsAnswer():
+	case traits.NeedsResource():
 		to = pieceEnd(wr, from)
-		keysValid = r.addQuestion(t, wr, from, to)
+		keysValid = r.addReadOrAtomic(t, wr, from, to)
 	default:
 		for at := from; at < to && keysValid; at++ {
 			keysValid = r.addSegment(t, wr, at)
 		}
 	}
-	if _, copied := t.Gather.Commit(); !copied || !keysValid {
+	_, copied := t.Gather.Commit()
+	if !copied || !keysValid {
 		t.Out.Truncate(mark)
-		wr.Fault = qp.LocalProtectionError
+		wr.Defect = qp.LocalProtectionError
 		return 0
 	}
 
@@ -148,7 +110,8 @@ func (r *Requester) send(t *turn.Turn, wr *work.Send, packets int) int {
 		t.Count(trace.Retransmitted, again-1)
 		r.note(t, trace.Retransmitted, from, again, "")
 	}
-	if r.next, r.sent = to, max(r.sent, to); to == wr.End() {
+	r.next, r.sent = to, max(r.sent, to)
+	if to == wr.End() {
 		r.current++
 	}
 	if r.qp.Type != qp.RC {
@@ -160,16 +123,13 @@ func (r *Requester) send(t *turn.Turn, wr *work.Send, packets int) int {
 }
 
 func (r *Requester) awaitResponse(t *turn.Turn, traits *work.Traits) {
-	if traits.NeedsAnswer() {
+	if traits.NeedsResource() {
 		r.awaited++
 	}
 	if r.qp.Timers.Deadline() == clock.Never {
 		r.qp.Timers.StartAck(t.Now, &r.qp.Attr, t.MinTimeout)
 	}
-	if r.silentAt == clock.Never && !r.silent {
-		r.silentAt = t.Now.Add(patience)
-	}
-	r.updateShare()
+	r.chargeWindow(t)
 }
 
 // addSegment builds one packet of a SEND or a WRITE.
@@ -191,16 +151,16 @@ func (r *Requester) addSegment(t *turn.Turn, wr *work.Send, at work.Seq) bool {
 		route, h.DestQP = wr.Route, wr.DestQPN
 		h.DETH.SourceQP, h.DETH.QKey = r.qp.Number, wr.QKey
 		if wr.QKey>>31 != 0 {
-			h.DETH.QKey = r.qp.Attr.QKey // the top bit asks for the queue pair's own key
+			h.DETH.QKey = r.qp.Attr.QKey // the top bit asks for the queue pair's own key (10.2.5)
 		}
 	}
 	offset, length := r.segment(wr, at)
 	return r.gather(t, wr, offset, t.Out.Add(route, h, int(length)), h.PSN)
 }
 
-// addQuestion builds the one packet that asks for the PSNs between from and to:
+// addReadOrAtomic builds the one packet that asks for the PSNs between from and to:
 // a READ or a piece of one, an atomic or a FLUSH.
-func (r *Requester) addQuestion(t *turn.Turn, wr *work.Send, from, to work.Seq) bool {
+func (r *Requester) addReadOrAtomic(t *turn.Turn, wr *work.Send, from, to work.Seq) bool {
 	opcode, _ := packet.FindOpcode(packet.RC, work.TraitsOf(wr.Op).Wire, packet.Only, 0)
 	h := t.Header(r.qp, opcode, from.PSN())
 	h.AckReq = true

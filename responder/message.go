@@ -26,15 +26,19 @@ func (m *message) end() { *m = message{last: packet.RCSendOnly} }
 // takeReceive makes sure that a posted receive is in hand. One that was taken
 // for a message which then broke off is used again.
 func (r *Responder) takeReceive(t *turn.Turn, p *packet.Packet) bool {
-	if r.holding = r.holding || r.receives.Queue.Take(&r.recv); r.holding {
+	if !r.holding {
+		r.holding = r.receives.Queue.Take(&r.recv)
+	}
+	if r.holding {
 		return true
 	}
-	switch {
-	case !r.Settle(t):
-	case r.qp.Type == qp.RC:
+	if !r.Settle(t) {
+		return false
+	}
+	if r.qp.Type == qp.RC {
 		r.note(t, trace.RNRSent, p.PSN, 0, "")
 		r.reportGap(t, packet.RNRNAK(r.qp.Attr.MinRNRTimer))
-	default:
+	} else {
 		r.note(t, trace.DropNoReceive, p.PSN, 0, "")
 		r.message.end()
 	}
@@ -42,30 +46,32 @@ func (r *Responder) takeReceive(t *turn.Turn, p *packet.Packet) bool {
 }
 
 // store queues data for the receive in hand, after what it already holds.
-func (r *Responder) store(t *turn.Turn, data []byte, psn packet.PSN) *fault {
+func (r *Responder) store(t *turn.Turn, data []byte, psn packet.PSN) *refusal {
 	switch end := uint64(r.message.done) + uint64(len(data)); {
-	case r.recv.Fault != qp.Success:
-		return faultReceiveMalformed
+	case r.recv.Defect != qp.Success:
+		return refuseReceiveMalformed
 	case end > min(memory.ListLen(r.recv.SGEs), qp.MaxMessageLen):
-		return faultReceiveTooSmall
-	case !t.Scatter.AddList(r.receives.Domain, r.recv.SGEs, uint64(r.message.done), data, psn):
-		return faultReceiveKey
+		return refuseReceiveTooSmall
+	}
+	keysValid := t.Scatter.AddList(r.receives.Domain, r.recv.SGEs, uint64(r.message.done), data, psn)
+	if !keysValid {
+		return refuseReceiveKey
 	}
 	r.message.done += uint32(len(data))
 	return nil
 }
 
-func (r *Responder) executeSend(t *turn.Turn, p *packet.Packet) *fault {
+func (r *Responder) executeSend(t *turn.Turn, p *packet.Packet) *refusal {
 	if !r.takeReceive(t, p) {
 		return nil
 	}
-	if f := r.store(t, p.Payload, p.PSN); f != nil {
-		return f
+	if refused := r.store(t, p.Payload, p.PSN); refused != nil {
+		return refused
 	}
 	return r.accept(t, p)
 }
 
-func (r *Responder) executeWrite(t *turn.Turn, p *packet.Packet) *fault {
+func (r *Responder) executeWrite(t *turn.Turn, p *packet.Packet) *refusal {
 	// Only the last packet shows that a WRITE has immediate data, so only it can draw an RNR NAK.
 	if p.Opcode.Has(packet.HasImmDt) && !r.takeReceive(t, p) {
 		return nil
@@ -76,15 +82,15 @@ func (r *Responder) executeWrite(t *turn.Turn, p *packet.Packet) *fault {
 	}
 	left := m.length - m.done
 	if m.length > qp.MaxMessageLen || n > left || (n == left) != p.Opcode.EndsMessage() {
-		return faultWriteLength
+		return refuseWriteLength
 	}
-	// An empty WRITE touches nothing and needs no key. For the rest, each packet
-	// checks all that is left: nothing lands unless everything may, and a key
+	// An empty WRITE touches nothing and needs no key (C9-88). For the rest, each
+	// packet checks all that is left: nothing lands unless everything may, and a key
 	// that is revoked part-way stops working at once.
 	if n > 0 {
-		place, refusal := t.Keys.Remote(r.qp, m.key, m.addr+uint64(m.done), left, qp.RemoteWrite)
-		if refusal != "" {
-			return accessFault(refusal)
+		place, denied := t.Keys.Remote(r.qp, m.key, m.addr+uint64(m.done), left, qp.RemoteWrite)
+		if denied != "" {
+			return checkAccess(denied)
 		}
 		t.Scatter.Add(place, p.Payload, p.PSN)
 		m.done += n
@@ -93,14 +99,17 @@ func (r *Responder) executeWrite(t *turn.Turn, p *packet.Packet) *fault {
 }
 
 // accept moves past a good SEND or WRITE packet.
-func (r *Responder) accept(t *turn.Turn, p *packet.Packet) *fault {
+func (r *Responder) accept(t *turn.Turn, p *packet.Packet) *refusal {
 	r.message.last = p.Opcode
 	if p.Opcode.EndsMessage() {
 		if !r.Settle(t) {
 			return nil
 		}
-		if p.Opcode.Has(packet.HasIETH) && !t.Keys.Invalidate(r.qp, p.IETH.RKey, true) {
-			return faultInvalidate
+		if p.Opcode.Has(packet.HasIETH) {
+			revoked := t.Keys.Invalidate(r.qp, p.IETH.RKey, true)
+			if !revoked {
+				return refuseInvalidate
+			}
 		}
 		r.finishMessage(t, p)
 	}
@@ -124,14 +133,14 @@ func (r *Responder) finishMessage(t *turn.Turn, p *packet.Packet) {
 	if op == packet.OpWrite {
 		c.Op = qp.RecvWriteImm
 	}
-	if c.HasImm = p.Opcode.Has(packet.HasImmDt); c.HasImm {
-		c.Imm = p.ImmDt.Value
+	if p.Opcode.Has(packet.HasImmDt) {
+		c.HasImm, c.Imm = true, p.ImmDt.Value
 	}
-	if c.HasInvalidated = p.Opcode.Has(packet.HasIETH); c.HasInvalidated {
-		c.InvalidatedKey = p.IETH.RKey
+	if p.Opcode.Has(packet.HasIETH) {
+		c.HasInvalidated, c.InvalidatedKey = true, p.IETH.RKey
 	}
-	if c.HasGRH = p.Opcode.Has(packet.HasDETH); c.HasGRH {
-		c.SourceQPN = p.DETH.SourceQP
+	if p.Opcode.Has(packet.HasDETH) {
+		c.HasGRH, c.SourceQPN = true, p.DETH.SourceQP
 	}
 	r.note(t, trace.RecvCompleted, p.PSN, int(length), "")
 	r.completeReceive(t, c)
@@ -139,8 +148,8 @@ func (r *Responder) finishMessage(t *turn.Turn, p *packet.Packet) {
 
 func (r *Responder) completeReceive(t *turn.Turn, c qp.Completion) {
 	c.ID, c.QPN, r.holding = r.recv.ID, r.qp.Number, false
-	if len(r.held) > 0 || r.answers.firstOwed() != nil {
-		r.held = append(r.held, heldCompletion{c, r.answers.count})
+	if len(r.held) > 0 || r.resources.firstOwed() != nil {
+		r.held = append(r.held, heldCompletion{c, r.resources.count})
 		return
 	}
 	t.Complete(r.receives.Sink, c)
@@ -150,12 +159,12 @@ func (r *Responder) completeReceive(t *turn.Turn, c qp.Completion) {
 // The application must not see it sooner, since it may exit as soon as it does.
 type heldCompletion struct {
 	qp.Completion
-	behind int // the number of answers that were saved before it
+	behind int // the number of resources that were saved before it
 }
 
 func (r *Responder) releaseCompletions(t *turn.Turn) {
 	n := 0
-	for ; n < len(r.held) && (r.answers.firstOwed() == nil || r.answers.next >= r.held[n].behind); n++ {
+	for ; n < len(r.held) && (r.resources.firstOwed() == nil || r.resources.next >= r.held[n].behind); n++ {
 		t.Complete(r.receives.Sink, r.held[n].Completion)
 	}
 	r.held = slices.Delete(r.held, 0, n)
@@ -163,20 +172,20 @@ func (r *Responder) releaseCompletions(t *turn.Turn) {
 
 // receiveDatagram takes a UD packet, whatever its PSN. The sender's IP header
 // goes ahead of the data, because nothing else says who sent it.
-func (r *Responder) receiveDatagram(t *turn.Turn, p *packet.Packet, e *packet.Envelope) *fault {
+func (r *Responder) receiveDatagram(t *turn.Turn, p *packet.Packet, e *packet.Envelope) *refusal {
 	if !payloadFits(p, packet.MaxPayloadLen) {
-		return faultPayloadLength
+		return refusePayloadLength
 	}
 	if !r.takeReceive(t, p) {
 		return nil
 	}
 	// Anyone can send a datagram, so one that is too long must not break the queue pair.
-	if r.recv.Fault == qp.Success && uint64(packet.GRHLen+len(p.Payload)) > memory.ListLen(r.recv.SGEs) {
-		return faultDatagramTooLong
+	if r.recv.Defect == qp.Success && uint64(packet.GRHLen+len(p.Payload)) > memory.ListLen(r.recv.SGEs) {
+		return refuseDatagramTooLong
 	}
 	t.GRH = e.GRH(p.Opcode.HeaderLen() + len(p.Payload) + int(p.PadCount) + packet.ICRCLen)
-	if f := r.store(t, t.GRH[:], p.PSN); f != nil {
-		return f
+	if refused := r.store(t, t.GRH[:], p.PSN); refused != nil {
+		return refused
 	}
 	return r.executeSend(t, p)
 }
@@ -188,9 +197,9 @@ func (r *Responder) Settle(t *turn.Turn) bool {
 	switch {
 	case ok:
 	case r.message.length > 0:
-		r.refuse(t, faultUnmapped, psn)
+		r.refuse(t, refuseUnmapped, psn)
 	default:
-		r.refuse(t, faultReceiveKey, psn)
+		r.refuse(t, refuseReceiveKey, psn)
 	}
 	return ok
 }

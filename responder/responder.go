@@ -3,12 +3,15 @@
 // rxe_resp.c does in Linux.
 //
 // The files follow a packet's way: sequence.go checks its place, message.go
-// takes SENDs and WRITEs, answer.go takes READs and atomics and remembers them for
-// replay, reply.go sends responses, and fault.go refuses.
+// takes SENDs and WRITEs, resource.go takes READs and atomics and remembers them
+// for replay, response.go sends responses, and refusal.go refuses. Numbers such as
+// C9-88 are clauses of the InfiniBand specification, as Linux's drivers quote them.
 //
 // The package does no I/O: each method is given a turn, which tells it the time
-// and takes what it yields. It is public to be read, not used: a Responder is
-// built from internal types, and may change in any release. Programs use package rxe.
+// and takes what it yields. Package internal/transport/turn gives the order of the calls.
+//
+// It is public to be read, not used: a Responder is built from internal types, and
+// may change in any release. Programs use package rxe.
 package responder
 
 import (
@@ -43,10 +46,10 @@ type Responder struct {
 	// gapReported is set from a NAK until the expected packet comes, so that
 	// the packets behind a gap do not draw a NAK each.
 	gapReported bool
-	verdict     verdict
-	answers     answers
+	ack         pendingAck
+	resources   resources
 	held        []heldCompletion
-	failure     *fault // decided, but its NAK must wait for earlier answers
+	failure     *refusal // decided, but its NAK must wait for earlier responses
 
 	established bool       // a packet has arrived
 	flushed     bool       // the failure has been reported to the SRQ's owner

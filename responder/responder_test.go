@@ -128,7 +128,7 @@ func TestPSNAndMSNWrap(t *testing.T) {
 	require.Zero(t, packet.MSN(1<<24-1).Next())
 }
 
-func TestEveryFaultHasItsNAK(t *testing.T) {
+func TestEveryRefusalHasItsNAK(t *testing.T) {
 	const invalid, access = "NAK (invalid request) 100", "NAK (remote access error) 100"
 	regionWith := func(s *script, rights rxe.Access) rxe.Remote {
 		return rxetest.Must(s.PD.RegMR(make([]byte, 64), rights)).Remote(0)
@@ -198,7 +198,7 @@ func TestBadReceives(t *testing.T) {
 	s.Expect(rxe.StatusLocalProtectionError)
 }
 
-func TestTooManyReadsAreRefusedAfterTheAnswersOwed(t *testing.T) {
+func TestTooManyReadsAreRefusedAfterTheResponsesOwed(t *testing.T) {
 	s := newScript(t, func(a *rxe.Attr) { a.ResponderDepth = 1 })
 	s.Inject(longRead(s), s.Packet(packet.RCReadRequest, 100+longReadPackets, 8))
 	sent := s.Take()
@@ -219,7 +219,7 @@ func (h holed) Scatter(spans []memory.Span) (done int) {
 	return done
 }
 
-func TestFaultInTheCopyNAKsThePacketThatFailed(t *testing.T) {
+func TestFailedCopyNAKsThePacketThatFailed(t *testing.T) {
 	s := newScript(t)
 	device := bridge.Engine(s.Device)
 	space := holed{memory.NewSlices(make([]byte, 1024)), 256}

@@ -8,57 +8,56 @@ import (
 )
 
 // Handle takes one request that has passed the receive filter. Its payload must
-// stay intact until Settle, which must come before the turn serves another queue
-// pair. Transmit should follow. The turn needs room for two packets.
+// stay intact until Settle. The turn needs room for two packets.
 func (r *Responder) Handle(t *turn.Turn, p *packet.Packet, e *packet.Envelope) {
 	if r.failure != nil {
 		r.note(t, trace.DropState, p.PSN, 0, "")
 		return
 	}
 	if !r.established {
-		if r.established = true; r.qp.State() == qp.RTR && r.qp.Type.Connected() {
+		r.established = true
+		if r.qp.State() == qp.RTR && r.qp.Type.Connected() {
 			t.Raise(r.qp, qp.EventEstablished)
 		}
 	}
-	var f *fault
+	var refused *refusal
 	switch r.qp.Type {
 	case qp.RC:
-		if r.inSequence(t, p) {
-			f = r.execute(t, p)
-		}
+		refused = r.sequence(t, p)
 	case qp.UC:
-		if r.resynchronize(t, p) {
-			f = r.execute(t, p)
-		}
+		refused = r.resynchronize(t, p)
 	default:
-		f = r.receiveDatagram(t, p, e)
+		refused = r.receiveDatagram(t, p, e)
 	}
-	// An earlier packet's copy may have faulted, and that comes first.
-	if f != nil && r.Settle(t) {
-		r.refuse(t, f, p.PSN)
+	// An earlier packet's copy may have failed, and that comes first.
+	if refused != nil && r.Settle(t) {
+		r.refuse(t, refused, p.PSN)
 	}
 }
 
-// inSequence reports whether an RC request has the expected PSN, and deals with it if not.
-func (r *Responder) inSequence(t *turn.Turn, p *packet.Packet) bool {
+// sequence sorts an RC request by its PSN, and executes only the one that is expected.
+func (r *Responder) sequence(t *turn.Turn, p *packet.Packet) *refusal {
 	expected := r.qp.Attr.RecvPSN
 	switch ahead := p.PSN.Sub(expected); {
 	case ahead == 0:
 		r.gapReported = false
-		return true
+		return r.execute(t, p)
 	case ahead < 0:
 		r.handleDuplicate(t, p)
 	case r.gapReported:
 		r.note(t, trace.DropOutOfSequence, p.PSN, 0, "")
-	case r.Settle(t):
+	default:
+		if !r.Settle(t) {
+			return nil
+		}
 		r.note(t, trace.SequenceNAKSent, expected, 0, "")
 		r.reportGap(t, packet.NAKSequence)
 	}
-	return false
+	return nil
 }
 
-// handleDuplicate answers a request again without running it again: the
-// requester repeats it because the first answer was lost or late.
+// handleDuplicate responds to a request again without running it again: the
+// requester repeats it because the first response was lost or late (C9-105).
 func (r *Responder) handleDuplicate(t *turn.Turn, p *packet.Packet) {
 	if op := p.Opcode.Operation(); op != packet.OpSend && op != packet.OpWrite {
 		r.replay(t, p)
@@ -67,48 +66,48 @@ func (r *Responder) handleDuplicate(t *turn.Turn, p *packet.Packet) {
 	r.note(t, trace.DuplicateRequest, p.PSN, 0, "acknowledged again")
 	// Acknowledging the newest packet spares the requester the rest of its resend.
 	// But an ACK must never cover a READ or an atomic that may still want its
-	// answer: rxe would complete it with no data, and others would take it as lost.
+	// response: rxe would complete it with no data, and others would take it as lost.
 	psn := r.qp.Attr.RecvPSN.Add(-1)
-	if r.answers.anyAfter(p.PSN, r.qp.Attr.RecvPSN) {
+	if r.resources.anyAfter(p.PSN, r.qp.Attr.RecvPSN) {
 		psn = p.PSN
 	}
 	r.owe(psn, packet.Ack)
 }
 
-// resynchronize reports whether a UC packet can be used. Nothing is ever sent
+// resynchronize executes a UC packet if it can be used. Nothing is ever sent
 // again, so after a gap the broken message is given up and the next one starts afresh.
-func (r *Responder) resynchronize(t *turn.Turn, p *packet.Packet) bool {
+func (r *Responder) resynchronize(t *turn.Turn, p *packet.Packet) *refusal {
 	if p.PSN == r.qp.Attr.RecvPSN && p.Opcode.MayFollow(r.message.last) {
-		return true
+		return r.execute(t, p)
 	}
 	if !r.Settle(t) {
-		return false
+		return nil
 	}
 	r.message.end()
 	if !p.Opcode.StartsMessage() {
 		r.note(t, trace.DropOutOfSequence, p.PSN, 0, "")
-		return false
+		return nil
 	}
 	r.qp.Attr.RecvPSN = p.PSN
-	return true
+	return r.execute(t, p)
 }
 
 // execute checks and carries out the packet that was expected.
-func (r *Responder) execute(t *turn.Turn, p *packet.Packet) *fault {
+func (r *Responder) execute(t *turn.Turn, p *packet.Packet) *refusal {
 	op := p.Opcode.Operation()
 	switch need := rightFor(p); {
 	case !p.Opcode.MayFollow(r.message.last):
-		return faultOpcodeOrder
+		return refuseOpcodeOrder
 	case r.qp.Attr.Access&need != need:
-		return faultNotEnabled
+		return refuseNotEnabled
 	case !payloadFits(p, r.qp.Attr.PathMTU):
-		return faultPayloadLength
+		return refusePayloadLength
 	case op == packet.OpSend:
 		return r.executeSend(t, p)
 	case op == packet.OpWrite:
 		return r.executeWrite(t, p)
 	}
-	return r.executeQuestion(t, p)
+	return r.executeReadOrAtomic(t, p)
 }
 
 // rightFor returns the rights that both the queue pair and the key must grant.

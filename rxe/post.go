@@ -135,7 +135,7 @@ func (q *QP) checkDatagram(to *Datagram, length uint64) error {
 }
 
 func (wr *SendWR) copyTo(s *work.Send) {
-	s.ID, s.Op, s.Flags, s.Fault = wr.ID, wr.Op, wr.Flags, StatusSuccess
+	s.ID, s.Op, s.Flags, s.Defect = wr.ID, wr.Op, wr.Flags, StatusSuccess
 	s.SGEs = append(s.SGEs[:0], wr.SGEs...)
 	s.IsInline = len(wr.Inline) > 0
 	if s.IsInline {

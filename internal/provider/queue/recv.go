@@ -42,7 +42,7 @@ func (q *Recv) Take(r *work.Recv) bool {
 	sges, ok := appendSGEs(r.SGEs[:0], entry[recvDMA:])
 	*r = work.Recv{ID: native.Uint64(entry[recvID:]), SGEs: sges}
 	if !ok {
-		r.Fault = qp.LocalOperationError
+		r.Defect = qp.LocalOperationError
 	}
 	q.oldest = (q.oldest + 1) & q.mask
 	q.consumer.Store(q.oldest)

@@ -93,7 +93,7 @@ func (q *Send) load(index uint32) {
 	s := q.slots[index]
 	s.entry = append(s.entry[:0], q.entry(index)...)
 	if !s.decode(q.routes) {
-		s.Fault = qp.LocalOperationError
+		s.Defect = qp.LocalOperationError
 	}
 	q.unseen.Store((index + 1) & q.mask)
 }

@@ -60,8 +60,8 @@ func (s *Script) Packet(opcode packet.Opcode, psn packet.PSN, n int) *packet.Pac
 	return p
 }
 
-// Verdict returns an ACK or a NAK.
-func (s *Script) Verdict(psn packet.PSN, syndrome packet.Syndrome) *packet.Packet {
+// Acknowledge returns an ACK or a NAK.
+func (s *Script) Acknowledge(psn packet.PSN, syndrome packet.Syndrome) *packet.Packet {
 	p := s.Packet(packet.RCAck, psn, 0)
 	p.AETH.Syndrome = syndrome
 	return p

@@ -75,7 +75,8 @@ func (s *Share) Hold(bytes int) {
 func (s *Share) Wait(need int) {
 	w := s.Window
 	if s.need == 0 {
-		if s.prev = w.last; w.last != nil {
+		s.prev = w.last
+		if w.last != nil {
 			w.last.next = s
 		} else {
 			w.first = s
@@ -116,7 +117,8 @@ func (w *Window) wakeFirst() {
 func (s *Share) Delivered(bytes int) {
 	w := s.Window
 	w.settling = max(0, w.settling-bytes)
-	if w.earned += bytes; w.earned >= w.limit {
+	w.earned += bytes
+	if w.earned >= w.limit {
 		w.earned, w.limit = 0, min(w.ceiling, w.limit+fullPacket)
 	}
 }

@@ -73,11 +73,12 @@ func (t *Table) Bind(c *qp.Context, b *Binding) bool {
 		writesRemotely(b.Access) && under.Access&qp.LocalWrite == 0 {
 		return false
 	}
-	var inside bool
-	if bound.Place, inside = under.locate(b.IOVA, b.Length); !inside {
+	place, inside := under.locate(b.IOVA, b.Length)
+	if !inside {
 		return false
 	}
-	if bound.region = region; b.Access&qp.ZeroBased != 0 {
+	bound.Place, bound.region = place, region
+	if b.Access&qp.ZeroBased != 0 {
 		bound.IOVA = 0
 	}
 	window.replace(bound)

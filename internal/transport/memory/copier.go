@@ -10,13 +10,13 @@ import (
 // direction, and makes them together. Nothing may be acknowledged, completed or
 // sent on the strength of a copy until Commit has vouched for it.
 type Copier struct {
-	keys    *Table
-	scatter bool
-	space   Space
-	spans   []Span
-	psns    []packet.PSN // the packet behind each span
-	failed  bool
-	fault   packet.PSN
+	keys     *Table
+	scatter  bool
+	space    Space
+	spans    []Span
+	psns     []packet.PSN // the packet behind each span
+	failed   bool
+	failedAt packet.PSN
 }
 
 // NewGatherer returns a Copier from memory to packets.
@@ -59,12 +59,12 @@ func (c *Copier) AddList(domain *protection.Domain, list []qp.SGE, offset uint64
 	return true
 }
 
-// Commit makes the queued copies. If one faults, it makes no later one, and
+// Commit makes the queued copies. If one fails, it makes no later one, and
 // returns false with the PSN of its packet.
-func (c *Copier) Commit() (fault packet.PSN, ok bool) {
+func (c *Copier) Commit() (failedAt packet.PSN, ok bool) {
 	c.run()
 	ok, c.failed, c.space = !c.failed, false, nil
-	return c.fault, ok
+	return c.failedAt, ok
 }
 
 func (c *Copier) run() {
@@ -76,7 +76,7 @@ func (c *Copier) run() {
 			done = c.space.Gather(c.spans)
 		}
 		if done < len(c.spans) {
-			c.failed, c.fault = true, c.psns[done]
+			c.failed, c.failedAt = true, c.psns[done]
 		}
 	}
 	c.spans, c.psns = c.spans[:0], c.psns[:0]

@@ -76,7 +76,8 @@ func (o *Object) replace(g *grant) {
 	if g != nil && g.region != nil {
 		g.region.windows.Add(1)
 	}
-	if old := o.grant.Swap(g); old != nil && old.region != nil {
+	old := o.grant.Swap(g)
+	if old != nil && old.region != nil {
 		old.region.windows.Add(-1)
 	}
 }

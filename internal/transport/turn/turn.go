@@ -1,6 +1,18 @@
 // Package turn is what the protocol code sees of the world. A task hands it a
 // Turn that holds the time, and collects packets, completions and events from it
 // afterwards. So the protocol needs no socket, clock, goroutine or lock.
+//
+// A task serves one queue pair at a time, and calls its requester or its responder
+// in this order:
+//
+//  1. Handle, for each packet of a run. It checks the packet, and only queues the
+//     copy of its payload, so the packet's bytes must stay intact.
+//  2. Settle, once, before the Turn serves another queue pair. It makes the queued
+//     copies, and fails the first packet whose data did not reach memory.
+//  3. Transmit, until it reports no more. It adds the packets that are now due to Out.
+//     After a post or a HandleTimeout, this is the only step.
+//
+// The task then sends Out, and only after that publishes the Completions.
 package turn
 
 import (

@@ -9,10 +9,9 @@ import (
 type Traits struct {
 	Wire  packet.Operation // OpUnknown if it sends nothing
 	Extra packet.Parts     // the header that ends its message, if any
-	// Answer is the response that it waits for, if a plain ACK will not do.
-	// Such a request holds one slot of the initiator depth.
-	Answer packet.Operation
-	// Fetches is set if the answer is stored in the request's SGEs.
+	// Response is what it waits for, if a plain ACK will not do.
+	Response packet.Operation
+	// Fetches is set if the response is stored in the request's SGEs.
 	Fetches bool
 
 	types uint8 // a bit for each qp.Type that can do it
@@ -30,11 +29,11 @@ var traits = [256]Traits{
 	qp.SendInvalidate:  {Wire: packet.OpSend, Extra: packet.HasIETH, types: reliable},
 	qp.Write:           {Wire: packet.OpWrite, types: connected},
 	qp.WriteImm:        {Wire: packet.OpWrite, Extra: packet.HasImmDt, types: connected},
-	qp.Read:            {Wire: packet.OpRead, Answer: packet.OpReadResponse, Fetches: true, types: reliable},
-	qp.CompareSwap:     {Wire: packet.OpCompareSwap, Answer: packet.OpAtomicAck, Fetches: true, types: reliable},
-	qp.FetchAdd:        {Wire: packet.OpFetchAdd, Answer: packet.OpAtomicAck, Fetches: true, types: reliable},
-	qp.Flush:           {Wire: packet.OpFlush, Answer: packet.OpReadResponse, types: reliable},
-	qp.AtomicWrite:     {Wire: packet.OpAtomicWrite, Answer: packet.OpReadResponse, types: reliable},
+	qp.Read:            {Wire: packet.OpRead, Response: packet.OpReadResponse, Fetches: true, types: reliable},
+	qp.CompareSwap:     {Wire: packet.OpCompareSwap, Response: packet.OpAtomicAck, Fetches: true, types: reliable},
+	qp.FetchAdd:        {Wire: packet.OpFetchAdd, Response: packet.OpAtomicAck, Fetches: true, types: reliable},
+	qp.Flush:           {Wire: packet.OpFlush, Response: packet.OpReadResponse, types: reliable},
+	qp.AtomicWrite:     {Wire: packet.OpAtomicWrite, Response: packet.OpReadResponse, types: reliable},
 	qp.LocalInvalidate: {types: connected},
 	qp.BindWindow:      {types: connected},
 	qp.FastRegister:    {types: connected},
@@ -49,12 +48,13 @@ func (tr *Traits) AllowedOn(t qp.Type) bool { return tr.types>>t&1 != 0 }
 // IsLocal reports whether it sends no packet.
 func (tr *Traits) IsLocal() bool { return tr.Wire == packet.OpUnknown }
 
-// NeedsAnswer reports whether it waits for more than a plain ACK.
-func (tr *Traits) NeedsAnswer() bool { return tr.Answer != packet.OpUnknown }
+// NeedsResource reports whether it waits for more than a plain ACK. Such a request
+// takes one of the peer's responder resources, and so a slot of the initiator depth.
+func (tr *Traits) NeedsResource() bool { return tr.Response != packet.OpUnknown }
 
 // IsAtomic reports whether it concerns exactly one 8-byte word.
 func (tr *Traits) IsAtomic() bool {
-	return tr.Answer == packet.OpAtomicAck || tr.Wire == packet.OpAtomicWrite
+	return tr.Response == packet.OpAtomicAck || tr.Wire == packet.OpAtomicWrite
 }
 
 // WordLen is the size and the alignment of an atomic's word.

@@ -63,7 +63,7 @@ func (r *Recvs) Take(into *Recv) bool {
 	if oldest == nil {
 		return false
 	}
-	into.ID, into.Fault, into.SGEs = oldest.ID, oldest.Fault, append(into.SGEs[:0], oldest.SGEs...)
+	into.ID, into.Defect, into.SGEs = oldest.ID, oldest.Defect, append(into.SGEs[:0], oldest.SGEs...)
 	q.Pop()
 	return true
 }

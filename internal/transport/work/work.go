@@ -36,8 +36,8 @@ type Sink interface {
 type Recv struct {
 	ID   uint64
 	SGEs []qp.SGE
-	// Fault, if not Success, is a defect that the queue found. The receive fails with it when used.
-	Fault qp.Status
+	// Defect, if not Success, is a defect that the queue found. The receive fails with it when used.
+	Defect qp.Status
 }
 
 // A Send is a send work request. Only the fields that its Op needs are read.
@@ -45,9 +45,9 @@ type Send struct {
 	ID    uint64
 	Op    qp.Op
 	Flags qp.SendFlags
-	// Fault, if not Success, is a defect found in the request. It fails with
+	// Defect, if not Success, is a defect found in the request. It fails with
 	// that status once everything before it has completed.
-	Fault qp.Status
+	Defect qp.Status
 
 	// The payload is Inline if IsInline, and otherwise the SGEs' memory.
 	IsInline bool

@@ -1,0 +1,153 @@
+package requester
+
+import (
+	"time"
+
+	"github.com/gorxe/gorxe/internal/transport/clock"
+	"github.com/gorxe/gorxe/internal/transport/congestion"
+	"github.com/gorxe/gorxe/internal/transport/turn"
+	"github.com/gorxe/gorxe/internal/transport/work"
+	"github.com/gorxe/gorxe/qp"
+	"github.com/gorxe/gorxe/trace"
+)
+
+// This file decides when an RC request may go, and never what its packets hold.
+// The queue pairs that talk to one peer share a window, and take turns when it is full.
+
+const (
+	// patience is how long a queue pair can go without a response before it is silent.
+	patience = 20 * time.Millisecond
+	// silentWindow is how many packets it may then still bring its flight up to.
+	silentWindow = 16
+)
+
+// UseWindow moves an idle RC requester to the window of its peer, or to none.
+func (r *Requester) UseWindow(w *congestion.Window) {
+	r.releaseShare()
+	r.share.Window = w
+}
+
+// packetCost returns what each PSN in flight is charged against the window.
+func (r *Requester) packetCost() int { return congestion.Cost(r.qp.Attr.PathMTU) }
+
+// readPiece returns how many of a READ's packets to ask for at a time. Nothing
+// acknowledges READ responses, so only the asking can pace them. The size is chosen
+// once, because a responder replays a READ only within the bounds that it first had.
+func (r *Requester) readPiece(packets int) int {
+	if window := r.share.Limit() / r.packetCost(); packets > window {
+		return max(1, window/2)
+	}
+	return packets
+}
+
+// quota returns how many bytes may go in one turn. Every turn costs an ACK and its
+// system calls, so a queue pair takes a quarter of the window, or less if others wait.
+func (r *Requester) quota() int {
+	switch {
+	case r.qp.Type != qp.RC:
+		return turn.BurstBytes
+	case r.share.OthersWait():
+		return min(r.share.Limit()/4, 2*turn.BurstBytes)
+	}
+	return r.share.Limit() / 4
+}
+
+// admit applies RC's limits to the next packets of wr. It returns how many may
+// go, or else the room in the shared window that is worth waiting for, if any.
+func (r *Requester) admit(wr *work.Send, packets int, startsBurst bool) (allowed, wantRoom int) {
+	cost := r.packetCost()
+	window := r.share.Limit() / cost
+	if r.silent {
+		window = min(window, max(silentWindow, int(r.sent-r.unacked)))
+	}
+	// Waiting for room for a fair-sized run keeps GSO sends large.
+	need := min(packets, int(wr.End()-r.next), max(1, window/2))
+	if r.silent {
+		need = 1
+	}
+	if work.TraitsOf(wr.Op).NeedsResource() {
+		if r.awaited >= max(1, int(r.qp.Attr.InitiatorDepth)) {
+			return 0, 0
+		}
+		need = int(pieceEnd(wr, r.next) - r.next)
+	}
+	ownRoom := window - int(r.next-r.unacked)
+	if r.next != r.unacked && (need > ownRoom || startsBurst && !r.silent && ownRoom < window/4) {
+		return 0, 0 // its own next ACK will bring it back
+	}
+	if !r.silent {
+		packets = min(packets, r.share.Room(need*cost)/cost)
+		if packets == 0 {
+			return 0, need * cost
+		}
+	}
+	return max(1, min(packets, ownRoom)), 0
+}
+
+// queueForRoom ends a burst. The queue pair keeps its place in the window's line
+// only if it sent nothing and still wants room.
+func (r *Requester) queueForRoom(sent bool, wantRoom int) {
+	if sent || wantRoom == 0 {
+		r.share.StopWaiting()
+	}
+	if wantRoom > 0 {
+		r.share.Wait(wantRoom)
+	}
+}
+
+// chargeWindow follows the sending of packets.
+func (r *Requester) chargeWindow(t *turn.Turn) {
+	if r.silentAt == clock.Never && !r.silent {
+		r.silentAt = t.Now.Add(patience)
+	}
+	r.updateShare()
+}
+
+// creditWindow follows the acknowledgement of packets.
+func (r *Requester) creditWindow(t *turn.Turn, packets int) {
+	r.silentAt = clock.Never
+	if r.next != r.unacked {
+		r.silentAt = t.Now.Add(patience)
+	}
+	r.share.Delivered(packets * r.packetCost())
+	r.updateShare()
+}
+
+// updateShare tells the window how much is in flight now.
+func (r *Requester) updateShare() {
+	r.excused = min(max(r.excused, r.unacked), r.next)
+	if r.silent {
+		r.excused = r.next
+	}
+	r.share.Hold(int(r.next-r.excused) * r.packetCost())
+}
+
+func (r *Requester) releaseShare() {
+	r.silentAt = clock.Never
+	if r.share.Window != nil {
+		r.share.StopWaiting()
+		r.share.Hold(0)
+	}
+}
+
+// heard ends a silence. Only now is a timeout known to have been a loss, and not
+// a dead peer, which says nothing about the path that others share.
+func (r *Requester) heard(t *turn.Turn) {
+	if r.timedOut {
+		r.shrinkWindow(t, true)
+	}
+	r.silent, r.timedOut = false, false
+}
+
+// HandleCongestion slows down, on a CNP or on READ data that came with a congestion mark.
+func (r *Requester) HandleCongestion(t *turn.Turn) {
+	if r.share.Window != nil {
+		r.shrinkWindow(t, false)
+	}
+}
+
+func (r *Requester) shrinkWindow(t *turn.Turn, timeout bool) {
+	if r.share.Shrink(timeout) {
+		r.note(t, trace.WindowShrunk, r.unacked, r.share.Limit(), "")
+	}
+}

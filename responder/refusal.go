@@ -1,0 +1,112 @@
+package responder
+
+import (
+	"github.com/gorxe/gorxe/internal/transport/memory"
+	"github.com/gorxe/gorxe/internal/transport/turn"
+	"github.com/gorxe/gorxe/packet"
+	"github.com/gorxe/gorxe/qp"
+	"github.com/gorxe/gorxe/trace"
+)
+
+// A refusal is a reason to refuse a request, with what each end is told.
+type refusal struct {
+	why    string
+	nak    packet.Syndrome // for the requester
+	status qp.Status       // for the receive in hand, if there is one
+	event  qp.EventKind    // for the application otherwise
+	local  bool            // the receive is to blame, not the request
+}
+
+func invalidRequest(why string) *refusal {
+	return &refusal{why: why, nak: packet.NAKInvalidRequest, status: qp.RemoteInvalidRequest, event: qp.EventRequestError}
+}
+
+func accessViolation(why memory.Refusal) *refusal {
+	return &refusal{why: string(why), nak: packet.NAKRemoteAccess, status: qp.RemoteAccessError, event: qp.EventAccessError}
+}
+
+func badReceive(why string, nak packet.Syndrome, status qp.Status) *refusal {
+	return &refusal{why: why, nak: nak, status: status, event: qp.EventFatal, local: true}
+}
+
+var (
+	refuseOpcodeOrder     = invalidRequest("its opcode cannot follow the one before")
+	refuseNotEnabled      = invalidRequest("the QP's access flags do not allow the operation")
+	refusePayloadLength   = invalidRequest("its payload or padding does not fit the opcode and the path MTU")
+	refuseWriteLength     = invalidRequest("the data does not add up to the length in the RETH")
+	refuseReadLength      = invalidRequest("it asks for more than 2 GiB")
+	refuseDepth           = invalidRequest("more READs and atomics are outstanding than the responder depth")
+	refuseMisaligned      = invalidRequest("the atomic's address is not a multiple of 8")
+	refuseFlushType       = invalidRequest("the FLUSH has an unknown placement or selectivity")
+	refuseInvalidate      = invalidRequest("the key that it names cannot be invalidated")
+	refuseDatagramTooLong = invalidRequest("the datagram and its 40-byte GRH area are longer than the posted receive")
+
+	refuseUnmapped = accessViolation("the region's memory is no longer mapped")
+
+	refuseReceiveTooSmall  = badReceive("the message is longer than the posted receive", packet.NAKInvalidRequest, qp.LocalLengthError)
+	refuseReceiveKey       = badReceive("the posted receive's memory cannot be written", packet.NAKRemoteOperation, qp.LocalProtectionError)
+	refuseReceiveMalformed = badReceive("the posted receive is malformed", packet.NAKRemoteOperation, qp.LocalOperationError)
+)
+
+// checkAccess returns nil if the key table found nothing against an access.
+func checkAccess(denied memory.Refusal) *refusal {
+	if denied == "" {
+		return nil
+	}
+	return accessViolation(denied)
+}
+
+// refuse turns down the packet psn. On RC, that ends the connection. An unreliable
+// queue pair just loses the message, unless its own receive was to blame.
+func (r *Responder) refuse(t *turn.Turn, refused *refusal, psn packet.PSN) {
+	r.message.end()
+	switch {
+	case r.qp.Type == qp.RC:
+		r.note(t, trace.FatalNAKSent, psn, 0, refused.why)
+		r.failure, r.ack = refused, pendingAck{true, psn, refused.nak}
+		r.Transmit(t)
+	case refused.local:
+		r.failure = refused
+		r.fail(t)
+	default:
+		r.note(t, trace.DropRefused, psn, 0, refused.why)
+	}
+}
+
+// fail tells the application of the failure, and moves the queue pair to Error.
+func (r *Responder) fail(t *turn.Turn) {
+	refused := r.failure
+	r.failure = nil
+	if r.holding {
+		r.completeReceive(t, qp.Completion{Op: qp.Recv, Status: refused.status})
+	} else {
+		t.Raise(r.qp, refused.event)
+	}
+	t.Fail(r.qp, qp.Error)
+}
+
+// flush fails a burst of posted receives, and reports whether more remain. Those
+// in an SRQ stay, for the other queue pairs.
+func (r *Responder) flush(t *turn.Turn) (more bool) {
+	// What was received before the failure is still acknowledged: it has been
+	// completed here, and its sender should not be left to time out.
+	if r.OwesOnlyAck() {
+		r.sendAck(t)
+	}
+	r.resources, r.ack, r.failure = resources{}, pendingAck{}, nil
+	r.releaseCompletions(t)
+	for range turn.BurstPackets {
+		if !r.holding && !r.receives.Shared {
+			r.holding = r.receives.Queue.Take(&r.recv)
+		}
+		if !r.holding {
+			if r.receives.Shared && !r.flushed {
+				t.Raise(r.qp, qp.EventLastWQEReached)
+			}
+			r.flushed = true
+			return false
+		}
+		r.completeReceive(t, qp.Completion{Op: qp.Recv, Status: qp.Flushed})
+	}
+	return true
+}
