@@ -48,7 +48,7 @@ const (
 // MaxDelay is the most that Delay and Jitter can each be.
 const MaxDelay = time.Minute
 
-// ErrSpec is wrapped by every error from Parse and Check.
+// ErrSpec is wrapped by every error from Parse, With and Check.
 var ErrSpec = errors.New("bad fault spec")
 
 // IsZero reports whether s does no harm.

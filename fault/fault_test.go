@@ -36,6 +36,16 @@ func TestParse(t *testing.T) {
 	}
 }
 
+func TestWithReplacesSettingsAndAddsAims(t *testing.T) {
+	first, err := fault.Parse("loss=1%,seed=7,drop=write:3")
+	require.NoError(t, err)
+	merged, err := first.With("drop=2%,dup=ack:1")
+	require.NoError(t, err)
+	require.Equal(t, fault.Spec{Loss: 0.02, Seed: 7, Aimed: []fault.Aim{
+		{Action: fault.Drop, Op: packet.OpWrite, Nth: 3}, {Action: fault.Duplicate, Op: packet.OpAck, Nth: 1},
+	}}, merged)
+}
+
 func FuzzParse(f *testing.F) {
 	f.Add("loss=1%,dup=0.1,reorder=read_response:2,delay=1ms,cut=0s,seed=7")
 	f.Fuzz(func(t *testing.T, text string) {

@@ -3,6 +3,7 @@ package fault
 import (
 	"errors"
 	"fmt"
+	"slices"
 	"strconv"
 	"strings"
 	"time"
@@ -20,8 +21,12 @@ import (
 //
 // The kinds are any, send, write, read, cmp_swap, fetch_add, flush, atomic_write,
 // read_response, ack, atomic_ack and cnp.
-func Parse(text string) (Spec, error) {
-	var s Spec
+func Parse(text string) (Spec, error) { return Spec{}.With(text) }
+
+// With returns s with more settings, written as for Parse. Each replaces the
+// value that s has for it, except that aimed faults add up.
+func (s Spec) With(text string) (Spec, error) {
+	s.Aimed = slices.Clone(s.Aimed)
 	given := map[string]bool{}
 	for setting := range strings.SplitSeq(text, ",") {
 		name, value, _ := strings.Cut(strings.ToLower(setting), "=")

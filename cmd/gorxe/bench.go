@@ -207,10 +207,13 @@ func (b *benchCommand) startPeer(ctx context.Context) (server string, stop func(
 	}
 	args := []string{"bench", "--listen", "--port=0"}
 	b.Flags().Visit(func(f *pflag.Flag) {
-		if slices.Contains([]string{"link", "no-offload", "icrc", "tclass", "socket-buffer", "faults", "delay-acks"}, f.Name) {
+		if slices.Contains([]string{"link", "no-offload", "icrc", "tclass", "socket-buffer", "delay-acks"}, f.Name) {
 			args = append(args, fmt.Sprintf("--%s=%v", f.Name, f.Value))
 		}
 	})
+	for _, spec := range b.device.faults {
+		args = append(args, "--faults="+spec)
+	}
 	peer := exec.CommandContext(ctx, self, args...)
 	messages, err := peer.StderrPipe()
 	if err == nil {

@@ -28,13 +28,14 @@ import (
 func init() { commands = append(commands, newConformCommand) }
 
 type conformFlags struct {
-	config                conformance.Config
-	fixed                 fixedQP
-	fixedFlags            *pflag.FlagSet
-	ops                   []string
-	reset, link, icrc     string
-	pattern, known, junit string
-	list, json            bool
+	config            conformance.Config
+	fixed             fixedQP
+	fixedFlags        *pflag.FlagSet
+	ops               []string
+	reset, link, icrc string
+	patterns, known   []string
+	junit             string
+	list, json        bool
 }
 
 func newConformCommand() *cobra.Command {
@@ -57,8 +58,8 @@ The exit status is 1 if a case fails or the device stops answering.`,
 	flags, c := cmd.Flags(), &f.config
 	flags.SortFlags = false
 	flags.BoolVar(&f.list, "list", false, "list the cases and their rules, and run none")
-	flags.StringVar(&f.pattern, "run", "", "run only the cases whose names match `REGEXP`")
-	flags.StringVar(&f.known, "known", "", "`FILE` of cases that are known to fail, one to a line with the reason")
+	flags.StringArrayVar(&f.patterns, "run", nil, "run only the cases whose names match `REGEXP` (may be repeated)")
+	flags.StringArrayVar(&f.known, "known", nil, "`FILE` of cases that are known to fail, one to a line with the reason (may be repeated)")
 	flags.Float64Var(&c.TimeScale, "time-scale", 1, "multiply every wait by `N`, from 0.1 to 1000, for a slow device")
 	flags.BoolVar(&f.json, "json", false, "print the results as JSON")
 	flags.StringVar(&f.junit, "junit", "", "also save the results to `FILE` as JUnit XML")
@@ -80,14 +81,14 @@ The exit status is 1 if a case fails or the device stops answering.`,
 }
 
 func (f *conformFlags) run(cmd *cobra.Command) error {
-	cases, err := f.cases()
+	cases, err := f.cases(cmd)
 	if err != nil {
 		return err
 	}
 	if f.list {
 		return listCases(cmd.OutOrStdout(), cases, f.json)
 	}
-	if err := cmp.Or(f.configureTester(), f.configureFixed(cmd.ErrOrStderr()), f.readKnown(), checkWritable("--junit", f.junit)); err != nil {
+	if err := cmp.Or(f.configureTester(), f.configureFixed(cmd.ErrOrStderr()), mergeRepeats(cmd, "--known", f.known, f.addKnown), checkWritable("--junit", f.junit)); err != nil {
 		return err
 	}
 	ctx, stop := untilInterrupted(cmd.Context())
@@ -139,16 +140,23 @@ func (f *conformFlags) test(ctx context.Context, cases []conformance.Case, repor
 	return nil
 }
 
-func (f *conformFlags) cases() ([]conformance.Case, error) {
-	pattern, err := regexp.Compile(f.pattern)
-	if err != nil {
-		return nil, usageErrorf("--run: %w", err)
-	}
-	cases := slices.DeleteFunc(conformance.Cases(), func(c conformance.Case) bool { return !pattern.MatchString(c.Name) })
-	if len(cases) == 0 {
-		return nil, usageErrorf("--run %q matches no case; --list shows their names", f.pattern)
-	}
-	return cases, nil
+// cases returns those that any --run matches, or all if there is none.
+func (f *conformFlags) cases(cmd *cobra.Command) ([]conformance.Case, error) {
+	cases, chosen := conformance.Cases(), map[string]bool{}
+	err := mergeRepeats(cmd, "--run", f.patterns, func(text string) error {
+		pattern, err := regexp.Compile(text)
+		if err != nil {
+			return err
+		}
+		err = fmt.Errorf("%q matches no case; --list shows their names", text)
+		for _, c := range cases {
+			if pattern.MatchString(c.Name) {
+				chosen[c.Name], err = true, nil
+			}
+		}
+		return err
+	})
+	return slices.DeleteFunc(cases, func(c conformance.Case) bool { return len(chosen) > 0 && !chosen[c.Name] }), err
 }
 
 func (f *conformFlags) configureTester() error {
@@ -222,25 +230,28 @@ func (f *conformFlags) runReset(ctx context.Context, stderr io.Writer) error {
 	return nil
 }
 
-func (f *conformFlags) readKnown() error {
-	if f.known == "" {
-		return nil
-	}
-	file, err := os.Open(f.known)
+// addKnown adds one file's known failures to those of the files before it.
+func (f *conformFlags) addKnown(name string) error {
+	file, err := os.Open(name)
 	if err != nil {
-		return usageErrorf("--known: %w", err)
+		return err
 	}
 	defer file.Close()
-	if f.config.Known, err = conformance.ParseKnown(file); err != nil {
-		return usageErrorf("--known %s: %w", f.known, err)
+	known, err := conformance.ParseKnown(file)
+	if err != nil {
+		return fmt.Errorf("%s: %w", name, err)
 	}
-	unknown := maps.Clone(f.config.Known)
+	unknown := maps.Clone(known)
 	for _, c := range conformance.Cases() {
 		delete(unknown, c.Name)
 	}
 	if len(unknown) > 0 {
-		return usageErrorf("--known %s: there is no case %.80q; --list shows their names", f.known, slices.Min(slices.Collect(maps.Keys(unknown))))
+		return fmt.Errorf("%s: there is no case %.80q; --list shows their names", name, slices.Min(slices.Collect(maps.Keys(unknown))))
 	}
+	if f.config.Known == nil {
+		f.config.Known = map[string]string{}
+	}
+	maps.Copy(f.config.Known, known)
 	return nil
 }
 

@@ -22,7 +22,7 @@ import (
 type deviceFlags struct {
 	config       rxe.Config // a command may set the fields that have no flag
 	socketBuffer bytesize.Size
-	faults       string
+	faults       []string
 	pcap         string
 	trace, stats bool
 }
@@ -35,7 +35,7 @@ func (f *deviceFlags) register(flags *pflag.FlagSet) {
 	flags.StringVar((*string)(&c.ICRC), "icrc", string(rxe.ICRCStrict), "ICRC check `MODE`: strict, loose (admits a sender that clears DF) or off")
 	flags.Uint8Var(&c.TrafficClass, "tclass", 0, "IP traffic class `N` (the DSCP times 4)")
 	flags.Var(&f.socketBuffer, "socket-buffer", "socket buffer to ask for, such as 208KiB (default 4MiB)")
-	flags.StringVar(&f.faults, "faults", "", "damage sent packets as `SPEC` says, such as loss=1%,seed=7 or drop=write:3 or cut=2s")
+	flags.StringArrayVar(&f.faults, "faults", nil, "damage sent packets as `SPEC` says, such as loss=1%,seed=7 or drop=write:3 or cut=2s (may be repeated)")
 	flags.StringVar(&f.pcap, "pcap", "", "save every packet to a pcap `FILE`")
 	flags.BoolVar(&f.trace, "trace", false, "print each packet and decision to standard error")
 	flags.BoolVar(&f.stats, "stats", false, "print the device's counters to standard error at the end")
@@ -58,8 +58,8 @@ func (f *deviceFlags) open(cmd *cobra.Command, server netip.Addr) (*device, erro
 func (f *deviceFlags) openWith(cmd *cobra.Command, server netip.Addr, open func(rxe.Config) (*rxe.Device, error)) (_ *device, err error) {
 	cfg, d := f.config, &device{stats: f.stats, stderr: cmd.ErrOrStderr()}
 	cfg.SocketBuffer = int(f.socketBuffer)
-	if cfg.Faults, err = fault.Parse(f.faults); err != nil {
-		return nil, usageErrorf("--faults: %w", err)
+	if cfg.Faults, err = f.faultSpec(cmd); err != nil {
+		return nil, err
 	}
 	if server = server.Unmap(); !cfg.Addr.IsValid() && server.IsValid() && (!server.IsLoopback() || server.Is6()) {
 		if cfg.Addr, err = link.SourceFor(server); err != nil {
@@ -95,6 +95,17 @@ func (f *deviceFlags) openWith(cmd *cobra.Command, server netip.Addr, open func(
 		fmt.Fprintf(d.stderr, "the host granted a socket buffer of only %v; for more, run `sysctl -w net.core.rmem_max=%d`\n", bytesize.Size(granted), cfg.SocketBuffer)
 	}
 	return d, nil
+}
+
+func (f *deviceFlags) faultSpec(cmd *cobra.Command) (spec fault.Spec, err error) {
+	err = mergeRepeats(cmd, "--faults", f.faults, func(text string) error {
+		merged, err := spec.With(text)
+		if err == nil {
+			spec = merged
+		}
+		return err
+	})
+	return spec, err
 }
 
 // A truncatingWriter empties its file at the first write.

@@ -1,0 +1,57 @@
+package main
+
+import (
+	"fmt"
+
+	"github.com/spf13/cobra"
+	"github.com/spf13/pflag"
+)
+
+// A repeated flag loses nothing in silence. Values that can be merged are, and
+// where only one can count, the last does and the command says so.
+
+// mergeRepeats calls add for each value of a flag, which must change nothing if
+// it fails. An empty value cancels those before it. The last value overrides the
+// others, so only its error is returned, and theirs are warnings.
+func mergeRepeats(cmd *cobra.Command, flag string, values []string, add func(string) error) error {
+	for i := len(values) - 1; i >= 0; i-- {
+		if values[i] == "" {
+			values = values[i+1:]
+			break
+		}
+	}
+	for i, value := range values {
+		err := add(value)
+		switch {
+		case err == nil:
+		case i == len(values)-1:
+			return usageErrorf("%s: %w", flag, err)
+		default:
+			fmt.Fprintf(cmd.ErrOrStderr(), "%s: ignoring %s %q: %v\n", cmd.CommandPath(), flag, value, err)
+		}
+	}
+	return nil
+}
+
+// reportOverrides names each flag that takes one value and was given several.
+// It does not show them, since one may be a secret.
+func reportOverrides(cmd *cobra.Command, commandLine []string) {
+	_, args, err := cmd.Root().Find(commandLine)
+	if err != nil || cmd.DisableFlagParsing {
+		return
+	}
+	first, reported := map[*pflag.Flag]string{}, map[*pflag.Flag]bool{}
+	// The line has been parsed once without error, and this pass sets nothing.
+	_ = cmd.Flags().ParseAll(args, func(flag *pflag.Flag, value string) error {
+		_, isList := flag.Value.(pflag.SliceValue)
+		earlier, repeated := first[flag]
+		switch {
+		case !repeated:
+			first[flag] = value
+		case value != earlier && !isList && !reported[flag]:
+			reported[flag] = true
+			fmt.Fprintf(cmd.ErrOrStderr(), "%s: --%s takes one value, so only the last counts\n", cmd.CommandPath(), flag.Name)
+		}
+		return nil
+	})
+}
