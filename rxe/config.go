@@ -48,7 +48,7 @@ type Config struct {
 	Faults fault.Spec
 	// Tracer, if set, is told of every decision.
 	Tracer trace.Tracer
-	// Capture, if set, gets every packet sent and received, as a pcap file that is complete after Close.
+	// Capture, if set, gets every packet sent and received, once, as a pcap file that is complete after Close.
 	Capture io.Writer
 
 	placedOn

@@ -33,10 +33,9 @@ func Open(cfg Config) (*Device, error) {
 	}
 	if cfg.Capture != nil {
 		d.capture = capture.NewWriter(cfg.Capture)
+		packets := newRecorder(d.capture, settings.Link.Info().Addrs)
 		settings.Tracer = func(e trace.Event) {
-			if e.Packet != nil {
-				d.capture.WritePacket(e.Time, e.Envelope, e.Packet)
-			}
+			packets.record(e)
 			if cfg.Tracer != nil {
 				cfg.Tracer(e)
 			}

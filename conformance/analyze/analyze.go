@@ -149,7 +149,7 @@ func (a *analysis) datagram(f *capture.Frame, contents capture.Contents) {
 	}
 	take := func(e packet.Envelope, roce []byte, length int, icrc icrcResult) {
 		if !a.copies.isCopy(&e, roce, contents.Vantage, f.Link, a.now) {
-			a.packet(e, roce, length, icrc)
+			a.packet(f, e, roce, length, icrc)
 		}
 	}
 	switch {
@@ -178,7 +178,7 @@ func (a *analysis) wantsAddresses(e packet.Envelope) bool {
 	return len(addrs) == 0 || slices.Contains(addrs, e.Src) || slices.Contains(addrs, e.Dst)
 }
 
-func (a *analysis) packet(e packet.Envelope, roce []byte, length int, icrc icrcResult) {
+func (a *analysis) packet(f *capture.Frame, e packet.Envelope, roce []byte, length int, icrc icrcResult) {
 	p := &a.current
 	*p = seen{moment: moment{a.frames, a.now}, envelope: e, bytes: roce, length: length, icrc: icrc, flow: &a.flows.stray}
 	decoded := p.decode()
@@ -193,7 +193,7 @@ func (a *analysis) packet(e packet.Envelope, roce []byte, length int, icrc icrcR
 		mistake = icrcMistake(&e, roce)
 	}
 	// A packet with a bad ICRC may have any field wrong. But if the mistake is
-	// known, or most ICRCs are bad, the fault lies in the ICRC alone.
+	// known, or most ICRCs are bad, only the ICRC is wrong.
 	credible := icrc != icrcBad || mistake != "" || a.bad > max(a.sound, 1)
 	if decoded && credible {
 		a.follow(p)
@@ -202,7 +202,7 @@ func (a *analysis) packet(e packet.Envelope, roce []byte, length int, icrc icrcR
 	}
 	p.flow.count(p)
 	if icrc == icrcBad {
-		a.remark(Violation, p, topicICRC, "%s", describeBadICRC(p, mistake))
+		a.remark(Violation, p, topicICRC, "%s", describeBadICRC(p, mistake, f.Rebuilt(&e)))
 	} else if !decoded && (len(roce) == length || length < packet.BTHLen+packet.ICRCLen) {
 		a.remark(Violation, p, topicFormat, "a packet of %d bytes is too short for its headers, padding and ICRC", length)
 	}

@@ -7,6 +7,7 @@ import (
 	"math/bits"
 	"slices"
 
+	"github.com/gorxe/gorxe/internal/link/icrc"
 	"github.com/gorxe/gorxe/packet"
 )
 
@@ -30,8 +31,14 @@ func checkICRC(e *packet.Envelope, roce []byte) icrcResult {
 	return icrcBad
 }
 
-func describeBadICRC(p *seen, mistake string) string {
-	if mistake == "" {
+// describeBadICRC is told whether gorxe wrote the packet's frame, and so rebuilt its IP header.
+func describeBadICRC(p *seen, mistake string, rebuilt bool) string {
+	switch {
+	case mistake != "":
+	case rebuilt && p.envelope.Dst.Is4():
+		mistake = "it was damaged, rewritten by NAT, or summed wrongly; gorxe wrote this capture, so without --link raw " +
+			"its IP ID and DF flag are a guess, which can hide a mistake; capture with tcpdump or --link raw to tell"
+	default:
 		mistake = "no usual mistake fits, so the packet was probably damaged, or rewritten by NAT or an anonymiser"
 	}
 	return fmt.Sprintf("bad ICRC (% x, should be % x): %s",
@@ -128,32 +135,20 @@ func icrcMistake(e *packet.Envelope, roce []byte) string {
 	if !e.Dst.Is4() {
 		return ""
 	}
-	return identificationMistake(e, c.masked, got^right)
+	return identificationMistake(e, roce)
 }
 
-// identificationMistake looks for the IPv4 ID and DF bit that would account for
-// a difference in the CRC. A CRC is linear, so the difference can be run
-// backwards to those four bytes, where it must touch nothing else.
-func identificationMistake(e *packet.Envelope, masked []byte, difference uint32) string {
-	const idAt, dontFragment = leadingOnes + 4, 0x40 << 16
-	for range len(masked) - idAt {
-		index := crcByTopByte[difference>>24]
-		difference = (difference^crc32.IEEETable[index])<<8 | uint32(index)
-	}
-	id := e.ID ^ bits.ReverseBytes16(uint16(difference))
+// identificationMistake looks for the IPv4 ID and DF flag that the ICRC was computed with.
+func identificationMistake(e *packet.Envelope, roce []byte) string {
+	fitting := *e
+	found := new(icrc.Summer).Recover(&fitting, roce, true)
 	switch {
-	case difference == dontFragment:
+	case !found:
+		return ""
+	case fitting.ID == e.ID:
 		return "the sender computed it with the other value of the IPv4 DF flag, which the ICRC covers"
-	case difference>>16 == 0, difference&^0xffff == dontFragment && id == 0:
-		return fmt.Sprintf("wrong IP ID; the ICRC fits ID %#04x but the packet has %#04x, as when a kernel or a NIC fills in the ID afterwards", id, e.ID)
+	case fitting.MayFragment == e.MayFragment, fitting.ID == 0:
+		return fmt.Sprintf("wrong IP ID; the ICRC fits ID %#04x but the packet has %#04x, as when a kernel or a NIC fills in the ID afterwards", fitting.ID, e.ID)
 	}
 	return ""
 }
-
-// crcByTopByte inverts the CRC table, in which no two entries share a top byte.
-var crcByTopByte = func() (inverse [256]byte) {
-	for i, entry := range crc32.IEEETable {
-		inverse[entry>>24] = byte(i)
-	}
-	return inverse
-}()

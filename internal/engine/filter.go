@@ -10,10 +10,13 @@ import (
 
 // checkPacket decodes roce into the task's parser, and makes the checks that need no queue pair.
 func (r *receiverTask) checkPacket(e *packet.Envelope, roce []byte) trace.Kind {
-	switch p := &r.packet; {
-	case p.Decode(roce) != nil:
+	p := &r.packet
+	err := p.Decode(roce)
+	sound := r.checkICRC(e, roce)
+	switch {
+	case err != nil:
 		return trace.DropMalformed
-	case !r.checkICRC(e, roce):
+	case !sound && r.device.config.ICRC != ICRCOff:
 		return trace.DropICRC
 	case p.Version != 0:
 		return trace.DropVersion
@@ -23,18 +26,21 @@ func (r *receiverTask) checkPacket(e *packet.Envelope, roce []byte) trace.Kind {
 	return trace.PacketReceived
 }
 
-// checkICRC does its work even when any ICRC will do, since a capture needs the IPv4 ID that it recovers.
+// checkICRC also stores in e the IPv4 ID and DF flag that the ICRC reveals. A
+// capture needs them, so it runs even if the packet is malformed or any ICRC will do.
 func (r *receiverTask) checkICRC(e *packet.Envelope, roce []byte) bool {
-	return r.rightICRC(e, roce) ||
-		r.packet.Opcode == packet.RCFlush && r.rightICRC(e, r.summer.UndoRxeFlush(roce)) ||
-		r.device.config.ICRC == ICRCOff
+	if len(roce) < packet.BTHLen+packet.ICRCLen {
+		return false
+	}
+	return r.rightICRC(e, roce) || packet.Opcode(roce[0]) == packet.RCFlush && r.rightICRC(e, r.summer.UndoRxeFlush(roce))
 }
 
 func (r *receiverTask) rightICRC(e *packet.Envelope, roce []byte) bool {
 	if r.device.info.SeesHeader {
 		return r.summer.Verify(e, roce)
 	}
-	return r.summer.Recover(e, roce, r.device.config.ICRC != ICRCStrict)
+	fits := r.summer.Recover(e, roce, true)
+	return fits && (!e.MayFragment || r.device.config.ICRC != ICRCStrict)
 }
 
 // admits checks a packet against the queue pair that it names, which may be nil.

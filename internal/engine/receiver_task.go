@@ -12,7 +12,7 @@ import (
 
 // The receiverTask reads everything that arrives. In one pass:
 //  1. receive cuts each datagram into packets, and puts them through the filter.
-//  2. deliver gives a request to its queue pair's responder, and forward gives a
+//  2. dispatch gives a request to its queue pair's responder, and forward gives a
 //     response, such as an ACK, to the requester task.
 //  3. respond lets each responder send what it owes.
 type receiverTask struct {
@@ -80,7 +80,8 @@ func (r *receiverTask) receive(d *link.Datagram) {
 	e, p, qps := &d.Envelope, &r.packet, r.device.qps
 	for first := true; first || len(d.Data) > 0; first = false {
 		roce := d.NextPacket()
-		switch outcome := r.checkPacket(e, roce); {
+		outcome := r.checkPacket(e, roce)
+		switch {
 		case outcome != trace.PacketReceived:
 			r.record(outcome, 0, e, roce)
 		case e.Dst.IsMulticast():
@@ -96,14 +97,26 @@ func (r *receiverTask) receive(d *link.Datagram) {
 	}
 }
 
+// deliverToGroup records a multicast packet once: as received if any member
+// admits it, and otherwise with the last member's reason.
 func (r *receiverTask) deliverToGroup(e *packet.Envelope, roce []byte) {
-	members := r.device.groups[e.Dst]
-	if r.packet.DestQP != packet.MulticastQPN || len(members) == 0 {
-		r.deliver(nil, e, roce)
-		return
+	p, members := &r.packet, r.device.groups[e.Dst]
+	if p.DestQP != packet.MulticastQPN {
+		members = nil
 	}
+	outcome := trace.DropNoQP
+	for len(members) > 0 {
+		outcome = members[0].admits(p, e)
+		if outcome == trace.PacketReceived {
+			break
+		}
+		members = members[1:]
+	}
+	r.record(outcome, p.DestQP, e, roce)
 	for _, q := range members {
-		r.deliver(q, e, roce)
+		if q.admits(p, e) == trace.PacketReceived {
+			r.dispatch(q, e, roce)
+		}
 	}
 }
 
@@ -119,12 +132,16 @@ func (r *receiverTask) record(outcome trace.Kind, qpn packet.QPN, e *packet.Enve
 }
 
 func (r *receiverTask) deliver(q *QP, e *packet.Envelope, roce []byte) {
-	p := &r.packet
-	outcome := q.admits(p, e)
-	r.record(outcome, p.DestQP, e, roce)
-	if outcome != trace.PacketReceived {
-		return
+	outcome := q.admits(&r.packet, e)
+	r.record(outcome, r.packet.DestQP, e, roce)
+	if outcome == trace.PacketReceived {
+		r.dispatch(q, e, roce)
 	}
+}
+
+// dispatch gives a packet that q has admitted to the half of q that it is for.
+func (r *receiverTask) dispatch(q *QP, e *packet.Envelope, roce []byte) {
+	p := &r.packet
 	r.switchTo(q)
 	if r.crowded() {
 		r.switchTo(nil) // its ACK must leave with the completions that the flush will publish

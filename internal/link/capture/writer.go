@@ -2,6 +2,7 @@ package capture
 
 import (
 	"bufio"
+	"bytes"
 	"errors"
 	"fmt"
 	"io"
@@ -80,6 +81,11 @@ func (w *Writer) Close() error {
 		return fmt.Errorf("write capture: %w", err)
 	}
 	return nil
+}
+
+// Rebuilt reports whether a Writer made the frame around e, going by its MAC addresses.
+func (f *Frame) Rebuilt(e *packet.Envelope) bool {
+	return f.Link == LinkEthernet && bytes.HasPrefix(f.Data, appendMAC(appendMAC(nil, e.Dst), e.Src))
 }
 
 func appendMAC(b []byte, ip netip.Addr) []byte {
