@@ -1,19 +1,27 @@
 package agent
 
-import "fmt"
+import (
+	"fmt"
+
+	"github.com/gorxe/gorxe/qp"
+)
+
+// The numbers are libibverbs', and come from package qp wherever gorxe has the
+// same thing. The types are the agent's own: they print libibverbs' names, and
+// take in values that only other devices produce.
 
 // Access is a set of ibv_access_flags.
 type Access uint32
 
 // Access flags.
 const (
-	AccessLocalWrite   Access = 1 << 0
-	AccessRemoteWrite  Access = 1 << 1
-	AccessRemoteRead   Access = 1 << 2
-	AccessRemoteAtomic Access = 1 << 3
-	AccessBindMW       Access = 1 << 4
-	AccessZeroBased    Access = 1 << 5
-	AccessFlushGlobal  Access = 1 << 8
+	AccessLocalWrite   = Access(qp.LocalWrite)
+	AccessRemoteWrite  = Access(qp.RemoteWrite)
+	AccessRemoteRead   = Access(qp.RemoteRead)
+	AccessRemoteAtomic = Access(qp.RemoteAtomic)
+	AccessBindMW       = Access(qp.BindWindows)
+	AccessZeroBased    = Access(qp.ZeroBased)
+	AccessFlushGlobal  = Access(qp.FlushGlobal)
 
 	AccessRemote = AccessRemoteWrite | AccessRemoteRead | AccessRemoteAtomic
 )
@@ -41,9 +49,9 @@ type QPType uint8
 
 // Transports.
 const (
-	RC QPType = iota + 2
-	UC
-	UD
+	RC = QPType(qp.RC)
+	UC = QPType(qp.UC)
+	UD = QPType(qp.UD)
 )
 
 func (t QPType) String() string { return name(t, RC, "RC", "UC", "UD") }
@@ -53,13 +61,13 @@ type QPState uint8
 
 // Queue pair states.
 const (
-	StateReset QPState = iota
-	StateInit
-	StateRTR
-	StateRTS
-	StateSQD
-	StateSQE
-	StateError
+	StateReset = QPState(qp.Reset)
+	StateInit  = QPState(qp.Init)
+	StateRTR   = QPState(qp.RTR)
+	StateRTS   = QPState(qp.RTS)
+	StateSQD   = QPState(qp.SQD)
+	StateSQE   = QPState(qp.SQE)
+	StateError = QPState(qp.Error)
 )
 
 func (s QPState) String() string {
@@ -71,23 +79,23 @@ type QPMask uint32
 
 // Each bit selects a field of QPAttr.
 const (
-	QPMaskState           QPMask = 1 << 0
-	QPMaskNotifyDrained   QPMask = 1 << 2
-	QPMaskAccess          QPMask = 1 << 3
-	QPMaskPKeyIndex       QPMask = 1 << 4
-	QPMaskPort            QPMask = 1 << 5
-	QPMaskQKey            QPMask = 1 << 6
-	QPMaskPath            QPMask = 1 << 7
-	QPMaskPathMTU         QPMask = 1 << 8
-	QPMaskTimeout         QPMask = 1 << 9
-	QPMaskRetryCount      QPMask = 1 << 10
-	QPMaskRNRRetry        QPMask = 1 << 11
-	QPMaskRQPSN           QPMask = 1 << 12
-	QPMaskMaxRdAtomic     QPMask = 1 << 13
-	QPMaskMinRNRTimer     QPMask = 1 << 15
-	QPMaskSQPSN           QPMask = 1 << 16
-	QPMaskMaxDestRdAtomic QPMask = 1 << 17
-	QPMaskDestQPN         QPMask = 1 << 20
+	QPMaskState           = QPMask(qp.AttrState)
+	QPMaskNotifyDrained   = QPMask(qp.AttrNotifyDrain)
+	QPMaskAccess          = QPMask(qp.AttrAccess)
+	QPMaskPKeyIndex       = QPMask(qp.AttrPKeyIndex)
+	QPMaskPort            = QPMask(qp.AttrPort)
+	QPMaskQKey            = QPMask(qp.AttrQKey)
+	QPMaskPath            = QPMask(qp.AttrPath)
+	QPMaskPathMTU         = QPMask(qp.AttrPathMTU)
+	QPMaskTimeout         = QPMask(qp.AttrTimeout)
+	QPMaskRetryCount      = QPMask(qp.AttrRetryCount)
+	QPMaskRNRRetry        = QPMask(qp.AttrRNRRetry)
+	QPMaskRQPSN           = QPMask(qp.AttrRecvPSN)
+	QPMaskMaxRdAtomic     = QPMask(qp.AttrInitiatorDepth)
+	QPMaskMinRNRTimer     = QPMask(qp.AttrMinRNRTimer)
+	QPMaskSQPSN           = QPMask(qp.AttrSendPSN)
+	QPMaskMaxDestRdAtomic = QPMask(qp.AttrResponderDepth)
+	QPMaskDestQPN         = QPMask(qp.AttrDestQPN)
 )
 
 // Opcode is ibv_wr_opcode.
@@ -95,18 +103,18 @@ type Opcode uint8
 
 // Send work requests.
 const (
-	OpWrite Opcode = iota
-	OpWriteImm
-	OpSend
-	OpSendImm
-	OpRead
-	OpCompareSwap
-	OpFetchAdd
-	OpLocalInvalidate
-	OpBindMW
-	OpSendInvalidate
-	OpFlush       Opcode = 14
-	OpAtomicWrite Opcode = 15
+	OpWrite           = Opcode(qp.Write)
+	OpWriteImm        = Opcode(qp.WriteImm)
+	OpSend            = Opcode(qp.Send)
+	OpSendImm         = Opcode(qp.SendImm)
+	OpRead            = Opcode(qp.Read)
+	OpCompareSwap     = Opcode(qp.CompareSwap)
+	OpFetchAdd        = Opcode(qp.FetchAdd)
+	OpLocalInvalidate = Opcode(qp.LocalInvalidate)
+	OpBindMW          = Opcode(qp.BindWindow)
+	OpSendInvalidate  = Opcode(qp.SendInvalidate)
+	OpFlush           = Opcode(qp.Flush)
+	OpAtomicWrite     = Opcode(qp.AtomicWrite)
 )
 
 func (o Opcode) String() string {
@@ -122,10 +130,10 @@ type SendFlags uint8
 
 // Send flags.
 const (
-	SendFence SendFlags = 1 << iota
-	SendSignaled
-	SendSolicited
-	SendInline
+	SendFence               = SendFlags(qp.Fence)
+	SendSignaled            = SendFlags(qp.Signaled)
+	SendSolicited           = SendFlags(qp.Solicited)
+	SendInline    SendFlags = 1 << 3
 )
 
 // Status is ibv_wc_status.
@@ -133,19 +141,19 @@ type Status uint8
 
 // Completion statuses.
 const (
-	StatusSuccess          Status = 0
-	StatusLocalLength      Status = 1
-	StatusLocalQPOperation Status = 2
-	StatusLocalProtection  Status = 4
-	StatusFlushed          Status = 5
-	StatusBindError        Status = 6
-	StatusBadResponse      Status = 7
+	StatusSuccess                 = Status(qp.Success)
+	StatusLocalLength             = Status(qp.LocalLengthError)
+	StatusLocalQPOperation        = Status(qp.LocalOperationError)
+	StatusLocalProtection         = Status(qp.LocalProtectionError)
+	StatusFlushed                 = Status(qp.Flushed)
+	StatusBindError               = Status(qp.BindError)
+	StatusBadResponse             = Status(qp.BadResponse)
 	StatusLocalAccess      Status = 8
-	StatusRemoteInvalid    Status = 9
-	StatusRemoteAccess     Status = 10
-	StatusRemoteOperation  Status = 11
-	StatusRetryExceeded    Status = 12
-	StatusRNRRetryExceeded Status = 13
+	StatusRemoteInvalid           = Status(qp.RemoteInvalidRequest)
+	StatusRemoteAccess            = Status(qp.RemoteAccessError)
+	StatusRemoteOperation         = Status(qp.RemoteOperationError)
+	StatusRetryExceeded           = Status(qp.RetryExceeded)
+	StatusRNRRetryExceeded        = Status(qp.RNRRetryExceeded)
 	StatusFatal            Status = 19
 	StatusGeneral          Status = 21
 )
@@ -199,17 +207,17 @@ type EventKind uint8
 
 // Asynchronous events.
 const (
-	EventCQError         EventKind = 0
-	EventQPFatal         EventKind = 1
-	EventQPRequestError  EventKind = 2
-	EventQPAccessError   EventKind = 3
-	EventCommEstablished EventKind = 4
-	EventSQDrained       EventKind = 5
-	EventPortActive      EventKind = 9
-	EventPortError       EventKind = 10
+	EventCQError                   = EventKind(qp.EventCQOverflow)
+	EventQPFatal                   = EventKind(qp.EventFatal)
+	EventQPRequestError            = EventKind(qp.EventRequestError)
+	EventQPAccessError             = EventKind(qp.EventAccessError)
+	EventCommEstablished           = EventKind(qp.EventEstablished)
+	EventSQDrained                 = EventKind(qp.EventSQDrained)
+	EventPortActive                = EventKind(qp.EventPortActive)
+	EventPortError                 = EventKind(qp.EventPortError)
 	EventSRQError        EventKind = 14
-	EventSRQLimit        EventKind = 15
-	EventLastWQEReached  EventKind = 16
+	EventSRQLimit                  = EventKind(qp.EventSRQLimit)
+	EventLastWQEReached            = EventKind(qp.EventLastWQEReached)
 )
 
 func (k EventKind) String() string {

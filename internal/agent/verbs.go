@@ -3,6 +3,10 @@
 // TCP, and a [Client] is the same interface at the other end. One test body can
 // therefore drive a NIC, kernel rxe or gorxe itself.
 //
+// A call goes from the Client's method (client_verbs.go) through exchange
+// (client.go) and the protocol of protocol.go to serveCalls (server.go), which
+// makes it on a backend: package native for gorxe, or ibverbs for any other device.
+//
 // Enumerations and flags have libibverbs' numeric values.
 package agent
 
