@@ -159,3 +159,30 @@ func FuzzServeCalls(f *testing.F) {
 		require.ErrorIs(t, err, io.ErrClosedPipe, "the session must be closed")
 	})
 }
+
+// A starvedListener fails its first Accept, as one does that has run out of descriptors.
+type starvedListener struct {
+	net.Listener
+	failed bool
+}
+
+func (l *starvedListener) Accept() (net.Conn, error) {
+	if !l.failed {
+		l.failed = true
+		return nil, errors.New("too many open files")
+	}
+	return l.Listener.Accept()
+}
+
+func TestServerOutlivesAFailedAccept(t *testing.T) {
+	server := Server{Open: func() (Verbs, error) { return newRecorder(), nil }}
+	listener, err := server.Listen("127.0.0.1:0")
+	require.NoError(t, err)
+	done := make(chan error, 1)
+	go func() { done <- server.Serve(t.Context(), &starvedListener{Listener: listener}) }()
+	client, err := Dial(t.Context(), listener.Addr().String(), "")
+	require.NoError(t, err)
+	require.NoError(t, client.Close())
+	require.NoError(t, listener.Close())
+	require.ErrorIs(t, <-done, net.ErrClosed)
+}

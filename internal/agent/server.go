@@ -19,6 +19,8 @@ import (
 // ErrNeedsToken means that a server without a token was asked to listen beyond loopback.
 var ErrNeedsToken = errors.New("an agent that listens beyond loopback needs a token")
 
+const acceptPause = 200 * time.Millisecond
+
 // A Server gives each connection a session of its own, and closes the session,
 // which frees its objects, when the connection ends.
 type Server struct {
@@ -52,11 +54,18 @@ func (s *Server) Serve(ctx context.Context, listener net.Listener) error {
 	context.AfterFunc(ctx, func() { listener.Close() })
 	for {
 		conn, err := listener.Accept()
-		if err != nil {
-			if ctx.Err() != nil {
-				return nil
-			}
+		switch {
+		case err == nil:
+		case ctx.Err() != nil:
+			return nil
+		case errors.Is(err, net.ErrClosed):
 			return err
+		default: // running out of descriptors, say, must not end the sessions that hold them
+			if s.Log != nil {
+				s.Log.Warn("cannot accept a connection; trying again", "reason", err)
+			}
+			time.Sleep(acceptPause)
+			continue
 		}
 		sessions.Go(func() {
 			defer conn.Close()
@@ -125,7 +134,8 @@ func readCall(in *gob.Decoder, methods reflect.Value) (name string, method refle
 	if err := in.Decode(&name); err != nil {
 		return "", method, nil, err
 	}
-	if method = methods.MethodByName(name); !method.IsValid() {
+	method = methods.MethodByName(name)
+	if !method.IsValid() {
 		return "", method, nil, fmt.Errorf("unknown verb %.40q", name)
 	}
 	for i := range method.Type().NumIn() {

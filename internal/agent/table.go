@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"iter"
 	"maps"
+	"slices"
 	"time"
 )
 
@@ -93,6 +94,32 @@ func CheckRegionLength(length int) error {
 		return fmt.Errorf("a region holds 1 to %d bytes, not %d", int64(MaxRegion), length)
 	}
 	return nil
+}
+
+// InlineData finds the bytes of an inline SGE among a session's regions. A device
+// ignores its key, but regions may overlap in their addresses, so the one that
+// the key names comes first, and then the oldest.
+func InlineData[T any](regions *Table[MRHandle, T], sge SGE, view func(T) (MR, []byte)) ([]byte, error) {
+	var data []byte
+	for _, handle := range slices.Sorted(maps.Keys(regions.objects)) {
+		mr, memory := view(regions.objects[handle])
+		offset := sge.Addr - mr.Addr
+		if offset > uint64(len(memory)) {
+			continue
+		}
+		part, err := Span(memory, int(offset), int(sge.Length))
+		switch {
+		case err != nil:
+		case mr.LKey == sge.LKey:
+			return part, nil
+		case data == nil:
+			data = part
+		}
+	}
+	if data == nil {
+		return nil, fmt.Errorf("inline data at %#x is in none of the session's regions", sge.Addr)
+	}
+	return data, nil
 }
 
 // Span returns length bytes of memory from offset on, or an error if they are not all there.

@@ -74,7 +74,10 @@ func (s *session) AttachMulticast(handle agent.QPHandle, group netip.Addr) error
 func (s *session) DetachMulticast(handle agent.QPHandle, group netip.Addr) error {
 	gid := group.As16()
 	return s.qps.Use(handle, func(qp *queuePair) error {
-		delete(qp.groups, group.Unmap())
-		return check("ibv_detach_mcast", C.ibv_detach_mcast(qp.raw, &gid, 0))
+		err := check("ibv_detach_mcast", C.ibv_detach_mcast(qp.raw, &gid, 0))
+		if err == nil {
+			delete(qp.groups, group.Unmap())
+		}
+		return err
 	})
 }

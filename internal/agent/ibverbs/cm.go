@@ -49,7 +49,8 @@ func (s *session) newConnection(qp agent.QPHandle, prepare, start func(*connecti
 		return 0, failed("rdma_create_id", errno)
 	}
 	c := &connection{raw, qp}
-	if err = prepare(c); err == nil {
+	err = prepare(c)
+	if err == nil {
 		if code, errno := C.rdma_migrate_id(raw, channel); code != 0 {
 			err = failed("rdma_migrate_id", errno)
 		}

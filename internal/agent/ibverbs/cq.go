@@ -55,6 +55,8 @@ func (s *session) PollCQ(handle agent.CQ, count int, wait time.Duration) ([]agen
 		late := !time.Now().Before(deadline)
 		var wc C.struct_ibv_wc
 		switch polled := C.ibv_poll_cq(cq, 1, &wc); {
+		case polled < 0 && len(completions) > 0:
+			return completions, nil // they have left the CQ, so an error would lose them
 		case polled < 0:
 			return nil, errors.New("ibv_poll_cq failed")
 		case polled > 0:

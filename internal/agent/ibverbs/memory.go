@@ -85,7 +85,8 @@ func (s *session) DeregMR(handle agent.MRHandle) error {
 	if err != nil {
 		return err
 	}
-	if err = check("ibv_dereg_mr", C.ibv_dereg_mr(r.raw)); err == nil {
+	err = check("ibv_dereg_mr", C.ibv_dereg_mr(r.raw))
+	if err == nil {
 		r.raw = nil
 	}
 	return err
@@ -124,12 +125,13 @@ func (s *session) ReadMemory(handle agent.MRHandle, offset, length int) ([]byte,
 // inlineAddr finds an inline SGE in this process. The library copies from that
 // address unchecked, so it must lie in one of the session's regions.
 func (s *session) inlineAddr(sge agent.SGE) (uint64, error) {
-	for _, r := range s.mrs.All() {
-		if memory, err := agent.Span(r.memory, int(sge.Addr-r.iova), int(sge.Length)); err == nil {
-			return uint64(uintptr(unsafe.Pointer(unsafe.SliceData(memory)))), nil
+	memory, err := agent.InlineData(&s.mrs, sge, func(r *region) (agent.MR, []byte) {
+		if r.raw == nil {
+			return agent.MR{Addr: r.iova}, r.memory
 		}
-	}
-	return 0, fmt.Errorf("inline data at %#x is in none of the session's regions", sge.Addr)
+		return r.describe(0), r.memory
+	})
+	return uint64(uintptr(unsafe.Pointer(unsafe.SliceData(memory)))), err
 }
 
 func (s *session) AllocMW(pdHandle agent.PD, kind agent.MWType) (agent.MW, error) {

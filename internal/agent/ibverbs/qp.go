@@ -42,11 +42,13 @@ func (s *session) CreateQP(pdHandle agent.PD, spec agent.QPSpec) (agent.QP, erro
 	extended.comp_mask |= C.IBV_QP_INIT_ATTR_SEND_OPS_FLAGS
 	extended.send_ops_flags = C.IBV_QP_EX_WITH_ATOMIC_WRITE
 	qp := &queuePair{raw: C.ibv_create_qp_ex(s.context, &extended), groups: map[netip.Addr]bool{}}
-	if qp.atomicWrite = qp.raw != nil; !qp.atomicWrite {
+	qp.atomicWrite = qp.raw != nil
+	if !qp.atomicWrite {
 		raw, errno := C.ibv_create_qp_ex(s.context, &plain)
-		if qp.raw = raw; raw == nil {
+		if raw == nil {
 			return agent.QP{}, failed("ibv_create_qp", errno)
 		}
+		qp.raw = raw
 	}
 	return agent.QP{Handle: s.qps.Add(qp), QPN: packet.QPN(qp.raw.qp_num)}, nil
 }

@@ -3,6 +3,7 @@ package native
 import (
 	"context"
 	"errors"
+	"fmt"
 	"net/netip"
 	"time"
 
@@ -75,11 +76,17 @@ func (s *session) Listen(addr netip.AddrPort, backlog int) (agent.CMID, error) {
 // attach gives a connection its QP, in INIT, and its half of the handshake.
 func (s *session) attach(c *connection, handle agent.QPHandle, params agent.ConnParams) error {
 	return s.qps.Use(handle, func(q *queuePair) error {
+		if q.Type() != rxe.RC {
+			return fmt.Errorf("%w: QP %v is %v; the agent connects only RC", rxe.ErrInvalid, q.QPN(), q.Type())
+		}
+		if err := q.Init(); err != nil {
+			return err
+		}
 		c.qp, c.offer = q.QP, cm.Params{
 			QPN: q.QPN(), PrivateData: params.PrivateData, ResponderResources: params.ResponderResources,
-			InitiatorDepth: params.InitiatorDepth, RetryCount: params.RetryCount, RNRRetryCount: params.RNRRetry,
+			InitiatorDepth: params.InitiatorDepth, RetryCount: params.RetryCount, RNRRetryCount: params.RNRRetry, SRQ: q.hasSRQ,
 		}
-		return q.Init()
+		return nil
 	})
 }
 
@@ -91,7 +98,10 @@ func (s *session) start(c *connection) error {
 
 func (s *session) Connect(handle agent.QPHandle, local netip.Addr, remote netip.AddrPort, params agent.ConnParams) (agent.CMID, error) {
 	return s.newConnection(func(c *connection) error {
-		if err := errors.Join(c.Resolve(netip.AddrPortFrom(local, 0), remote), s.attach(c, handle, params)); err != nil {
+		if err := c.Resolve(netip.AddrPortFrom(local, 0), remote); err != nil {
+			return err
+		}
+		if err := s.attach(c, handle, params); err != nil {
 			return err
 		}
 		return c.Connect(c.offer)
@@ -139,8 +149,9 @@ func (s *session) GetCMEvent(wait time.Duration) (event agent.CMEvent, err error
 	defer cancel()
 	waitErr := bridge.Engine(s.device).Wait(ctx, &s.arrived, func() bool {
 		err = s.do(func(*cm.Machine) (err error) {
-			for ; event.Kind == agent.CMNone && len(s.events) > 0; s.events = s.events[1:] {
+			for event.Kind == agent.CMNone && len(s.events) > 0 {
 				event, err = s.handleCMEvent(s.events[0])
+				s.events = s.events[1:]
 			}
 			return err
 		})

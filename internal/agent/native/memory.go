@@ -45,7 +45,10 @@ func (s *session) ReregMR(handle agent.MRHandle, pdHandle agent.PD, access agent
 	if err := errors.Join(errMR, errPD); err != nil {
 		return agent.MR{}, err
 	}
-	return describe(handle, mr), mr.Rereg(pd, mr.Bytes(), rxe.Access(access))
+	if err := mr.Rereg(pd, mr.Bytes(), rxe.Access(access)); err != nil {
+		return agent.MR{}, err
+	}
+	return describe(handle, mr), nil
 }
 
 func (s *session) DeregMR(handle agent.MRHandle) error { return s.mrs.Use(handle, (*rxe.MR).Close) }
@@ -71,15 +74,12 @@ func (s *session) ReadMemory(handle agent.MRHandle, offset, length int) (data []
 	return data, err
 }
 
-// gather returns the bytes of an inline request, whose SGEs count by address alone.
+// gather returns the bytes of an inline request.
 func (s *session) gather(sges []agent.SGE) (data []byte, err error) {
 	for _, sge := range sges {
-		var part []byte
-		if s.mrs.Find(func(mr *rxe.MR) bool {
-			part, err = agent.Span(mr.Bytes(), int(sge.Addr-mr.Addr()), int(sge.Length))
-			return err == nil
-		}) == 0 {
-			return nil, fmt.Errorf("inline data at %#x is in none of the session's regions", sge.Addr)
+		part, err := agent.InlineData(&s.mrs, sge, func(mr *rxe.MR) (agent.MR, []byte) { return describe(0, mr), mr.Bytes() })
+		if err != nil {
+			return nil, err
 		}
 		data = append(data, part...)
 	}
@@ -111,7 +111,8 @@ func (s *session) binding(bind agent.Bind, suits func(packet.Key) bool) (*rxe.Bi
 	}
 	part := rxe.SGE{Addr: bind.Addr, Length: uint32(min(bind.Length, agent.MaxRegion+1)), LKey: mr.Key()}
 	for range 256 {
-		if binding := mw.Binding(part, rxe.Access(bind.Access)); suits(binding.Remote().Key) {
+		binding := mw.Binding(part, rxe.Access(bind.Access))
+		if suits(binding.Remote().Key) {
 			return binding, nil
 		}
 	}

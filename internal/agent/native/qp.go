@@ -14,6 +14,7 @@ import (
 
 type queuePair struct {
 	*rxe.QP
+	hasSRQ bool
 	groups map[netip.Addr]bool // attached, and so in the way of closing the QP
 }
 
@@ -34,7 +35,7 @@ func (s *session) CreateQP(pdHandle agent.PD, spec agent.QPSpec) (agent.QP, erro
 	if err != nil {
 		return agent.QP{}, err
 	}
-	return agent.QP{Handle: s.qps.Add(&queuePair{q, map[netip.Addr]bool{}}), QPN: q.QPN()}, nil
+	return agent.QP{Handle: s.qps.Add(&queuePair{q, srq != nil, map[netip.Addr]bool{}}), QPN: q.QPN()}, nil
 }
 
 func (s *session) ModifyQP(handle agent.QPHandle, attr agent.QPAttr, mask agent.QPMask) error {
@@ -110,7 +111,10 @@ func (s *session) AttachMulticast(handle agent.QPHandle, group netip.Addr) error
 
 func (s *session) DetachMulticast(handle agent.QPHandle, group netip.Addr) error {
 	return s.qps.Use(handle, func(q *queuePair) error {
-		delete(q.groups, group.Unmap())
-		return q.DetachMulticast(group)
+		err := q.DetachMulticast(group)
+		if err == nil {
+			delete(q.groups, group.Unmap())
+		}
+		return err
 	})
 }

@@ -2,7 +2,7 @@ package native
 
 import (
 	"context"
-	"errors"
+	"fmt"
 	"time"
 
 	"github.com/gorxe/gorxe/internal/agent"
@@ -27,7 +27,8 @@ func (s *session) PollCQ(handle agent.CQ, count int, wait time.Duration) ([]agen
 	var completions []agent.Completion
 	for err == nil && len(completions) < count {
 		var c rxe.Completion
-		if c, err = cq.Wait(ctx); err == nil || c.Status != rxe.StatusSuccess {
+		c, err = cq.Wait(ctx)
+		if err == nil || c.Status != rxe.StatusSuccess {
 			completions, err = append(completions, completion(c)), nil
 		}
 	}
@@ -86,11 +87,15 @@ func (s *session) CreateSRQ(pdHandle agent.PD, attr agent.SRQAttr) (agent.SRQ, e
 
 func (s *session) ModifySRQ(handle agent.SRQ, attr agent.SRQAttr, mask agent.SRQMask) error {
 	return s.srqs.Use(handle, func(srq *rxe.SRQ) (err error) {
-		if mask&agent.SRQMaxWR != 0 {
+		resize, setLimit := mask&agent.SRQMaxWR != 0, mask&agent.SRQLimit != 0
+		if resize && setLimit && (attr.Limit < 0 || attr.Limit > attr.MaxWR) { // before either has changed
+			return fmt.Errorf("%w: a limit of %d does not fit an SRQ of %d receives", rxe.ErrInvalid, attr.Limit, attr.MaxWR)
+		}
+		if resize {
 			err = srq.Resize(attr.MaxWR)
 		}
-		if mask&agent.SRQLimit != 0 {
-			err = errors.Join(err, srq.SetLimit(attr.Limit))
+		if setLimit && err == nil {
+			err = srq.SetLimit(attr.Limit)
 		}
 		return err
 	})
