@@ -16,8 +16,8 @@ import (
 // Errors, each with the errno that the kernel gives in its place.
 var (
 	ErrInvalid          = qp.ErrInvalid                           // EINVAL
-	ErrAddrInUse        = errs.AddrInUse                          // EADDRINUSE
-	ErrAddrNotAvailable = errs.Unreachable                        // EADDRNOTAVAIL
+	ErrAddrInUse        = errs.ErrAddrInUse                       // EADDRINUSE
+	ErrAddrNotAvailable = errs.ErrUnreachable                     // EADDRNOTAVAIL
 	ErrConnected        = errors.New("connection is established") // EISCONN
 )
 
@@ -109,7 +109,7 @@ type Endpoint struct {
 // NewEndpoint returns an idle endpoint for RC, UC or UD.
 func (m *Machine) NewEndpoint(space mad.PortSpace, transport packet.Transport, handler func(Event)) (*Endpoint, error) {
 	if m.closed {
-		return nil, fmt.Errorf("%w: the device has been closed", errs.Closed)
+		return nil, fmt.Errorf("%w: the device has been closed", errs.ErrClosed)
 	}
 	if _, _, ok := space.Service(0).Port(); !ok {
 		return nil, fmt.Errorf("%w: unknown port space %v", ErrInvalid, space)

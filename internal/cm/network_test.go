@@ -53,7 +53,8 @@ func (n *network) settle() {
 		for _, pair := range [][2]*host{{n.client, n.server}, {n.server, n.client}} {
 			from, to := pair[0], pair[1]
 			for event, ok := from.PollEvent(); ok; event, ok = from.PollEvent() {
-				if from.events = append(from.events, event); from.react != nil {
+				from.events = append(from.events, event)
+				if from.react != nil {
 					from.react(event)
 				}
 			}

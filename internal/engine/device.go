@@ -35,7 +35,7 @@ import (
 
 // Errors, beside qp.ErrInvalid, qp.ErrState and those of package link.
 var (
-	ErrClosed   = errs.Closed
+	ErrClosed   = errs.ErrClosed
 	ErrBusy     = errors.New("still in use")
 	ErrLimit    = errors.New("limit reached")
 	ErrMTU      = errors.New("path MTU too large")

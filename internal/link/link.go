@@ -13,8 +13,8 @@ import (
 // Errors from opening a link or checking a path.
 var (
 	ErrUnsupported = errors.New("not supported")
-	ErrAddrInUse   = errs.AddrInUse
-	ErrUnreachable = errs.Unreachable
+	ErrAddrInUse   = errs.ErrAddrInUse
+	ErrUnreachable = errs.ErrUnreachable
 )
 
 // A Link is a device's attachment to a network. Receive, Join, Leave and Close

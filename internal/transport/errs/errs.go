@@ -6,7 +6,7 @@ import "errors"
 
 // Package rxe exports them, and says what each means.
 var (
-	Closed      = errors.New("closed or destroyed")
-	AddrInUse   = errors.New("address in use")
-	Unreachable = errors.New("unreachable address")
+	ErrClosed      = errors.New("closed or destroyed")
+	ErrAddrInUse   = errors.New("address in use")
+	ErrUnreachable = errors.New("unreachable address")
 )
