@@ -5,6 +5,8 @@ import (
 
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
+
+	"github.com/gorxe/gorxe/internal/provider"
 )
 
 // A repeated flag loses nothing in silence. Values that can be merged are, and
@@ -37,7 +39,8 @@ func mergeRepeats(cmd *cobra.Command, flag string, values []string, add func(str
 // It does not show them, since one may be a secret.
 func reportOverrides(cmd *cobra.Command, commandLine []string) {
 	_, args, err := cmd.Root().Find(commandLine)
-	if err != nil || cmd.DisableFlagParsing {
+	// The supervisor of gorxe run is started with a line that has been reported on already.
+	if err != nil || cmd.DisableFlagParsing || provider.IsSupervisor() {
 		return
 	}
 	first, reported := map[*pflag.Flag]string{}, map[*pflag.Flag]bool{}
