@@ -14,12 +14,7 @@ func cnpCases() []Case {
 			for range 4 {
 				q.do(Write(4))
 			}
-			if !t.await(10*t.quiet(), func(wait time.Duration) bool {
-				if len(t.cnps) == 0 {
-					t.collect(wait)
-				}
-				return len(t.cnps) > 0
-			}) {
+			if !t.awaitCNP() {
 				t.Skip("the device sends no CNPs")
 			}
 			got := t.cnps[0]
@@ -28,6 +23,19 @@ func cnpCases() []Case {
 			equal(t, "BECN", true, got.BECN)
 			equal(t, "body of the CNP", packet.CNP{}.Reserved, got.CNP.Reserved)
 			q.checkBTH(got)
+		}},
+		{"cnp/marked-read", "A READ request marked Congestion Experienced is answered as usual, and may draw a CNP.", fromCNP, func(t *T) {
+			q := t.Connect(packet.RC)
+			t.route.TrafficClass = packet.ECNCongestion
+			for range 4 {
+				q.do(Read(4))
+			}
+			if !t.awaitCNP() {
+				t.Saw("no CNP")
+				return
+			}
+			t.Saw("a CNP")
+			equal(t, "CNP", describe(q.cnp(q.tester)), t.cnps[0].describe())
 		}},
 		{"cnp/marked-packets-count", "A packet marked Congestion Experienced is carried out like any other.", fromICRC, func(t *T) {
 			q := t.Connect(packet.RC)
@@ -54,6 +62,16 @@ func cnpCases() []Case {
 			q.serve(q.Post(Write(20 * q.MTU())))
 		}},
 	}
+}
+
+// awaitCNP reports whether a CNP has come, or comes soon.
+func (t *T) awaitCNP() bool {
+	return t.await(10*t.quiet(), func(wait time.Duration) bool {
+		if len(t.cnps) == 0 {
+			t.collect(wait)
+		}
+		return len(t.cnps) > 0
+	})
 }
 
 func (q *QP) cnp(to packet.QPN) *packet.Packet {

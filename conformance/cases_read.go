@@ -62,6 +62,16 @@ func responderReadCases() []Case {
 			q.exchange(read)
 			q.ExpectMemory(write, q.do(Write(16)))
 		}},
+		{"responder/read/duplicate-deregistered", "A late duplicate of a READ whose region has since been deregistered is dropped, and the connection lives on.", "qib_rc.c qib_rc_rcv_error", func(t *T) {
+			t.needHost()
+			q := t.Connect(packet.RC)
+			read := q.do(Read(16))
+			t.must(t.verbs().DeregMR(q.region.Handle))
+			t.event("region deregistered")
+			q.Inject(read.Packets...)
+			q.ExpectSilence()
+			q.deliver(Send(16))
+		}},
 		{"responder/read/resumed", "A READ that is asked for again from its middle is answered from there.", fromDuplicate, func(t *T) {
 			q := t.Connect(packet.RC)
 			rest := q.resume(q.do(Read(4*q.MTU())), 2)

@@ -121,7 +121,7 @@ func requesterMessageCases() []Case {
 			q.serve(q.Post(Write(q.threePackets())))
 			q.serve(q.Post(Write(8)))
 		}},
-		{"requester/error/bad-lkey", "Work with a bad lkey sends nothing, and ends with LOC_PROT_ERR.", "rxe_req.c rxe_requester; IBM's jVerbs manual, WorkCompletion.Status", func(t *T) {
+		{"requester/error/bad-lkey", "A SEND with a bad lkey sends nothing, and ends with LOC_PROT_ERR.", "rxe_req.c rxe_requester; IBM's jVerbs manual, WorkCompletion.Status", func(t *T) {
 			q := requester(t)
 			q.ExpectCompletion(q.postBadKey(), LocalProtectionError)
 			q.ExpectState(Error)
@@ -224,6 +224,22 @@ func requesterAckCases() []Case {
 			q.ExpectCompletion(a)
 			q.ExpectCompletion(b, RemoteAccessError)
 			q.ExpectCompletion(c, Flushed)
+		}},
+		{"requester/nak/reserved", "A NAK with a reserved code is either dropped or ends the work with an error; the sources differ.", fromResponse, func(t *T) {
+			const reserved packet.Syndrome = 0x7f
+			q := requester(t)
+			m := q.sent(Write(8))
+			q.Respond(m.first().PSN, reserved)
+			t.settle(t.quiet())
+			got := t.poll(q.sendCQ, 0)
+			if got != nil {
+				oneOf(t, "completion status", statusOf(*got), RemoteOperationError, BadResponse)
+				return
+			}
+			q.Inject(m.Responses...) // a slow device may yet fail on the NAK
+			if q.expectCompleted(q.sendCQ, m.local.id, Success, RemoteOperationError, BadResponse).Status == agent.StatusSuccess {
+				t.Saw("the NAK is dropped")
+			}
 		}},
 		{"requester/nak/stale", "A fatal NAK for work that has already completed is ignored.", "rxe_comp.c check_psn; qib_rc.c qib_rc_rcv_resp", func(t *T) {
 			q := requester(t)

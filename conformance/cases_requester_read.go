@@ -1,6 +1,11 @@
 package conformance
 
-import "github.com/gorxe/gorxe/packet"
+import (
+	"time"
+
+	"github.com/gorxe/gorxe/internal/agent"
+	"github.com/gorxe/gorxe/packet"
+)
 
 func requesterReadCases() []Case {
 	const fromDepth = "rxe_req.c rxe_requester; qib_rc.c qib_make_rc_req"
@@ -107,6 +112,8 @@ func requesterReadCases() []Case {
 			}))
 			q.expectNoSuccess()
 		}},
+		{"requester/read/bad-lkey", "A READ with a bad lkey ends with LOC_PROT_ERR and stores nothing, whether or not it is sent first.", fromReadResponse, badResultKey(Read(16))},
+		{"requester/atomic/bad-lkey", "An atomic with a bad lkey ends with LOC_PROT_ERR and stores nothing, whether or not it is sent first.", "rxe_comp.c do_atomic", badResultKey(FetchAdd(1))},
 		{"requester/read/depth", "No more READs are outstanding than the depth, and each answer lets one more go.", fromDepth, func(t *T) {
 			q := requester(t, Depth(2))
 			a, b, c := q.sent(Read(8)), q.sent(Read(8)), q.Post(Read(8))
@@ -135,6 +142,30 @@ func requesterReadCases() []Case {
 			q.serve(fence)
 			q.serve(behind)
 		}},
+	}
+}
+
+// badResultKey makes a case of work whose result has nowhere to go. A device may
+// find that out before it sends the request, or only when the response comes.
+func badResultKey(w Work) func(*T) {
+	return func(t *T) {
+		q := requester(t)
+		m := q.postAltered(w, func(wr *agent.SendWR) { wr.SGEs[0].LKey ^= wrongKey })
+		var request *frame
+		t.await(t.patience(), func(wait time.Duration) bool {
+			request = t.take(min(wait, t.quiet()), newerThan(q.settled))
+			return request != nil || q.state() == Error
+		})
+		if request != nil {
+			equal(t, "request", describe(m.first()), describe(&request.Packet))
+			t.Saw("the request is sent, and fails on its response")
+			q.Inject(m.Responses...)
+		} else {
+			t.Saw("the request is not sent")
+		}
+		q.ExpectCompletion(m, LocalProtectionError)
+		q.ExpectState(Error)
+		t.equalBytes("the work request's buffer", m.local.initial, t.read(m.local.MR))
 	}
 }
 

@@ -60,7 +60,7 @@ var statusNames = map[Status]string{
 }
 
 var statusAdvice = map[Status]string{
-	LocalLengthError:     "the message does not fit its buffers or the transport; post a larger receive, or keep a UD message within the MTU",
+	LocalLengthError:     "the message does not fit its buffers or the transport; post a larger receive, keep a message within 2 GiB, and give an atomic exactly 8 bytes",
 	LocalOperationError:  "this QP cannot do that; check the operation against its type, and that InitiatorDepth is at least 1 for READs and atomics",
 	LocalProtectionError: "a local buffer is not registered for this; check each SGE's key and range, the region's protection domain, and LocalWrite",
 	Flushed:              "the QP had failed before this request ran; an earlier completion or event has the cause",

@@ -64,16 +64,20 @@ func (r *Requester) measure(t *turn.Turn, wr *work.Send, traits *work.Traits) qp
 	}
 	datagram, mtu := !r.qp.Type.Connected(), r.qp.Attr.PathMTU
 	switch {
-	case length > qp.MaxMessageLen, datagram && length > uint64(mtu), traits.IsAtomic() && length != work.WordLen:
+	case datagram && length > uint64(mtu):
+		// It takes no PSN, sends nothing and is no error (C10-93.1.1).
+		r.note(t, trace.DropOversize, wr.First, int(length), "")
+		return qp.Success
+	case length > qp.MaxMessageLen, traits.IsAtomic() && length != work.WordLen:
 		return qp.LocalLengthError
 	case datagram && wr.Route == nil, traits.Fetches && (wr.IsInline || r.qp.Attr.InitiatorDepth == 0):
 		return qp.LocalOperationError
 	}
 	// Check every key now, so that a bad one does not leave half a message at the
-	// peer. A message of one packet is checked as it is gathered.
+	// peer. A message of one packet is checked as it is gathered. The keys of a READ
+	// or an atomic are checked as its response is stored, when the peer has run it.
 	packets := packet.Count(uint32(length), mtu)
-	if traits.Fetches && !t.Keys.LocalList(r.qp.Domain, wr.SGEs, qp.LocalWrite) ||
-		packets > 1 && !wr.IsInline && !t.Keys.LocalList(r.qp.Domain, wr.SGEs, 0) {
+	if packets > 1 && !traits.Fetches && !wr.IsInline && !t.Keys.LocalList(r.qp.Domain, wr.SGEs) {
 		return qp.LocalProtectionError
 	}
 	wr.Length, wr.Packets, wr.Piece = uint32(length), int32(packets), int32(packets)

@@ -64,7 +64,7 @@ func (r *Requester) complete(t *turn.Turn, wr *work.Send, status qp.Status) {
 	c := qp.Completion{ID: wr.ID, Op: wr.Op, Status: status, QPN: r.qp.Number}
 	if status == qp.Success {
 		c.Length = wr.Length
-		if work.TraitsOf(wr.Op).Wire == packet.OpSend {
+		if work.TraitsOf(wr.Op).Wire == packet.OpSend && wr.Packets > 0 {
 			r.note(t, trace.SendCompleted, wr.First, int(c.Length), "")
 		}
 	}

@@ -185,7 +185,7 @@ func TestResponsesThatDoNotFit(t *testing.T) {
 func TestFatalNAKFailsTheRequestThatItNames(t *testing.T) {
 	for syndrome, status := range map[packet.Syndrome]rxe.Status{
 		packet.NAKInvalidRequest: rxe.StatusRemoteInvalidRequest, packet.NAKRemoteAccess: rxe.StatusRemoteAccessError,
-		packet.NAKRemoteOperation: rxe.StatusRemoteOperationError, 0x7f: rxe.StatusBadResponse,
+		packet.NAKRemoteOperation: rxe.StatusRemoteOperationError,
 	} {
 		s := newScript(t)
 		s.Post(request(s, rxe.OpWrite, 1), request(s, rxe.OpWrite, 1), request(s, rxe.OpWrite, 1))
@@ -196,6 +196,57 @@ func TestFatalNAKFailsTheRequestThatItNames(t *testing.T) {
 	}
 }
 
+func TestReservedSyndromeIsDropped(t *testing.T) {
+	s := newScript(t)
+	s.Post(request(s, rxe.OpWrite, 1), request(s, rxe.OpRead, 1))
+	s.Take()
+	response := s.Packet(packet.RCReadResponseOnly, 101, 1)
+	for _, syndrome := range []packet.Syndrome{0x40, 0x5f, 0x64, 0x7f} {
+		response.AETH.Syndrome = syndrome
+		s.Inject(s.Acknowledge(101, syndrome), response)
+	}
+	s.NoCompletion()
+	s.Sent()
+	require.EqualValues(t, 8, s.Counters()[trace.DropReservedNAK])
+	response.AETH.Syndrome = packet.Ack
+	s.Inject(response)
+	s.Expect(rxe.StatusSuccess)
+	s.Expect(rxe.StatusSuccess)
+}
+
+func TestBadLKeyOfAReadOrAnAtomicFailsOnTheResponse(t *testing.T) {
+	for _, c := range []struct {
+		op       rxe.Op
+		length   int
+		sent     string
+		response packet.Opcode
+	}{
+		{rxe.OpRead, 8, "READ 100 length=8", packet.RCReadResponseOnly},
+		{rxe.OpRead, 600, "READ 100 length=600", packet.RCReadResponseFirst},
+		{rxe.OpFetchAdd, 8, "FETCH_ADD 100", packet.RCAtomicAck},
+		{rxe.OpCompareSwap, 8, "CMP_SWAP 100", packet.RCAtomicAck},
+	} {
+		for _, stale := range []bool{false, true} {
+			s := newScript(t)
+			wr, readOnly := request(s, c.op, c.length), rxetest.Must(s.PD.RegMR(s.MR.Bytes(), 0))
+			if stale {
+				wr.SGEs[0].LKey ^= 1
+			} else {
+				wr.SGEs[0] = readOnly.SGE(0, c.length)
+			}
+			s.Post(wr)
+			s.Sent(c.sent)
+			s.NoCompletion()
+			response := s.Packet(c.response, 100, min(256, c.length))
+			response.AtomicAckETH.Original = 1
+			s.Inject(response)
+			s.Expect(rxe.StatusLocalProtectionError)
+			require.Equal(t, rxe.StateError, s.QP.State())
+			require.Equal(t, make([]byte, c.length), s.MR.Bytes()[:c.length])
+		}
+	}
+}
+
 func TestDefectiveRequestWaitsItsTurnAndSendsNothing(t *testing.T) {
 	for name, spoil := range map[string]func(*rxetest.Script, *rxe.SendWR){
 		"key":       func(_ *rxetest.Script, wr *rxe.SendWR) { wr.SGEs[0].LKey ^= 1 },
@@ -203,9 +254,6 @@ func TestDefectiveRequestWaitsItsTurnAndSendsNothing(t *testing.T) {
 		"later SGE": func(s *rxetest.Script, wr *rxe.SendWR) { wr.SGEs = append(s.SGEs(0, 60000), rxe.SGE{Length: 1}) },
 		"other PD": func(s *rxetest.Script, wr *rxe.SendWR) {
 			wr.SGEs[0] = rxetest.Must(rxetest.Must(s.AllocPD()).RegMR(make([]byte, 8), 0)).SGE(0, 8)
-		},
-		"read-only": func(s *rxetest.Script, wr *rxe.SendWR) {
-			wr.Op, wr.SGEs[0] = rxe.OpRead, rxetest.Must(s.PD.RegMR(make([]byte, 8), 0)).SGE(0, 8)
 		},
 	} {
 		t.Run(name, func(t *testing.T) {

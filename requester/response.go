@@ -129,7 +129,11 @@ func (r *Requester) handleResult(t *turn.Turn, at work.Seq, p *packet.Packet) {
 }
 
 func (r *Requester) handleNAK(t *turn.Turn, at work.Seq, syndrome packet.Syndrome) {
-	status, fatal := fatalStatus(syndrome)
+	status, fatal := fatalStatus[syndrome]
+	if !fatal && !syndrome.IsRNR() && syndrome != packet.NAKSequence {
+		r.note(t, trace.DropReservedNAK, at, 0, syndrome.String()) // with no meaning, it vouches for nothing
+		return
+	}
 	if fatal && r.begun > 0 && at >= r.queue.At(0).First {
 		at = max(at, r.unacked) // a READ that fails part-way may be refused under its first PSN
 	}
@@ -153,16 +157,9 @@ func (r *Requester) handleNAK(t *turn.Turn, at work.Seq, syndrome packet.Syndrom
 	}
 }
 
-func fatalStatus(syndrome packet.Syndrome) (qp.Status, bool) {
-	switch {
-	case syndrome.IsRNR(), syndrome == packet.NAKSequence:
-		return qp.Success, false
-	case syndrome == packet.NAKInvalidRequest:
-		return qp.RemoteInvalidRequest, true
-	case syndrome == packet.NAKRemoteAccess:
-		return qp.RemoteAccessError, true
-	case syndrome == packet.NAKRemoteOperation:
-		return qp.RemoteOperationError, true
-	}
-	return qp.BadResponse, true
+// fatalStatus gives the NAKs that end the connection, and how each fails its request.
+var fatalStatus = map[packet.Syndrome]qp.Status{
+	packet.NAKInvalidRequest:  qp.RemoteInvalidRequest,
+	packet.NAKRemoteAccess:    qp.RemoteAccessError,
+	packet.NAKRemoteOperation: qp.RemoteOperationError,
 }

@@ -5,6 +5,7 @@ import (
 
 	"github.com/gorxe/gorxe/internal/transport/memory"
 	"github.com/gorxe/gorxe/internal/transport/turn"
+	"github.com/gorxe/gorxe/internal/transport/work"
 	"github.com/gorxe/gorxe/packet"
 	"github.com/gorxe/gorxe/qp"
 	"github.com/gorxe/gorxe/trace"
@@ -23,8 +24,17 @@ type message struct {
 
 func (m *message) end() { *m = message{last: packet.RCSendOnly} }
 
-// takeReceive makes sure that a posted receive is in hand. One that was taken
-// for a message which then broke off is used again.
+// abandonMessage gives up the message that is arriving. Its receive serves the next
+// one: from an SRQ, the next on any queue pair, since this one may never get another.
+func (r *Responder) abandonMessage() {
+	r.message.end()
+	if srq, shared := r.receives.Queue.(work.SharedRecvQueue); shared && r.holding {
+		srq.PutBack(&r.recv)
+		r.holding = false
+	}
+}
+
+// takeReceive makes sure that a posted receive is in hand.
 func (r *Responder) takeReceive(t *turn.Turn, p *packet.Packet) bool {
 	if !r.holding {
 		r.holding = r.receives.Queue.Take(&r.recv)

@@ -70,6 +70,7 @@ func (r *Responder) refuse(t *turn.Turn, refused *refusal, psn packet.PSN) {
 		r.fail(t)
 	default:
 		r.note(t, trace.DropRefused, psn, 0, refused.why)
+		r.abandonMessage()
 	}
 }
 

@@ -210,6 +210,10 @@ func (r *Responder) replay(t *turn.Turn, p *packet.Packet) {
 			if p.RETH.RKey != res.key || !res.covers(again, r.qp.Attr.PathMTU) {
 				break
 			}
+			if r.checkRange(t, p) != nil {
+				r.dropReplay(t, p.PSN)
+				return
+			}
 		}
 		r.note(t, trace.DuplicateRequest, p.PSN, 0, how)
 		res.sending, res.sent, res.owed = again, 0, true
@@ -217,6 +221,13 @@ func (r *Responder) replay(t *turn.Turn, p *packet.Packet) {
 		return
 	}
 	r.note(t, trace.DropForgotten, p.PSN, 0, "")
+}
+
+// dropReplay gives up on a duplicate READ whose memory is gone. The first response
+// may well have arrived, and the application may then free the key, so a NAK would
+// end a healthy connection. A requester that does still wait runs out of retries.
+func (r *Responder) dropReplay(t *turn.Turn, psn packet.PSN) {
+	r.note(t, trace.DropRevoked, psn, 0, "")
 }
 
 // covers reports whether s is part of what the READ first asked for, with the same bytes under the same PSNs.

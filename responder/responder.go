@@ -65,6 +65,7 @@ func New(c *qp.Context, receives Receives) *Responder {
 
 // Reset forgets the connection and empties the queue pair's own receive queue, with no completions.
 func (r *Responder) Reset() {
+	r.abandonMessage()
 	for !r.receives.Shared && r.receives.Queue.Take(&r.recv) {
 		continue
 	}

@@ -73,6 +73,35 @@ func TestResumedReadStartsAfresh(t *testing.T) {
 	s.Sent()
 }
 
+func TestDuplicateThatCannotBeServedIsDropped(t *testing.T) {
+	s := newScript(t)
+	read := s.Packet(packet.RCReadRequest, 100, 8)
+	s.Inject(read)
+	s.Sent("READ_RESPONSE Only 100")
+	require.NoError(t, s.MR.Close())
+	s.Inject(read, s.Packet(packet.RCWriteOnly, 101, 0))
+	s.Sent("ACK 101")
+	require.EqualValues(t, 1, s.Counters()[trace.DropRevoked])
+	require.Zero(t, s.Counters()[trace.DuplicateRequest])
+}
+
+func TestKeyRevokedPartWayEndsOnlyAFirstResponse(t *testing.T) {
+	for duplicate, want := range map[bool]rxe.State{false: rxe.StateError, true: rxe.StateRTS} {
+		s := newScript(t)
+		read := longRead(s)
+		if duplicate {
+			s.Inject(read)
+			s.Take()
+		}
+		s.Inject(read)
+		require.NoError(t, s.MR.Close())
+		sent := s.Take()
+		require.Less(t, len(sent), longReadPackets)
+		require.Equal(t, !duplicate, sent[len(sent)-1].AETH.Syndrome == packet.NAKRemoteAccess)
+		require.Equal(t, want, s.QP.State())
+	}
+}
+
 const longReadPackets = 4096
 
 // longRead returns a READ that is still being answered when the next packet comes.
@@ -238,6 +267,69 @@ func TestUCGivesUpOnlyTheBrokenMessage(t *testing.T) {
 	s.Inject(s.Packet(packet.UCSendFirst, 100, 256), s.Packet(packet.UCSendLast, 102, 1), s.Packet(packet.UCSendFirst, 103, 256), next)
 	require.Equal(t, next.Payload, s.MR.Bytes()[:s.Expect(rxe.StatusSuccess).Length])
 	s.Sent()
+}
+
+func TestLostMessageLeavesItsReceiveInTheSRQ(t *testing.T) {
+	for name, c := range map[string]struct {
+		kind rxe.QPType
+		lose func(*script)
+	}{
+		"datagram too long": {rxe.UD, func(s *script) { s.Inject(s.Packet(packet.UDSendOnly, 100, 1000)) }},
+		"gap in a UC SEND": {rxe.UC, func(s *script) {
+			s.Inject(s.Packet(packet.UCSendFirst, 100, 256), s.Packet(packet.UCSendLast, 102, 1))
+		}},
+		"UC SEND cut off by a WRITE": {rxe.UC, func(s *script) {
+			s.Inject(s.Packet(packet.UCSendFirst, 100, 256), s.Packet(packet.UCWriteOnly, 102, 1))
+		}},
+		"UC WRITE with a bad key": {rxe.UC, func(s *script) {
+			p := s.Packet(packet.UCWriteOnlyImm, 100, 8)
+			p.RETH.RKey ^= 1
+			s.Inject(p)
+		}},
+		"reset during a SEND": {rxe.RC, func(s *script) {
+			s.Inject(s.Packet(packet.RCSendFirst, 100, 256))
+			require.NoError(s.T, s.QP.Modify(rxe.Attr{State: rxe.StateReset}, rxe.AttrState))
+		}},
+		"closed during a SEND": {rxe.RC, func(s *script) {
+			s.Inject(s.Packet(packet.RCSendFirst, 100, 256))
+			require.NoError(s.T, s.QP.Close())
+		}},
+	} {
+		t.Run(name, func(t *testing.T) {
+			s := newScript(t)
+			srq := rxetest.Must(s.PD.CreateSRQ(2))
+			require.NoError(t, srq.PostRecv(rxe.RecvWR{ID: 0, SGEs: s.SGEs(0, 512)}, rxe.RecvWR{ID: 1, SGEs: s.SGEs(512, 512)}))
+			s.QP = s.NewQP(rxe.QPConfig{Type: c.kind, SRQ: srq})
+			if c.kind == rxe.UD {
+				require.NoError(t, s.QP.Activate(0))
+			} else {
+				require.NoError(t, s.QP.Connect(rxe.Endpoint{Addr: s.Envelope.Src, QPN: 78, PSN: 100, MTU: 256}))
+			}
+			c.lose(s)
+
+			s.QP = s.NewQP(rxe.QPConfig{Type: rxe.UD, SRQ: srq})
+			require.NoError(t, s.QP.Activate(0))
+			for id := range 2 {
+				p := s.Packet(packet.UDSendOnly, packet.PSN(id), 8)
+				s.Inject(p)
+				require.EqualValues(t, id, s.Expect(rxe.StatusSuccess).ID)
+				require.Equal(t, p.Payload, s.MR.Bytes()[512*id+rxe.GRHLen:][:8])
+			}
+		})
+	}
+}
+
+func TestCongestionMarkOnARequestWithNoDataDrawsACNP(t *testing.T) {
+	for _, opcode := range []packet.Opcode{packet.RCReadRequest, packet.RCFetchAdd, packet.RCCompareSwap, packet.RCFlush} {
+		s := newScript(t)
+		s.Envelope.TrafficClass = packet.ECNCongestion
+		p := s.Packet(opcode, 100, 8)
+		p.FETH.Placement = packet.FlushGlobal
+		s.Inject(p)
+		sent := s.Take()
+		require.Len(t, sent, 2, opcode)
+		require.Equal(t, packet.CongestionNotification, sent[0].Opcode)
+	}
 }
 
 func TestCongestionMarkDrawsOneCNPAtATime(t *testing.T) {

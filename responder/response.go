@@ -76,6 +76,11 @@ func (r *Responder) sendResponses(t *turn.Turn) {
 		total := packet.Count(res.sending.length, mtu)
 		n := min(budget, total-res.sent)
 		refused := r.addResponse(t, res, n, total)
+		if refused != nil && res.served {
+			r.dropReplay(t, res.sending.psn)
+			r.resources.finish(res)
+			continue
+		}
 		if refused != nil {
 			// Nothing after this response can be sent now, and the NAK takes its place.
 			r.resources.next = r.resources.count

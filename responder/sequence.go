@@ -83,7 +83,7 @@ func (r *Responder) resynchronize(t *turn.Turn, p *packet.Packet) *refusal {
 	if !r.Settle(t) {
 		return nil
 	}
-	r.message.end()
+	r.abandonMessage()
 	if !p.Opcode.StartsMessage() {
 		r.note(t, trace.DropOutOfSequence, p.PSN, 0, "")
 		return nil

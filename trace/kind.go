@@ -75,6 +75,10 @@ const (
 
 	// A new kind goes here, whatever its group, so that the others keep their values.
 
+	DropRevoked
+	DropReservedNAK
+	DropOversize // Value: bytes
+
 	kindCount
 )
 
@@ -130,6 +134,9 @@ var kinds = [kindCount]kindInfo{
 	DropRefused:         {"drop_invalid_request", "", "it is invalid, and the transport has no NAK"},
 	DropBacklog:         {"drop_response_backlog", "", "too many responses were waiting for the requester"},
 	DropMAD:             {"drop_bad_mad", "", "it holds no valid connection management message"},
+	DropRevoked:         {"drop_revoked_duplicate", "", "it repeats a READ of memory that can no longer be read"},
+	DropReservedNAK:     {"drop_reserved_nak", "", "its AETH syndrome is a reserved code"},
+	DropOversize:        {"drop_oversize_send", "bytes", "it is a datagram longer than the MTU, so it was never sent"},
 }
 
 // Kinds returns every kind, in order.

@@ -148,7 +148,7 @@ func (r *receiverTask) dispatch(q *QP, e *packet.Envelope, roce []byte) {
 		r.flush()
 		r.switchTo(q)
 	}
-	congested := e.TrafficClass&packet.ECNMask == packet.ECNCongestion && p.Opcode.Has(packet.HasPayload)
+	congested := e.TrafficClass&packet.ECNMask == packet.ECNCongestion && (p.Opcode.IsRequest() || p.Opcode.Has(packet.HasPayload))
 	if congested && q.context.Type.Connected() {
 		q.responder.HandleCongestion(r.turn, r.device.config.CNPTrafficClass)
 	}

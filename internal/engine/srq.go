@@ -1,6 +1,7 @@
 package engine
 
 import (
+	"slices"
 	"sync/atomic"
 
 	"github.com/gorxe/gorxe/internal/transport/protection"
@@ -15,6 +16,7 @@ type SRQ struct {
 	domain    *protection.Domain
 	onEvent   func(qp.EventKind)
 	limit     atomic.Int64
+	putBack   []work.Recv // taken before those still in the queue, the last first
 	users     int
 	destroyed bool
 }
@@ -36,13 +38,24 @@ func (s *SRQ) Limit() int { return int(s.limit.Load()) }
 
 // Take implements work.RecvQueue.
 func (s *SRQ) Take(r *work.Recv) bool {
-	if !s.RecvQueue.Take(r) {
+	if last := len(s.putBack) - 1; last >= 0 {
+		*r, s.putBack[last] = s.putBack[last], *r
+		s.putBack = s.putBack[:last]
+	} else if !s.RecvQueue.Take(r) {
 		return false
 	}
-	if limit := s.limit.Load(); limit > 0 && int64(s.Len()) < limit && s.limit.CompareAndSwap(limit, 0) && s.onEvent != nil {
+	if limit := s.limit.Load(); limit > 0 && int64(s.Len()+len(s.putBack)) < limit && s.limit.CompareAndSwap(limit, 0) && s.onEvent != nil {
 		s.onEvent(qp.EventSRQLimit)
 	}
 	return true
+}
+
+// PutBack implements work.SharedRecvQueue. Here and in Take, receives are swapped
+// and not copied, so that their SGE lists are reused.
+func (s *SRQ) PutBack(r *work.Recv) {
+	n := len(s.putBack)
+	s.putBack = slices.Grow(s.putBack, 1)[:n+1]
+	*r, s.putBack[n] = s.putBack[n], *r
 }
 
 // Destroy removes an SRQ that no queue pair uses.

@@ -33,6 +33,7 @@ type lane struct {
 	frozen  []byte // the target as it was when its region was closed
 
 	ops      []*op
+	retired  int   // how many of them have left the send queue
 	messages []*op // those that consume a receive
 	inboxes  []buffer
 	regions  []*rxe.MR
@@ -43,6 +44,7 @@ type op struct {
 	offset int
 	data   []byte // what it sends, or must fetch
 	local  buffer
+	lent   *rxe.MR // the target under a key of its own, until it completes
 }
 
 // A buffer is a region, cut into the pieces of a scatter/gather list.
@@ -109,6 +111,10 @@ func (l *lane) newOp() *op {
 		l.messages = append(l.messages, o)
 	}
 	o.wr.Remote = l.target.Remote(o.offset)
+	if l.reliable() && l.frozen == nil && l.oneIn(2) {
+		o.lent = rxetest.Must(l.to.pd.RegMR(l.target.Bytes(), rxetest.AllAccess))
+		o.wr.Remote = o.lent.Remote(o.offset)
+	}
 
 	contents := rxetest.Fill(make([]byte, length), l.random.Uint64())
 	if o.data = bytes.Clone(contents); o.fetches() {
@@ -125,6 +131,25 @@ func (l *lane) newOp() *op {
 		o.wr.Flags |= rxe.Fence
 	}
 	return o
+}
+
+// retire frees the oldest request's key the moment that it completes, as a correct
+// program may. Duplicates of the request may still be on their way.
+func (l *lane) retire() {
+	o := l.ops[l.retired]
+	l.retired++
+	if o.lent != nil {
+		l.network.After(0, func() { l.freeKeys(o) })
+	}
+}
+
+func (l *lane) freeKeys(ops ...*op) {
+	for _, o := range ops {
+		if o.lent != nil {
+			require.NoError(l.t, o.lent.Close())
+			o.lent = nil
+		}
+	}
 }
 
 func (o *op) fetches() bool {
@@ -175,6 +200,7 @@ func (l *lane) disrupt() {
 	switch e, what := l.from, l.random.IntN(4); {
 	case what == 0 && l.frozen == nil:
 		require.NoError(l.t, l.target.Close())
+		l.freeKeys(l.ops...)
 		l.frozen = bytes.Clone(l.target.Bytes())
 	case e.forgetful:
 	case what == 1:
@@ -290,6 +316,7 @@ func (l *lane) checkTarget(succeeded int) {
 }
 
 func (l *lane) close() {
+	l.freeKeys(l.ops...)
 	if l.frozen == nil {
 		l.regions = append(l.regions, l.target)
 	}

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"math/rand/v2"
 	"os"
+	"slices"
 	"testing"
 	"time"
 
@@ -27,8 +28,8 @@ var (
 )
 
 // TestAgainstModel posts random work on several queue pairs of every type, over
-// a faulty network, while states change and objects are torn down. lane_test.go
-// holds the model that the outcome must match.
+// a faulty network, while states change, keys are freed and objects are torn down.
+// lane_test.go holds the model that the outcome must match.
 func TestAgainstModel(t *testing.T) {
 	seen := map[trace.Kind]uint64{}
 	for seed := *firstSeed; seed < *firstSeed+*seeds; seed++ {
@@ -46,6 +47,7 @@ func TestAgainstModel(t *testing.T) {
 	for _, kind := range []trace.Kind{
 		trace.DuplicateRequest, trace.SequenceNAKReceived, trace.RNRReceived, trace.ImpliedNAK, trace.TimerExpired,
 		trace.FatalNAKReceived, trace.RetryExceeded, trace.DropICRC, trace.DropStaleResponse, trace.WindowShrunk,
+		trace.DropRevoked,
 	} {
 		require.NotZero(t, seen[kind], kind)
 	}
@@ -111,6 +113,9 @@ func newWorld(t testing.TB, seed uint64) *world {
 	for i := range w.sides {
 		d := rxetest.Must(w.network.Open(rxe.Config{SocketBuffer: pick(w, 0, 16<<10, 64<<10), Tracer: func(e trace.Event) {
 			w.digest = w.digest*31 + uint64(e.Time.UnixNano()) + uint64(e.Kind)<<48 + uint64(e.QPN)<<24 + uint64(e.PSN)
+			if e.Kind == trace.RequestCompleted {
+				w.laneFrom(w.sides[i], e.QPN).retire()
+			}
 			if *traced {
 				fmt.Fprintln(os.Stderr, w.network.Elapsed(), i, e)
 			}
@@ -118,6 +123,10 @@ func newWorld(t testing.TB, seed uint64) *world {
 		w.sides[i] = side{d, rxetest.Must(d.AllocPD())}
 	}
 	return w
+}
+
+func (w *world) laneFrom(s side, qpn packet.QPN) *lane {
+	return w.lanes[slices.IndexFunc(w.lanes, func(l *lane) bool { return l.from.side == s && l.from.qp.QPN() == qpn })]
 }
 
 func pick[T any](w *world, choices ...T) T { return choices[w.random.IntN(len(choices))] }

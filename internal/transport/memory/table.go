@@ -125,10 +125,10 @@ func (t *Table) Local(domain *protection.Domain, sge *qp.SGE, need qp.Access) (P
 	return g.locate(sge.Addr, uint64(sge.Length))
 }
 
-// LocalList checks a whole scatter/gather list. An empty piece needs no key.
-func (t *Table) LocalList(domain *protection.Domain, list []qp.SGE, need qp.Access) bool {
+// LocalList checks that a whole gather list can be read. An empty piece needs no key.
+func (t *Table) LocalList(domain *protection.Domain, list []qp.SGE) bool {
 	for i := range list {
-		if _, ok := t.Local(domain, &list[i], need); !ok && list[i].Length > 0 {
+		if _, ok := t.Local(domain, &list[i], 0); !ok && list[i].Length > 0 {
 			return false
 		}
 	}

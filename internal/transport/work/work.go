@@ -26,6 +26,13 @@ type RecvQueue interface {
 	Len() int
 }
 
+// A SharedRecvQueue is a RecvQueue that several queue pairs draw from.
+type SharedRecvQueue interface {
+	RecvQueue
+	// PutBack moves a receive that was taken in vain out of r, to be the next one taken.
+	PutBack(r *Recv)
+}
+
 // A Sink takes completions. Both tasks may push at once.
 type Sink interface {
 	// Push copies the completion, or returns false if it is full. It must not block.
