@@ -10,5 +10,5 @@ type (
 	behindDevice = bridge.Behind[engine.Device]
 	behindQP     = bridge.Behind[engine.QP]
 	ownedBy      = bridge.Owner[Device]
-	placedOn     = bridge.Placement
+	placedOn     = bridge.Placement //nolint:unused // package bridge calls its method
 )

@@ -51,7 +51,7 @@ type Config struct {
 	// Capture, if set, gets every packet sent and received, once, as a pcap file that is complete after Close.
 	Capture io.Writer
 
-	placedOn
+	placedOn //nolint:unused // package bridge calls its method
 }
 
 // Link is a way to reach the network.

@@ -16,7 +16,7 @@ type Endpoint struct {
 	PSN  PSN        `json:"psn"` // of the first packet that it will send
 	// MTU is the largest path MTU that it can use; 1024, which fits Ethernet, if 0.
 	MTU int `json:"mtu"`
-	// ReadDepth is how many READs and atomics it can answer at once; 1 if 0.
+	// ReadDepth is how many READs and atomics it can serve at once; 1 if 0.
 	ReadDepth uint8 `json:"read_depth"`
 }
 

@@ -60,7 +60,7 @@ type Flush struct {
 // sends them before it returns, so many in one call share their system calls.
 // A request holds its slot until the peer has acknowledged it, signalled or not.
 //
-// Keys and ranges are checked when a request runs, and a fault there comes as a failed completion.
+// Keys and ranges are checked when a request runs, and a bad one comes back as a failed completion.
 func (q *QP) PostSend(wrs ...SendWR) error {
 	if err := q.engine.CheckPostSend(); err != nil {
 		return err
