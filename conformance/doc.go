@@ -1,7 +1,8 @@
 // Package conformance tests a RoCEv2 device against the protocol, over the wire.
 //
-// A [Tester] plays a scripted peer. It builds and checks every packet itself and
-// shares no protocol logic with gorxe's engine. The device under test is gorxe,
+// A [Tester] plays a scripted peer. It builds and checks every packet itself. It
+// shares the wire formats (the opcode table, PSN arithmetic and the ICRC) and the
+// link with gorxe's engine, but no state machine. The device under test is gorxe,
 // anything with libibverbs that gorxe-agent can drive, or a device with one
 // [FixedQP] and no host software.
 //

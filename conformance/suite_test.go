@@ -100,7 +100,7 @@ func TestKnownFileAndDocsMatchTheSuite(t *testing.T) {
 	}
 }
 
-func TestTesterSharesNoProtocolLogicWithTheEngine(t *testing.T) {
+func TestTesterSharesNoStateMachineWithTheEngine(t *testing.T) {
 	files, err := filepath.Glob("*.go")
 	require.NoError(t, err)
 	for _, name := range files {

@@ -65,6 +65,16 @@ func TestConformFindsExactlyTheKernelsKnownFailures(t *testing.T) {
 		}
 		assert.Equal(t, want, results[c.Name].Outcome, "%v", results[c.Name])
 	}
+	// Where a device has a choice, docs/features.md says what the kernel does.
+	for name, seen := range map[string]string{
+		"requester/read/bad-lkey":   "the request is sent, and fails on its response",
+		"requester/atomic/bad-lkey": "the request is sent, and fails on its response",
+		"requester/nak/reserved":    "completion status: REM_OP_ERR",
+		"ud/send-too-long":          "completion status: SUCCESS",
+		"cnp/marked-read":           "no CNP",
+	} {
+		assert.Equal(t, []string{seen}, results[name].Seen, name)
+	}
 }
 
 func TestConformOverTheRawLinkAndIPv6(t *testing.T) {

@@ -36,7 +36,7 @@ type Turn struct {
 	Scatter memory.Copier
 	// MinTimeout is the shortest ACK timeout that makes sense on this device's clock.
 	MinTimeout time.Duration
-	// AwaitResponder returns once the responder task has finished any copy that
+	// AwaitResponder returns once the receiver task has finished any copy that
 	// it began before the call. The requester uses it after revoking a key.
 	AwaitResponder func()
 
