@@ -112,7 +112,7 @@ func (t *T) checkDontFragment(f *frame) {
 	if f.envelope.Dst.Is6() {
 		t.Skip("IPv6 has no such flag")
 	}
-	if f.badICRC && !t.tester.config.RawLink {
+	if f.badICRC && !t.tester.wire.seesHeader() {
 		t.Skip("without the raw link, only a good ICRC shows the flag")
 	}
 	equal(t, "Don't Fragment", true, !f.envelope.MayFragment)

@@ -41,7 +41,7 @@ func requesterRetryCases() []Case {
 			q := requester(t)
 			m := q.sent(Send(16))
 			for _, timer := range timers {
-				since := time.Now()
+				since := t.now()
 				q.Respond(m.first().PSN, packet.RNRNAK(timer))
 				t.expectNotBefore(q.expect(m.first()), since, timer.Duration())
 			}

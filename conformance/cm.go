@@ -195,7 +195,7 @@ func (c *connection) params(privateData []byte) agent.ConnParams {
 func (c *connection) accept(params agent.ConnParams) *mad.REP {
 	t := c.t
 	t.event("accept")
-	t.lastPost = time.Now()
+	t.lastPost = t.now()
 	t.must(t.verbs().Accept(c.id, c.handle, params))
 	rep, transaction := expectCM[*mad.REP](c)
 	equal(t, "transaction ID", c.transaction, transaction)
@@ -228,7 +228,7 @@ func established(t *T) *connection {
 func (c *connection) dial(params agent.ConnParams) (req *mad.REQ) {
 	t := c.t
 	t.event("connect to port %d", c.port)
-	t.lastPost = time.Now()
+	t.lastPost = t.now()
 	var err error
 	c.id, err = t.verbs().Connect(c.handle, t.route.Dst, netip.AddrPortFrom(t.route.Src, c.port), params)
 	t.must(err)
@@ -263,7 +263,7 @@ func (c *connection) dreq() *mad.DREQ {
 
 func (c *connection) disconnect() {
 	c.t.event("disconnect")
-	c.t.lastPost = time.Now()
+	c.t.lastPost = c.t.now()
 	c.t.must(c.t.verbs().Disconnect(c.id))
 }
 

@@ -4,7 +4,6 @@ import (
 	"encoding/binary"
 	"fmt"
 	"slices"
-	"time"
 
 	"github.com/gorxe/gorxe/internal/agent"
 	"github.com/gorxe/gorxe/packet"
@@ -225,7 +224,7 @@ func (q *QP) postAltered(w Work, change func(*agent.SendWR)) *Message {
 	}
 	change(&wr)
 	t.event("post #%d: %v of %d B", wr.ID, wr.Opcode, w.Length)
-	t.lastPost = time.Now()
+	t.lastPost = t.now()
 	t.must(t.verbs().PostSend(q.handle, []agent.SendWR{wr}))
 	return m
 }

@@ -53,7 +53,7 @@ type ending struct {
 // play runs a script, and frees all that it made on the device.
 func (r *Tester) play(ctx context.Context, script func(*T)) (t *T) {
 	t = &T{
-		ctx: ctx, tester: r, transcript: transcript{start: time.Now()},
+		ctx: ctx, tester: r, transcript: transcript{start: r.wire.now()},
 		route: r.wire.route, firstQPN: r.nextQPN, ignoreICRC: r.config.IgnoreICRC,
 	}
 	defer context.AfterFunc(ctx, r.wire.link.Interrupt)()
@@ -64,7 +64,7 @@ func (r *Tester) play(ctx context.Context, script func(*T)) (t *T) {
 				stopped = endingOf(err)
 			}
 		}
-		t.took = time.Since(t.start)
+		t.took = t.now().Sub(t.start)
 		switch end := stopped.(type) {
 		case nil:
 			t.ending.outcome = Pass
@@ -153,6 +153,8 @@ func either[V any](values []V) string {
 	return text
 }
 
+func (t *T) now() time.Time { return t.tester.wire.now() }
+
 func (t *T) patience() time.Duration { return t.tester.patience }
 
 func (t *T) quiet() time.Duration { return t.tester.quiet }
@@ -163,8 +165,8 @@ func (t *T) nothing() string { return fmt.Sprintf("nothing within %v", t.patienc
 // waits, so that a cancelled run ends soon, and one last look after the limit,
 // so that a tester that was itself held up does not blame the device.
 func (t *T) await(limit time.Duration, try func(wait time.Duration) bool) bool {
-	for deadline := time.Now().Add(limit); ; t.checkContext() {
-		wait := max(0, min(time.Until(deadline), 250*time.Millisecond))
+	for deadline := t.now().Add(limit); ; t.checkContext() {
+		wait := max(0, min(deadline.Sub(t.now()), 250*time.Millisecond))
 		if try(wait) {
 			return true
 		}

@@ -44,7 +44,7 @@ func (s *transcript) record(e entry) {
 // event records what happened on the device's host, after the packets that came before it.
 func (t *T) event(format string, args ...any) {
 	t.collect(0)
-	t.record(entry{fromDevice: true, at: time.Now(), event: fmt.Sprintf(format, args...)})
+	t.record(entry{fromDevice: true, at: t.now(), event: fmt.Sprintf(format, args...)})
 }
 
 func (s *transcript) ladder() string {

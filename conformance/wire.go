@@ -86,8 +86,8 @@ type frame struct {
 	badICRC  bool
 }
 
-func newFrame(envelope packet.Envelope, roce []byte) *frame {
-	f := &frame{at: time.Now(), envelope: envelope, bytes: slices.Clone(roce)}
+func (w *wire) newFrame(envelope packet.Envelope, roce []byte) *frame {
+	f := &frame{at: w.now(), envelope: envelope, bytes: slices.Clone(roce)}
 	f.runt = f.Decode(f.bytes) != nil
 	return f
 }
@@ -108,7 +108,7 @@ func (t *T) send(tamper func(roce []byte), packets ...[]byte) {
 		if tamper != nil {
 			tamper(p.Data)
 		}
-		f := newFrame(p.Envelope(), p.Data)
+		f := w.newFrame(p.Envelope(), p.Data)
 		f.badICRC = !f.envelope.Verify(f.bytes)
 		t.record(entry{frame: f})
 	}
@@ -119,14 +119,11 @@ func (t *T) send(tamper func(roce []byte), packets ...[]byte) {
 	}
 }
 
-// maxInbox bounds what a device that floods the tester can make it hold.
-const maxInbox = 1 << 14
-
 // collect moves what has arrived to the inbox, waiting up to wait for the first packet.
 func (t *T) collect(wait time.Duration) {
 	w := t.tester.wire
 	if wait > 0 {
-		w.link.Wait(time.Now().Add(wait))
+		w.link.Wait(w.now().Add(wait))
 	}
 	const maxBatches = 64
 	for range maxBatches {
@@ -137,73 +134,24 @@ func (t *T) collect(wait time.Duration) {
 		for _, d := range datagrams {
 			t.overflowed += d.Overflowed
 			if d.Envelope.Src == t.route.Dst {
-				t.admit(newFrame(d.Envelope, d.Data))
+				t.admit(w.newFrame(d.Envelope, d.Data))
 			}
 		}
 	}
 }
 
-func (t *T) admit(f *frame) {
-	w := t.tester.wire
+// now is the tester's only clock.
+func (w *wire) now() time.Time { return time.Now() }
+
+// seesHeader reports whether the link shows a packet's true IP header.
+func (w *wire) seesHeader() bool { return w.link.Info().SeesHeader }
+
+func (w *wire) judgeICRC(f *frame) {
 	switch {
 	case f.runt:
-	case f.DestQP >= t.tester.firstQPN && f.DestQP < t.firstQPN:
-		return
-	case w.link.Info().SeesHeader:
+	case w.seesHeader():
 		f.badICRC = !f.envelope.Verify(f.bytes)
 	default:
 		f.badICRC = !w.summer.Recover(&f.envelope, f.bytes, true)
-	}
-	t.record(entry{frame: f, fromDevice: true})
-	switch {
-	case len(t.inbox)+len(t.cnps) >= maxInbox:
-		t.overflowed++
-	case f.Opcode == packet.CongestionNotification:
-		t.cnps = append(t.cnps, f)
-	default:
-		t.inbox = append(t.inbox, f)
-	}
-}
-
-// take returns the first packet that is wanted and drops those before it, or nil after limit.
-func (t *T) take(limit time.Duration, wanted func(*frame) bool) (found *frame) {
-	t.await(limit, func(wait time.Duration) bool {
-		if len(t.inbox) == 0 {
-			t.collect(wait)
-		}
-		for found == nil && len(t.inbox) > 0 {
-			if f := t.inbox[0]; wanted(f) {
-				found = f
-			}
-			t.inbox = t.inbox[1:]
-		}
-		return found != nil
-	})
-	return found
-}
-
-// knock repeats a packet, for a device that may still be starting, until an answer is wanted.
-func (t *T) knock(p *packet.Packet, wanted func(*frame) bool) (answer *frame) {
-	const tries = 10
-	for try := 0; try < tries && answer == nil; try++ {
-		t.send(nil, p.Append(nil))
-		answer = t.take(t.patience()/tries, wanted)
-	}
-	return answer
-}
-
-// checkIntact fails the case on a packet that no receiver would accept.
-func (t *T) checkIntact(f *frame) {
-	switch {
-	case f.runt:
-		t.Fail("a whole packet", f.describe())
-	case len(f.bytes)%4 != 0:
-		t.Fail("a packet padded to a multiple of 4 bytes", fmt.Sprintf("%d bytes: %s", len(f.bytes), f.describe()))
-	case f.badICRC && !t.ignoreICRC:
-		expected := fmt.Sprintf("ICRC %#08x", f.envelope.ICRC(f.bytes))
-		if f.envelope.Dst.Is4() && !t.tester.config.RawLink {
-			expected += " if the IPv4 ID is 0; no other ID explains it either"
-		}
-		t.Fail(expected, fmt.Sprintf("ICRC %#08x on %s", f.ICRC, f.describe()))
 	}
 }
