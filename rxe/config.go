@@ -27,7 +27,15 @@ type Config struct {
 	// NoOffload turns GSO and GRO off, and sends a zero UDP checksum as NICs
 	// do. It is slower, and the first thing to try with hardware that disagrees.
 	NoOffload bool
-	ICRC      ICRCMode // ICRCStrict if empty
+	// Offload uses GSO towards IPv4 peers on other hosts too, which otherwise get
+	// packets as NICs send them. It is several times faster, but a NIC or a router
+	// that renumbers IPv4 IDs then spoils the ICRC for any peer but gorxe's udp link.
+	Offload bool
+	ICRC    ICRCMode // ICRCStrict if empty
+	// Recovery says how RC queue pairs deal with loss. If it is empty they use
+	// RecoveryFast, except where a test may count on the timers: on a simulated
+	// device, on one with an aimed fault, and with a RetryCount of 0.
+	Recovery Recovery
 	// SocketBuffer is the size to ask for, in bytes; 4 MiB if 0. Linux grants an
 	// ordinary user at most net.core.rmem_max. Send windows are sized to fit it.
 	SocketBuffer int
@@ -63,6 +71,22 @@ const (
 	LinkRaw Link = "raw" // whole IP packets, for an exact ICRC check; needs CAP_NET_RAW
 )
 
+// Recovery is a way to deal with lost and reordered packets. Both work with any RoCEv2 peer.
+type Recovery string
+
+// The ways.
+const (
+	// RecoveryFast measures the round trip, resends after a few of those without
+	// spending a retry, keeps packets that come early, and fits its window to the path.
+	RecoveryFast Recovery = "fast"
+	// RecoveryClassic resends only on a NAK or at the ACK timeout, as Linux's rxe does.
+	RecoveryClassic Recovery = "classic"
+)
+
+var recoveries = map[Recovery]engine.Recovery{
+	"": engine.RecoveryDefault, RecoveryFast: engine.RecoveryFast, RecoveryClassic: engine.RecoveryClassic,
+}
+
 // ICRCMode says how strictly the ICRC of received packets is checked.
 type ICRCMode string
 
@@ -80,9 +104,15 @@ var icrcModes = map[ICRCMode]engine.ICRCMode{
 const maxSocketBuffer = 1<<30 - 1
 
 func (c *Config) check() error {
-	switch _, knownMode := icrcModes[c.ICRC]; {
+	_, knownMode := icrcModes[c.ICRC]
+	_, knownRecovery := recoveries[c.Recovery]
+	switch {
 	case !knownMode:
 		return invalidf("ICRC is %q; it must be strict, loose or off", c.ICRC)
+	case !knownRecovery:
+		return invalidf("Recovery is %q; it must be fast or classic", c.Recovery)
+	case c.Offload && c.NoOffload:
+		return invalidf("Offload and NoOffload are both set; keep one")
 	case c.Link != "" && c.Link != LinkUDP && c.Link != LinkRaw:
 		return invalidf("Link is %q; it must be udp or raw", c.Link)
 	case c.SocketBuffer < 0 || c.SocketBuffer > maxSocketBuffer:
@@ -119,7 +149,10 @@ func (c *Config) addrs() (addrs []netip.Addr) {
 }
 
 func (c *Config) forLink() link.Config {
-	return link.Config{Kind: link.Kind(c.Link), Addrs: c.addrs(), NoOffload: c.NoOffload, Buffer: cmp.Or(c.SocketBuffer, link.DefaultBuffer)}
+	return link.Config{
+		Kind: link.Kind(c.Link), Addrs: c.addrs(), NoOffload: c.NoOffload, Offload: c.Offload,
+		Buffer: cmp.Or(c.SocketBuffer, link.DefaultBuffer),
+	}
 }
 
 func (c *Config) forEngine() engine.Config {
@@ -127,6 +160,6 @@ func (c *Config) forEngine() engine.Config {
 	return engine.Config{
 		ICRC: icrcModes[c.ICRC], PKey: cmp.Or(c.PKey, packet.DefaultPKey), DelayACKs: c.DelayACKs,
 		TrafficClass: c.TrafficClass, CNPTrafficClass: cmp.Or(c.CNPTrafficClass, dscp48)&^packet.ECNMask | packet.ECNCapable,
-		Faults: c.Faults, Tracer: c.Tracer,
+		Recovery: recoveries[c.Recovery], Faults: c.Faults, Tracer: c.Tracer,
 	}
 }

@@ -92,6 +92,9 @@ func (b *benchCommand) run(args []string) (err error) {
 	}
 	ctx, stop := untilInterrupted(b.Context())
 	defer stop()
+	if !b.Flags().Changed("offload") {
+		b.device.config.Offload = !b.device.config.NoOffload // the peer is gorxe, which takes any IPv4 ID
+	}
 	d, err := b.device.open(b.Command, b.peer)
 	if err != nil {
 		return err
@@ -207,7 +210,7 @@ func (b *benchCommand) startPeer(ctx context.Context) (server string, stop func(
 	}
 	args := []string{"bench", "--listen", "--port=0"}
 	b.Flags().Visit(func(f *pflag.Flag) {
-		if slices.Contains([]string{"link", "no-offload", "icrc", "tclass", "socket-buffer", "delay-acks"}, f.Name) {
+		if slices.Contains([]string{"link", "no-offload", "recovery", "icrc", "tclass", "socket-buffer", "delay-acks"}, f.Name) {
 			args = append(args, fmt.Sprintf("--%s=%v", f.Name, f.Value))
 		}
 	})

@@ -58,6 +58,7 @@ With operations, issue --count of each in turn, carrying the pattern. --rkey, --
 	flags.BoolVar(&c.Verify, "verify", false, "compare the data that arrives with the pattern")
 	flags.StringVar(&f.dump, "dump", "", "at the end, save the target's region, or what the READs fetched, to `FILE`")
 	flags.BoolVar(&f.json, "json", false, "print a summary as JSON, and the rest to standard error")
+	f.device.config.Recovery = rxe.RecoveryClassic // a device in bring-up should see only the resends that its own faults cause
 	f.device.register(flags)
 	return cmd
 }

@@ -69,6 +69,7 @@ type Config struct {
 	Simulation Simulation // nil for a live device
 
 	ICRC            ICRCMode
+	Recovery        Recovery
 	PKey            packet.PKey
 	TrafficClass    uint8 // for paths that give none
 	CNPTrafficClass uint8

@@ -92,6 +92,7 @@ type Config struct {
 	Kind      Kind // UDP if empty
 	Addrs     []netip.Addr
 	NoOffload bool // one packet per datagram and a zero UDP checksum, as NICs send
+	Offload   bool // GSO towards IPv4 peers on other hosts too
 	Buffer    int  // socket buffer to ask for, in bytes; DefaultBuffer if 0
 }
 
