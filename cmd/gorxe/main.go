@@ -9,7 +9,10 @@ import (
 	"os"
 	"os/signal"
 	"runtime/debug"
+	"strconv"
+	"strings"
 	"syscall"
+	"unicode/utf8"
 
 	"github.com/spf13/cobra"
 )
@@ -67,9 +70,25 @@ func execute(ctx context.Context, args []string, stdout, stderr io.Writer) int {
 	}
 	errors.As(err, &exit)
 	if exit.err != nil {
-		fmt.Fprintf(stderr, "%s: %v\n", cmd.CommandPath(), exit.err)
+		fmt.Fprintf(stderr, "%s: %s\n", cmd.CommandPath(), visible(exit.err.Error()))
 	}
 	return exit.status
+}
+
+// visible spells out the characters that could steer a terminal, since an error
+// may quote a file's name or contents. It keeps line ends and tabs.
+func visible(text string) string {
+	var out strings.Builder
+	for text != "" {
+		r, size := utf8.DecodeRuneInString(text)
+		char := text[:size]
+		text = text[size:]
+		if r == utf8.RuneError || !strconv.IsGraphic(r) && r != '\n' && r != '\t' {
+			char = strings.Trim(strconv.Quote(char), `"`)
+		}
+		out.WriteString(char)
+	}
+	return out.String()
 }
 
 // untilInterrupted lets a command wind down on Ctrl-C or SIGTERM. Not every
