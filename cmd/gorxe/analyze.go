@@ -34,8 +34,8 @@ func newAnalyzeCommand() *cobra.Command {
 		Use:   "analyze FILE",
 		Short: "Check and explain a capture",
 		Long: `Check every ICRC in a capture, follow each connection's PSNs, and say why each
-packet was sent again. FILE is pcap, pcapng or a hex dump, plain or gzipped; "-"
-is standard input.
+packet was sent again. FILE is pcap, pcapng, ERF or a hex dump, plain or gzipped;
+"-" is standard input.
 
 The exit status is 1 for a protocol violation or a bad ICRC, and 2 for input that
 cannot be read. Recovering from loss is no violation.`,

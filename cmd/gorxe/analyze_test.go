@@ -47,6 +47,20 @@ func TestAnalyzeOutputs(t *testing.T) {
 	require.Contains(t, out, "leading ones   ff ff ff ff ff ff ff ff\n  IP header      45 ff 00 30 2d 66 40 00 ff 11 ff ff")
 }
 
+func TestErrorsCannotSteerTheTerminal(t *testing.T) {
+	const name, shown = "é\x1b[2J\r\u009b\x9b\u202e.pcap", `é\x1b[2J\r\u009b\x9b\u202e.pcap`
+	for _, args := range [][]string{{name}, {"--" + name}, {"--html", filepath.Join(t.TempDir(), name, "page"), lossCapture}} {
+		out := commandOutput(t, exitUsage, append([]string{"analyze"}, args...)...)
+		require.Contains(t, out, shown)
+		require.NotContains(t, out, "\x1b")
+	}
+}
+
+func TestCleanVerdictAdmitsWhatItLacks(t *testing.T) {
+	require.Contains(t, commandOutput(t, 0, "analyze", lossCapture), "No violation found.")
+	require.Contains(t, commandOutput(t, 0, "analyze", "../../testdata/kernel-rxe/cm-reject.pcap"), "No violation found, but note 1 warning.")
+}
+
 func TestAnalyzeExitStatus(t *testing.T) {
 	file, err := os.ReadFile("../../testdata/kernel-rxe/rping.pcap")
 	require.NoError(t, err)

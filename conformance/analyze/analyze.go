@@ -40,9 +40,19 @@ type Packet struct {
 	Length   int      // from BTH to ICRC, on the wire
 	Note     string   // what is remarkable about it, if anything
 	Severity Severity // of the gravest remark in Note; empty for a CM message that is only described
+	// Missing lists the requests that were due before this packet, and that the capture does not show there.
+	Missing []Gap
 }
 
-// Read analyses a capture: pcap, pcapng or a hex dump, plain or gzipped. A file
+// A Gap is a run of requests that were lost before the capture point, overtaken, or missed by the capture.
+type Gap struct {
+	Requester netip.Addr
+	First     packet.PSN
+	Count     int  // of PSNs
+	Resend    bool // they were due as part of a go-back
+}
+
+// Read analyses a capture: pcap, pcapng, ERF or a hex dump, plain or gzipped. A file
 // that is cut or damaged partway gives the results so far, and a Warning. The
 // error is for input that cannot be analysed at all, and says what it is.
 func Read(r io.Reader, options Options) (*Report, error) {
@@ -91,6 +101,8 @@ type analysis struct {
 	cmEvents   []cmEvent
 	findings   findings
 	held       []heldPacket
+
+	historySpent int // of historyBudget
 }
 
 func newAnalysis(options Options) *analysis {
@@ -111,6 +123,7 @@ type seen struct {
 
 	note     string
 	severity Severity
+	missing  []Gap
 }
 
 // A moment is a place in the capture. The zero moment is "never".
@@ -122,14 +135,16 @@ type moment struct {
 func (m moment) happened() bool { return m.frame != 0 }
 
 func (a *analysis) frame(f *capture.Frame) {
-	if a.frames = f.Number; a.frames == 1 {
-		a.start = f.Time
+	a.frames = f.Number
+	if a.start.Unix() <= 0 && (a.frames == 1 || a.now == 0 && f.Time.Year() > 1970) {
+		a.start = f.Time // a leading record of metadata may have no time
 	}
 	// Interfaces and queues are stamped separately, so times may step back a little.
 	a.now = max(a.now, f.Time.Sub(a.start))
 	contents := f.Unwrap()
 	kind := &a.kinds[contents.Kind]
-	if kind.count++; kind.count == 1 {
+	kind.count++
+	if kind.count == 1 {
 		kind.first = f.Number
 	}
 	switch contents.Kind {
@@ -147,14 +162,15 @@ func (a *analysis) datagram(f *capture.Frame, contents capture.Contents) {
 	if errors.Is(err, packet.ErrNotRoCE) || !a.wantsAddresses(envelope) {
 		return
 	}
+	byIP, byUDP := payloadLens(contents.Data)
 	take := func(e packet.Envelope, roce []byte, length int, icrc icrcResult) {
-		if !a.copies.isCopy(&e, roce, contents.Vantage, f.Link, a.now) {
-			a.packet(f, e, roce, length, icrc)
+		if !a.copies.isCopy(&e, roce, icrc, contents.Vantage, f.Link, a.now) {
+			a.packet(f, e, roce, length, icrc, byIP-byUDP)
 		}
 	}
 	switch {
 	case err != nil:
-		take(envelope, roce, udpPayloadLen(contents.Data), icrcUnchecked)
+		take(envelope, roce, byUDP, icrcUnchecked)
 	case envelope.Verify(roce):
 		take(envelope, roce, len(roce), icrcGood)
 	default:
@@ -164,13 +180,19 @@ func (a *analysis) datagram(f *capture.Frame, contents capture.Contents) {
 	}
 }
 
-// udpPayloadLen reads the length field of an IP packet that ParseEnvelope accepted.
-func udpPayloadLen(ip []byte) int {
-	udp := ip[20:]
+// payloadLens returns the length of the UDP payload as each header gives it, in
+// a packet that ParseEnvelope accepted.
+func payloadLens(ip []byte) (byIP, byUDP int) {
+	const udpLen = 8
+	field, counted, udp := int(be.Uint16(ip[2:])), 20+udpLen, ip[20:]
 	if ip[0]>>4 == 6 {
-		udp = ip[40:]
+		field, counted, udp = int(be.Uint16(ip[4:])), udpLen, ip[40:]
 	}
-	return int(be.Uint16(udp[4:])) - 8
+	byUDP = int(be.Uint16(udp[4:])) - udpLen
+	if field == 0 { // left for the NIC to fill in
+		return byUDP, byUDP
+	}
+	return field - counted, byUDP
 }
 
 func (a *analysis) wantsAddresses(e packet.Envelope) bool {
@@ -178,7 +200,8 @@ func (a *analysis) wantsAddresses(e packet.Envelope) bool {
 	return len(addrs) == 0 || slices.Contains(addrs, e.Src) || slices.Contains(addrs, e.Dst)
 }
 
-func (a *analysis) packet(f *capture.Frame, e packet.Envelope, roce []byte, length int, icrc icrcResult) {
+// packet analyses one packet. The excess is how much longer its IP header says it is than its UDP header.
+func (a *analysis) packet(f *capture.Frame, e packet.Envelope, roce []byte, length int, icrc icrcResult, excess int) {
 	p := &a.current
 	*p = seen{moment: moment{a.frames, a.now}, envelope: e, bytes: roce, length: length, icrc: icrc, flow: &a.flows.stray}
 	decoded := p.decode()
@@ -206,6 +229,9 @@ func (a *analysis) packet(f *capture.Frame, e packet.Envelope, roce []byte, leng
 	} else if !decoded && (len(roce) == length || length < packet.BTHLen+packet.ICRCLen) {
 		a.remark(Violation, p, topicFormat, "a packet of %d bytes is too short for its headers, padding and ICRC", length)
 	}
+	if excess != 0 {
+		a.remark(Violation, p, topicFormat, "the IP header's length leaves %d bytes from BTH to ICRC, but the UDP header's leaves %d", length+excess, length)
+	}
 	a.hold(p)
 }
 
@@ -219,7 +245,8 @@ func (p *seen) decode() bool {
 	if len(p.bytes) < packet.BTHLen {
 		return false
 	}
-	if p.headersCut = p.DecodeHeaders(p.bytes) != nil; p.headersCut {
+	p.headersCut = p.DecodeHeaders(p.bytes) != nil
+	if p.headersCut {
 		_ = p.DecodeHeaders(append(p.bytes[:packet.BTHLen:packet.BTHLen], make([]byte, p.Opcode.HeaderLen())...))
 	}
 	p.payloadLen = p.length - p.Opcode.HeaderLen() - int(p.PadCount) - packet.ICRCLen
@@ -289,7 +316,7 @@ func (a *analysis) hold(p *seen) {
 	if a.options.OnPacket == nil {
 		return
 	}
-	a.held = append(a.held, heldPacket{Packet{p.frame, p.time, p.envelope, slices.Clone(p.bytes), p.length, p.note, p.severity}, p.flow})
+	a.held = append(a.held, heldPacket{Packet{p.frame, p.time, p.envelope, slices.Clone(p.bytes), p.length, p.note, p.severity, p.missing}, p.flow})
 	if len(a.options.QPNs) == 0 {
 		a.release(0)
 	} else {

@@ -66,7 +66,8 @@ func knownSyndrome(s packet.Syndrome) bool {
 	return s < 0x80 && (s.IsAck() || s.IsRNR() || s.IsNAK() && s <= packet.NAKRemoteOperation)
 }
 
-// single reports whether p is surely one packet, and not a GSO send cut short.
+// single reports whether p looks like one packet, and not a GSO send cut short.
+// Only an ICRC proves it, since a send's length can happen to equal a larger MTU.
 func (p *seen) single() bool {
 	switch {
 	case p.icrc != icrcUnchecked:
@@ -88,14 +89,15 @@ func (a *analysis) checkMTU(p *seen) {
 	full := !p.Opcode.EndsMessage() && slices.Contains(pathMTUs, p.payloadLen)
 	if f.mtu != 0 && (full && p.payloadLen != f.mtu || p.payloadLen > f.mtu) && p.payloadLen <= maxMTU {
 		severity := Warning // between messages, the QP may have been set up anew
-		if s := &f.requests; p.Opcode.IsRequest() && !p.Opcode.StartsMessage() && s.started && p.PSN == s.cursor {
+		if s := &f.requests; p.Opcode.IsRequest() && !p.Opcode.StartsMessage() && s.started && p.PSN == s.cursor &&
+			p.icrc == icrcGood && f.mtuProven {
 			severity = Violation
 		}
 		a.remark(severity, p, topicMessage, "%v with PSN %d has %d bytes of payload, though this QP's earlier packets show an MTU of %d",
 			p.Opcode, p.PSN, p.payloadLen, f.mtu)
 	}
 	if full {
-		f.mtu = p.payloadLen
+		f.mtu, f.mtuProven = p.payloadLen, p.icrc == icrcGood
 	}
 	if agreed := f.agreed.mtu; agreed != 0 && (f.mtu != 0 && f.mtu != agreed || f.largest > agreed) {
 		a.remark(Warning, p, topicMTU, "unequal MTUs: %v sends packets of %d bytes, though CM agreed on %d", f.src, f.largest, agreed)
@@ -109,12 +111,13 @@ func (a *analysis) checkMTU(p *seen) {
 	}
 }
 
-// checkMessage applies the rules that tie a packet to the one just before it.
-func (a *analysis) checkMessage(s *stream, p *seen, adjacent bool) {
+// checkMessage applies the rules that tie a packet to the one just before it,
+// and reports whether it breaks one.
+func (a *analysis) checkMessage(s *stream, p *seen, adjacent bool) (faulted bool) {
 	sound := p.icrc != icrcBad && !p.headersCut
 	if adjacent && sound && s.previousSound && !p.Opcode.MayFollow(s.previous) {
 		a.remark(Violation, p, topicMessage, "%v with PSN %d cannot follow %v", p.Opcode, p.PSN, s.previous)
-		adjacent = false
+		adjacent, faulted = false, true
 	}
 	s.previous, s.previousSound = p.Opcode, sound
 
@@ -125,13 +128,15 @@ func (a *analysis) checkMessage(s *stream, p *seen, adjacent bool) {
 	}
 	s.write.carried += int64(p.payloadLen)
 	w := &s.write
-	if w.whole = w.whole && sound && p.Opcode.Operation() == packet.OpWrite && p.single(); !w.whole {
-		return
+	w.whole = w.whole && p.icrc == icrcGood && p.Opcode.Operation() == packet.OpWrite
+	if !w.whole {
+		return faulted
 	}
 	if p.Opcode.EndsMessage() && w.carried != w.announced || !p.Opcode.EndsMessage() && w.carried >= w.announced {
 		a.remark(Violation, p, topicMessage, "%v with PSN %d brings the WRITE to %d bytes, but its RETH announced %d", p.Opcode, p.PSN, w.carried, w.announced)
-		w.whole = false
+		w.whole, faulted = false, true
 	}
+	return faulted
 }
 
 // A write is the WRITE message in progress.

@@ -91,7 +91,8 @@ func (a *analysis) cmMessage(p *seen) {
 	case *mad.SIDRREP:
 		p.flow = a.exchange(p, dst, m.RequestID)
 		words = fmt.Sprintf("answers: QP %v, with Q_Key %#x", m.QPN, m.QKey)
-		if p.flow.qp = m.QPN; m.Status != mad.SIDRSuccess {
+		p.flow.qp = m.QPN
+		if m.Status != mad.SIDRSuccess {
 			words = fmt.Sprintf("refuses the lookup with status %d: %v", m.Status, m.Status)
 			a.find(Warning, p.flow, p.frame, topicCM, "%v %s", src, words)
 		}
@@ -116,7 +117,8 @@ func (a *analysis) connectRequest(p *seen, m *mad.REQ) string {
 	}
 	p.flow = f
 	verb := "asks"
-	if f.asked++; f.asked > 1 {
+	f.asked++
+	if f.asked > 1 {
 		verb = "asks again"
 	}
 	if f.management {

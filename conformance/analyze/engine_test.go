@@ -92,6 +92,29 @@ func simulate(t *testing.T, seed uint64, faults fault.Spec) *simulatedRun {
 	return run
 }
 
+// requireNoViolationInAPoorCapture starts a capture late, and drops, doubles and reorders its frames.
+func requireNoViolationInAPoorCapture(t *testing.T, file []byte, seed uint64) {
+	random := rand.New(rand.NewPCG(seed, 1))
+	reader := rxetest.Must(capture.NewReader(bytes.NewReader(file)))
+	var frames []frame
+	var link capture.LinkType
+	for f, err := reader.Next(); err == nil; f, err = reader.Next() {
+		link = f.Link
+		for range []int{0, 0, 1, 1, 1, 1, 1, 2}[random.IntN(8)] {
+			frames = append(frames, frame{at: time.Duration(f.Time.UnixNano()), data: bytes.Clone(f.Data)})
+		}
+	}
+	for range len(frames) / 10 {
+		i := random.IntN(len(frames) - 5)
+		j := i + random.IntN(5)
+		frames[i], frames[j] = frames[j], frames[i]
+	}
+	r := analyse(t, pcapOf(uint32(link), frames[random.IntN(len(frames)/2):]))
+	require.NotZero(t, r.Packets)
+	require.Empty(t, bySeverity(r, Violation))
+	require.NotContains(t, strings.Join(bySeverity(r, Warning), "\n"), "breaks the protocol")
+}
+
 // ends returns the one connection's ends, in the order of the simulator's devices.
 func ends(t *testing.T, r *Report) [2]End {
 	require.Len(t, r.Connections, 1)
@@ -112,6 +135,7 @@ func TestAnalysisAgreesWithTheEngine(t *testing.T) {
 				run := simulate(t, seed, faults)
 				r := analyse(t, run.wire.Bytes())
 				require.Zero(t, r.Violations)
+				requireNoViolationInAPoorCapture(t, run.wire.Bytes(), seed)
 				for i, end := range ends(t, r) {
 					counters := run.counters[i]
 					require.EqualValues(t, counters[trace.PacketSent], end.Packets)

@@ -27,6 +27,7 @@ const (
 	topicMayFragment
 	topicPKey
 	topicMTU
+	topicData
 	topicFirstPSN
 	topicSummary
 	topicCount

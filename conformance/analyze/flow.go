@@ -33,6 +33,7 @@ type flow struct {
 	tally
 	dscps      uint64 // a bit for each value seen
 	mtu        int    // the payload of a First or Middle packet, once one is seen
+	mtuProven  bool   // by that packet's ICRC
 	largest    int    // payload
 	answers    bool   // it has carried a response
 	requests   stream
@@ -73,7 +74,8 @@ type tally struct {
 }
 
 func (f *flow) count(p *seen) {
-	if f.packets++; f.packets == 1 {
+	f.packets++
+	if f.packets == 1 {
 		f.first = p.moment
 	}
 	f.last = p.moment

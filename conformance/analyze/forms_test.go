@@ -10,6 +10,9 @@ import (
 	"hash/crc32"
 	"io"
 	"maps"
+	"os"
+	"os/exec"
+	"path/filepath"
 	"slices"
 	"strings"
 	"testing"
@@ -114,7 +117,7 @@ func tunnel(protocol byte, header string) func([]byte) []byte {
 		outer := unhex("020000000001 020000000002 0800 45000000 00004000 40000000 0a000001 0a000002" + header)
 		be.PutUint16(outer[16:], uint16(len(outer)-14+len(b)))
 		if outer[23] = protocol; protocol == 17 {
-			be.PutUint16(outer[38:], uint16(16+len(b)))
+			be.PutUint16(outer[38:], uint16(len(outer)-34+len(b)))
 		}
 		return append(outer, b...)
 	}
@@ -128,6 +131,23 @@ func cooked2(index byte) func([]byte) []byte {
 	return func(b []byte) []byte {
 		return slices.Concat(b[12:14], []byte{0, 0, 0, 0, 0, index}, unhex("0001 00 06"), b[6:12], []byte{0, 0}, b[14:])
 	}
+}
+
+func erfRecords(frames []frame, kind byte, extensions string) []frame {
+	frames = slices.Clone(frames)
+	for i, f := range frames {
+		body := slices.Concat(unhex(extensions), []byte{0, 0}, f.data, make([]byte, -(2+len(f.data))&7))
+		header := append(words(le, uint32(uint64(f.at%time.Second)<<32/1e9), uint32(f.at/time.Second)), kind, 4)
+		frames[i].data = slices.Concat(header, words(be, uint32(16+len(body))<<16), be.AppendUint16(nil, uint16(len(f.data))), body)
+	}
+	return frames
+}
+
+func erfOf(frames []frame, kind byte, extensions string) (file []byte) {
+	for _, f := range erfRecords(frames, kind, extensions) {
+		file = append(file, f.data...)
+	}
+	return file
 }
 
 func gzipped(file []byte) []byte {
@@ -157,6 +177,11 @@ func losslessForms(frames []frame) map[string][]byte {
 		"cooked 2":       pcapOf(276, each(frames, cooked2(2))),
 		"raw IP":         pcapOf(101, each(frames, func(b []byte) []byte { return b[14:] })),
 		"VXLAN":          ethernet(tunnel(17, "c000 12b5 0000 0000 08000000 00002a00")),
+		"Geneve":         ethernet(tunnel(17, "c000 17c1 0000 0000 0000 6558 00002a00")),
+		"Geneve options": ethernet(tunnel(17, "c000 17c1 0000 0000 0240 6558 00002a00 0102 80 01 00010002")),
+		"ERF":            erfOf(frames, 2, ""),
+		"ERF extensions": erfOf(frames, 0x80|20, "9100000000000000 1100000000000000"),
+		"ERF in pcap":    pcapOf(197, erfRecords(frames, 2, "")),
 		"ERSPAN I":       ethernet(tunnel(47, "0000 88be")),
 		"ERSPAN II":      ethernet(tunnel(47, "1000 88be 00000001 10000001 00000000")),
 		"ERSPAN III":     ethernet(tunnel(47, "1000 22eb 00000001 20000001 00000000 00000000")),
@@ -173,6 +198,32 @@ func TestLosslessFormsGiveTheSameReport(t *testing.T) {
 			require.Equal(t, want, analyse(t, file), "%s as %s", name, form)
 		}
 	}
+}
+
+// Wireshark must find the same packets in each form, or the form is only our idea of it.
+func TestWiresharkReadsTheForms(t *testing.T) {
+	if _, err := exec.LookPath("tshark"); err != nil {
+		t.Skip("tshark is not installed")
+	}
+	frames := framesOf(t, "rping")
+	var want strings.Builder
+	analyse(t, kernelCapture(t, "rping"), Options{OnPacket: func(p Packet) { fmt.Fprintln(&want, be.Uint32(p.Bytes[8:])&uint32(packet.MaxPSN)) }})
+	for _, form := range []string{"Geneve options", "ERF extensions", "ERF in pcap"} {
+		name := filepath.Join(t.TempDir(), "capture")
+		require.NoError(t, os.WriteFile(name, losslessForms(frames)[form], 0o600))
+		got, err := exec.CommandContext(t.Context(), "tshark", "-r", name, "-Y", "infiniband", "-T", "fields", "-e", "infiniband.bth.psn").Output()
+		require.NoError(t, err, form)
+		require.Equal(t, want.String(), string(got), form)
+	}
+}
+
+func TestERFMetadataIsAFrameWithNoTime(t *testing.T) {
+	metadata, padding := unhex("0000000000000000 1b04 0018 0000 0008 0000000000000000"), unhex("0000000000000000 3004 0010 0000 0000")
+	want := analyse(t, kernelCapture(t, "rping"))
+	r := analyse(t, slices.Concat(metadata, padding, erfOf(framesOf(t, "rping"), 2, "")))
+	require.Equal(t, want.Frames+1, r.Frames)
+	require.Equal(t, want.Duration, r.Duration)
+	require.Empty(t, r.Findings)
 }
 
 // essence is a report without what depends on frame numbers and times.
@@ -298,7 +349,7 @@ func TestMissedPacketIsPutDownToTheCapture(t *testing.T) {
 
 func TestCutFileGivesResultsSoFar(t *testing.T) {
 	frames := framesOf(t, "rping")
-	for _, file := range [][]byte{pcapOf(ethernetLink, frames), pcapngIn(le, 9, nanoseconds, frames)} {
+	for _, file := range [][]byte{pcapOf(ethernetLink, frames), pcapngIn(le, 9, nanoseconds, frames), erfOf(frames, 2, "")} {
 		r := analyse(t, file[:len(file)-3])
 		require.Equal(t, 40, r.Packets)
 		require.Equal(t, []Finding{{Warning, 41, "the capture is cut short; these results cover the 40 frames before that"}}, r.Findings)

@@ -19,7 +19,8 @@ func (t *flowTable) pair(f, peer *flow, how Pairing) {
 // pairByResponse looks for the flow whose requests p answers.
 func (t *flowTable) pairByResponse(f *flow, p *seen) {
 	// A search is linear in the number of QPs, so one that keeps failing backs off.
-	if f.pairTries++; f.pairTries > 16 && bits.OnesCount(uint(f.pairTries)) > 1 {
+	f.pairTries++
+	if f.pairTries > 16 && bits.OnesCount(uint(f.pairTries)) > 1 {
 		return
 	}
 	var best *flow

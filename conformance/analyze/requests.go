@@ -26,6 +26,7 @@ type stream struct {
 	write         write
 	gaps          []gap
 	outstanding   []sent
+	history       history
 
 	answered     bool       // some response has matched a request
 	acked        packet.PSN // the oldest PSN not yet acknowledged, once answered
@@ -37,6 +38,7 @@ type stream struct {
 	rnr          nak
 	stray        nak // a response to PSNs that were never seen
 	episode      episode
+	refused      bool // a fatal NAK has ended the connection
 
 	operations      [packet.OpAtomicWrite + 1]int
 	bytes           int64
@@ -97,6 +99,9 @@ func (a *analysis) request(f *flow, p *seen) {
 		if s.answered && s.acked.Sub(s.next) >= 0 {
 			s.waitingSince = p.time
 		}
+		if s.episode.active && !s.episode.doubtful {
+			a.missResends(f, s.cursor, s.next, p)
+		}
 		s.episode.active = false
 		s.advance(end, p.PSN.Add(most))
 		s.countNew(p)
@@ -107,15 +112,22 @@ func (a *analysis) request(f *flow, p *seen) {
 			s.countNew(p)
 		}
 		a.repeat(f, p, missing)
+		if p.PSN.Sub(s.cursor) < 0 && !f.surelyRetries(p) {
+			s.history.doubt = p.frame
+		}
 	}
-	a.checkMessage(s, p, adjacent)
+	faulted := a.checkMessage(s, p, adjacent)
+	a.checkHistory(f, p, faulted)
 	s.cursor, s.lastRequest, s.lastAt = end, p.moment, p.time
 	s.blind = p.Opcode == packet.RCReadRequest && (p.headersCut || p.icrc == icrcBad) || !p.single()
 }
 
+// longPast keeps what a stream remembers within the half of the PSNs that counts as behind.
+const longPast = 1 << 22
+
 func (s *stream) advance(next, reach packet.PSN) {
-	const longPast = 1 << 22 // keeps oldest within the half of the PSNs that counts as behind
-	if s.next, s.reach = next, reach; next.Sub(s.oldest) > longPast {
+	s.next, s.reach = next, reach
+	if next.Sub(s.oldest) > longPast {
 		s.oldest = next.Add(-longPast)
 	}
 }
@@ -162,8 +174,10 @@ func (a *analysis) openGap(f *flow, from, to packet.PSN, p *seen) {
 	s := &f.requests
 	if !s.blind {
 		a.annotate(Info, p, "the capture has not shown %s", psnRange(from, to))
+		p.missing = append(p.missing, Gap{f.src, from, to.Sub(from), false})
 	}
-	if s.gaps = append(s.gaps, gap{from, to, p.frame, s.blind}); len(s.gaps) > maxGaps {
+	s.gaps = append(s.gaps, gap{from, to, p.frame, s.blind})
+	if len(s.gaps) > maxGaps {
 		a.closeGap(f, s.gaps[0])
 		s.gaps = slices.Delete(s.gaps, 0, 1)
 	}

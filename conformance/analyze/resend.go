@@ -54,11 +54,18 @@ func (a *analysis) repeat(f *flow, p *seen, missing bool) {
 	if e.doubtful && continues && (missing || p.PSN != s.cursor) {
 		continues = false // a second stray packet is no run
 	}
-	if !continues {
+	switch {
+	case !continues:
+		asked := s.nak.psn
 		a.beginEpisode(f, p, missing)
-	} else if e.doubtful {
+		if e.cause == CauseSequenceNAK {
+			a.missResends(f, asked, p.PSN, p)
+		}
+	case e.doubtful:
 		e.doubtful = false
 		a.countResend(f)
+	default:
+		a.missResends(f, s.cursor, p.PSN, p)
 	}
 	if e.doubtful {
 		a.annotate(Info, p, "out of order; the network may have delayed or doubled it")
@@ -69,6 +76,19 @@ func (a *analysis) repeat(f *flow, p *seen, missing bool) {
 		a.annotate(Info, p, "sent again, behind PSN %d (go-back-N)", e.from)
 	} else {
 		a.annotate(Info, p, "sent again: %s", e.why)
+	}
+}
+
+// missResends notes on p that a go-back passed over some PSNs. A requester may
+// skip those that have been acknowledged meanwhile.
+func (a *analysis) missResends(f *flow, from, to packet.PSN, p *seen) {
+	s := &f.requests
+	if s.answered && s.acked.Sub(from) > 0 {
+		from = s.acked
+	}
+	spanUnsure := s.blind || s.previous == packet.RCReadRequest && from == s.cursor
+	if to.Sub(from) > 0 && !spanUnsure {
+		p.missing = append(p.missing, Gap{f.src, from, to.Sub(from), true})
 	}
 }
 
@@ -138,9 +158,11 @@ func (a *analysis) countResend(f *flow) {
 	s.retransmits++
 	s.causes[e.cause]++
 	const format = "%v: %s sent again from PSN %d: %s"
-	if e.packets++; e.packets == 1 {
+	e.packets++
+	if e.packets == 1 {
 		before := len(a.findings.listed)
-		if a.find(Info, f, e.start.frame, topicResend, format, f, "1 packet", e.from, e.why); len(a.findings.listed) > before {
+		a.find(Info, f, e.start.frame, topicResend, format, f, "1 packet", e.from, e.why)
+		if len(a.findings.listed) > before {
 			e.finding = len(a.findings.listed)
 		}
 	} else if e.finding != 0 {

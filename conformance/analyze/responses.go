@@ -23,6 +23,8 @@ func (a *analysis) response(f *flow, p *seen) {
 	}
 	f.answers = true
 	switch {
+	case !knownSyndrome(syndrome):
+		return // a violation already; a requester may drop it, so nothing follows from it
 	case syndrome == packet.NAKSequence:
 		f.sequenceNAKs++
 		a.annotate(Info, p, "a later packet arrived while PSN %d was due", p.PSN)
@@ -32,6 +34,10 @@ func (a *analysis) response(f *flow, p *seen) {
 	case syndrome.IsNAK():
 		f.fatalNAKs++
 		a.remark(Warning, p, topicNAK, "%v refuses PSN %d with a %v, which ends the connection: %s", f.src, p.PSN, syndrome, f.explainNAK(p))
+		if f.peer != nil { // what the requester sends after a reset owes nothing to what came before
+			f.peer.requests.history.doubt, f.peer.requests.previousSound = p.frame, false
+			f.peer.requests.write.whole, f.peer.requests.refused = false, true
+		}
 	}
 	if f.peer != nil && f.peer.requests.started {
 		a.acknowledge(f.peer, p, syndrome)
@@ -89,7 +95,8 @@ func (s *stream) settle(p *seen, positive bool) {
 
 func (s *stream) addAckDelay(delay time.Duration) {
 	d := &s.ackDelay
-	if d.Samples++; d.Samples == 1 {
+	d.Samples++
+	if d.Samples == 1 {
 		d.Min = delay
 	}
 	d.Min, d.Max = min(d.Min, delay), max(d.Max, delay)

@@ -47,7 +47,7 @@ type format interface {
 	next(f *Frame) error
 }
 
-// NewReader recognises pcap, pcapng or a hex dump, any of which may be
+// NewReader recognises pcap, pcapng, ERF or a hex dump, any of which may be
 // compressed with gzip. For anything else, its error says what the input is.
 func NewReader(r io.Reader) (*Reader, error) {
 	in := newInput(r)
@@ -114,6 +114,9 @@ func recognise(in input) (format, error) {
 		if bytes.HasPrefix(start, []byte(other.magic)) {
 			return nil, errors.New("this is " + other.what)
 		}
+	}
+	if startsERF(in) {
+		return erfFile{in}, nil
 	}
 	return newHexDump(in)
 }

@@ -17,7 +17,7 @@ const (
 	linkRawBSD     LinkType = 12
 	linkRawOpenBSD LinkType = 14
 	linkLoop       LinkType = 108
-	linkERF        LinkType = 197 // what ibdump writes
+	linkERF        LinkType = 197
 	linkIPv4       LinkType = 228
 	linkIPv6       LinkType = 229
 )
@@ -30,7 +30,7 @@ const (
 	etherOldQinQ    = 0x9100
 	etherMACControl = 0x8808
 	etherRoCEv1     = 0x8915
-	etherBridged    = 0x6558 // a whole Ethernet frame inside GRE
+	etherBridged    = 0x6558 // a whole Ethernet frame inside GRE or Geneve
 	etherERSPAN     = 0x88be
 	etherERSPAN3    = 0x22eb
 
@@ -39,7 +39,7 @@ const (
 	protocolGRE      = 47
 	portVXLAN        = 4789
 	portLinuxVXLAN   = 8472
-	erfInfiniBand    = 21
+	portGeneve       = 6081
 
 	maxNesting = 16 // headers, so that no frame can keep Unwrap busy
 )
@@ -71,7 +71,7 @@ type Contents struct {
 	depth int
 }
 
-// Unwrap takes off the link header, VLAN tags, VXLAN, GRE and ERSPAN.
+// Unwrap takes off the link header, VLAN tags, VXLAN, Geneve, GRE and ERSPAN.
 func (f *Frame) Unwrap() Contents {
 	c, b := Contents{Vantage: uint64(f.Interface)}, f.Data
 	switch f.Link {
@@ -87,11 +87,10 @@ func (f *Frame) Unwrap() Contents {
 		c.ip(after(b, 4))
 	case LinkInfiniBand:
 		c.Kind = InfiniBand
+	case linkERF:
+		c.erf(b)
 	default:
 		c.Kind = UnknownLink
-		if f.Link == linkERF && len(b) > 8 && b[8]&0x7f == erfInfiniBand {
-			c.Kind = InfiniBand
-		}
 	}
 	return c
 }
@@ -163,7 +162,18 @@ func (c *Contents) ip(b []byte) {
 		case portVXLAN, portLinuxVXLAN:
 			c.mix(rest[2:4])
 			c.ethernet(after(rest, 8+8))
+		case portGeneve:
+			c.mix(rest[2:4])
+			c.geneve(rest[8:])
 		}
+	}
+}
+
+// geneve takes off the header of RFC 8926, whose first byte is a version and the words of options.
+func (c *Contents) geneve(b []byte) {
+	const fixedLen, control = 8, 0x80
+	if len(b) >= fixedLen && b[0]>>6 == 0 && b[1]&control == 0 {
+		c.payload(be.Uint16(b[2:]), after(b, fixedLen+4*int(b[0]&0x3f)))
 	}
 }
 

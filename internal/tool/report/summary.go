@@ -150,11 +150,28 @@ func describe(e analyze.End) []phrases {
 func verdict(r *analyze.Report) string {
 	switch r.Violations {
 	case 0:
-		return "No violation found"
+		return "No violation found" + reservations(r)
 	case r.ICRCBad:
 		return plural(r.ICRCBad, "bad ICRC") + "; --frame N shows the working"
 	}
 	return plural(r.Violations, "violation")
+}
+
+// reservations keeps a clean verdict from claiming more than was shown.
+func reservations(r *analyze.Report) string {
+	warnings := 0
+	for _, f := range r.Findings {
+		if f.Severity == analyze.Warning {
+			warnings++
+		}
+	}
+	var but phrases
+	but.count(warnings, "warning")
+	but.count(r.ICRCUnchecked, "unchecked ICRC")
+	if len(but) == 0 {
+		return ""
+	}
+	return ", but note " + strings.Join(but, " and ")
 }
 
 // phrases are the parts of a line that have something to say.
