@@ -42,6 +42,7 @@ func responderHeaderCases() []Case {
 			t.checkDontFragment(q.expect(m.Responses[0]))
 		}},
 		{"responder/icrc/sent", "Every response ends in the right ICRC, which covers its padding.", fromICRC, func(t *T) {
+			t.needHeaders()
 			t.ignoreICRC = false
 			q := t.Connect(packet.RC)
 			q.do(Write(4))
@@ -58,6 +59,7 @@ func responderHeaderCases() []Case {
 		{"responder/icrc/covers-headers", "The ICRC covers the transport headers.", fromICRC,
 			damaged(func(roce []byte) { roce[1] ^= 0x40 })}, // MigReq, which nothing else objects to
 		{"responder/icrc/spares-congestion-bits", "The ICRC does not cover the BTH's FECN and BECN bits, which a switch may set.", fromICRC, func(t *T) {
+			t.needHeaders()
 			q := t.Connect(packet.RC)
 			m := q.Request(Write(32))
 			q.InjectDamaged(m.first(), func(roce []byte) { roce[packet.ICRCMaskedByte] = 0xc0 })
@@ -109,6 +111,7 @@ func (q *QP) checkBTH(f *frame) {
 }
 
 func (t *T) checkDontFragment(f *frame) {
+	t.needHeaders()
 	if f.envelope.Dst.Is6() {
 		t.Skip("IPv6 has no such flag")
 	}

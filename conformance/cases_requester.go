@@ -110,6 +110,7 @@ func requesterMessageCases() []Case {
 			equal(t, "DSCP", dscp, q.serve(q.Post(Write(32)))[0].envelope.TrafficClass>>2)
 		}},
 		{"requester/icrc/sent", "Every request ends in the right ICRC, which covers its padding.", fromICRC, func(t *T) {
+			t.needHeaders()
 			t.ignoreICRC = false
 			q := requester(t)
 			for _, length := range q.unevenLengths() {

@@ -34,6 +34,10 @@ type Config struct {
 	Known map[string]string
 	// CaptureDir, if set, receives a pcap file for each case that fails.
 	CaptureDir string
+
+	// Stream, if set, is a link such as "stream:PATH,clock", to a simulator or QEMU; see docs/simulation.md.
+	// Open waits for the other end to connect.
+	Stream string
 }
 
 // ErrConfig marks an error in a [Config], as opposed to one of the device or the host.
@@ -80,13 +84,13 @@ type Tester struct {
 func Open(ctx context.Context, config Config) (*Tester, error) {
 	config.TimeScale = cmp.Or(config.TimeScale, 1)
 	config.Addr, config.DeviceAddr = config.Addr.Unmap(), config.DeviceAddr.Unmap()
-	if err := config.check(); err != nil {
+	if err := cmp.Or(config.check(), config.checkStream()); err != nil {
 		return nil, err
 	}
 	first := 1<<16 + rand.N[packet.QPN](1<<22)
 	r := &Tester{config: config, patience: config.scaled(patience), quiet: config.scaled(quiet), firstQPN: first, nextQPN: first}
 	if err := r.attach(ctx); err != nil {
-		return nil, errors.Join(err, r.Close())
+		return nil, errors.Join(r.wire.explain(err), r.Close())
 	}
 	return r, nil
 }
@@ -103,6 +107,9 @@ func (r *Tester) attach(ctx context.Context) (err error) {
 		device, r.maxMTU = r.host.addr, r.host.ActiveMTU
 	}
 	if r.wire, err = openWire(r.config, device); err != nil {
+		return err
+	}
+	if err := r.awaitBench(ctx); err != nil {
 		return err
 	}
 	if r.fixed != nil && r.wire.maxPayload < r.maxMTU {
@@ -140,7 +147,7 @@ func (r *Tester) Run(ctx context.Context, c Case) (Result, error) {
 		t.report(&result)
 		r.stopped = r.prepareNext(ctx, t)
 	}
-	return result, r.stopped
+	return result, r.wire.explain(r.stopped)
 }
 
 // prepareNext makes sure that what a case did will not be blamed on the next.
@@ -211,5 +218,8 @@ func (r *Tester) Close() (err error) {
 }
 
 func (c *Config) scaled(d time.Duration) time.Duration {
+	if c.stream().Clock {
+		d /= benchSpeedUp
+	}
 	return time.Duration(float64(d) * c.TimeScale)
 }

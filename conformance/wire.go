@@ -10,12 +10,14 @@ import (
 
 	"github.com/gorxe/gorxe/internal/link"
 	"github.com/gorxe/gorxe/internal/link/icrc"
+	"github.com/gorxe/gorxe/internal/link/stream"
 	"github.com/gorxe/gorxe/packet"
 )
 
 // A wire is the tester's sockets. Like a NIC, it sends one packet to a datagram.
 type wire struct {
 	link       link.Link
+	stream     *stream.Link // the same link, if it is one
 	sender     link.Sender
 	route      packet.Envelope
 	maxPayload int
@@ -29,6 +31,7 @@ func openWire(config Config, device netip.Addr) (*wire, error) {
 	}
 	const sourcePort = 0xc000
 	w := &wire{link: l, sender: l.NewSender()}
+	w.stream, _ = l.(*stream.Link)
 	w.route = packet.Envelope{Src: l.Info().Addrs[0], Dst: device.WithZone(""), SrcPort: sourcePort, HopLimit: link.DefaultHopLimit}
 	mtu, err := l.PathMTU(w.route.Src, device)
 	if err != nil {
@@ -46,6 +49,8 @@ func openLink(config Config, device netip.Addr) (l link.Link, err error) {
 	switch {
 	case addr.IsValid() && (addr.Is4() != device.Is4() || addr == device):
 		return nil, fmt.Errorf("%w: the tester at %v cannot talk to a device at %v; give it another address of the device's family", ErrConfig, addr, device)
+	case config.Stream != "":
+		return openStream(config, device)
 	case addr.IsValid():
 	case device.Is4() && device.IsLoopback():
 		return onFreeLoopback(device, open)
@@ -110,6 +115,9 @@ func (t *T) send(tamper func(roce []byte), packets ...[]byte) {
 		}
 		f := w.newFrame(p.Envelope(), p.Data)
 		f.badICRC = !f.envelope.Verify(f.bytes)
+		if f.badICRC || t.route != w.route {
+			t.needHeaders()
+		}
 		t.record(entry{frame: f})
 	}
 	if _, err := w.sender.Send(batch); errors.Is(err, syscall.EMSGSIZE) {
@@ -124,6 +132,9 @@ func (t *T) collect(wait time.Duration) {
 	w := t.tester.wire
 	if wait > 0 {
 		w.link.Wait(w.now().Add(wait))
+	}
+	if w.stream != nil && w.stream.Err() != nil {
+		t.stop(w.stream.Err())
 	}
 	const maxBatches = 64
 	for range maxBatches {
@@ -141,7 +152,12 @@ func (t *T) collect(wait time.Duration) {
 }
 
 // now is the tester's only clock.
-func (w *wire) now() time.Time { return time.Now() }
+func (w *wire) now() time.Time {
+	if w.stream != nil {
+		return w.stream.Now()
+	}
+	return time.Now()
+}
 
 // seesHeader reports whether the link shows a packet's true IP header.
 func (w *wire) seesHeader() bool { return w.link.Info().SeesHeader }

@@ -10,6 +10,7 @@ import (
 	"github.com/gorxe/gorxe/fault"
 	"github.com/gorxe/gorxe/internal/engine"
 	"github.com/gorxe/gorxe/internal/link"
+	"github.com/gorxe/gorxe/internal/link/stream"
 	"github.com/gorxe/gorxe/packet"
 	"github.com/gorxe/gorxe/trace"
 )
@@ -62,7 +63,9 @@ type Config struct {
 	placedOn //nolint:unused // package bridge calls its method
 }
 
-// Link is a way to reach the network.
+// Link is a way to reach the network. Beside the constants, "stream:PATH" listens
+// on a socket for a hardware simulator or QEMU, on any system and with any Addr
+// (192.0.2.1 by default). docs/simulation.md has its options.
 type Link string
 
 // The links.
@@ -113,8 +116,8 @@ func (c *Config) check() error {
 		return invalidf("Recovery is %q; it must be fast or classic", c.Recovery)
 	case c.Offload && c.NoOffload:
 		return invalidf("Offload and NoOffload are both set; keep one")
-	case c.Link != "" && c.Link != LinkUDP && c.Link != LinkRaw:
-		return invalidf("Link is %q; it must be udp or raw", c.Link)
+	case c.Link != "" && c.Link != LinkUDP && c.Link != LinkRaw && !stream.Named(string(c.Link)):
+		return invalidf("Link is %q; it must be udp or raw, or stream:PATH", c.Link)
 	case c.SocketBuffer < 0 || c.SocketBuffer > maxSocketBuffer:
 		return invalidf("SocketBuffer is %d; it must be less than 1 GiB, or 0 for the default", c.SocketBuffer)
 	case c.PKey == 0x8000:

@@ -20,15 +20,13 @@ type Device struct {
 	events  eventQueue
 }
 
-// Open starts a device. It needs Linux; elsewhere it returns ErrUnsupported.
+// Open starts a device. Except on a stream link it needs Linux; elsewhere it returns ErrUnsupported.
 func Open(cfg Config) (*Device, error) {
 	if err := cfg.check(); err != nil {
 		return nil, err
 	}
-	settings, network, d := cfg.forEngine(), bridge.NetworkOf(&cfg), new(Device)
-	settings.Simulation = network.Simulation
-	var err error
-	if settings.Link, err = network.Attach(cfg.forLink()); err != nil {
+	settings, d := cfg.forEngine(), new(Device)
+	if err := d.attach(&cfg, &settings); err != nil {
 		return nil, err
 	}
 	if cfg.Capture != nil {

@@ -84,6 +84,9 @@ func (b *benchCommand) run(args []string) (err error) {
 	if b.device.config.ICRC == rxe.ICRCOff {
 		return usageErrorf("--icrc off would flatter the result; a benchmark always checks it")
 	}
+	if b.device.onStream() && !b.listen && !b.peer.IsValid() {
+		return usageErrorf("a stream link has one other end, so gorxe cannot start its own peer; give --listen or the peer's address")
+	}
 	var tests []bench.Test
 	if !b.listen {
 		if tests, err = b.tests(args); err != nil {
@@ -187,7 +190,7 @@ func printBenchRow(w io.Writer, r bench.Result, first bool) {
 const benchListening = "listening on "
 
 func (b *benchCommand) serve(ctx context.Context, d *device) error {
-	listener, err := net.Listen("tcp", netip.AddrPortFrom(cmp.Or(b.device.config.Addr, d.Addr()), b.port).String())
+	listener, err := net.Listen("tcp", netip.AddrPortFrom(d.tcpAddr(cmp.Or(b.device.config.Addr, d.Addr())), b.port).String())
 	if err != nil {
 		return fmt.Errorf("%w; choose another --port", err)
 	}

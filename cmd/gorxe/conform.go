@@ -22,6 +22,7 @@ import (
 	"github.com/gorxe/gorxe/conformance"
 	"github.com/gorxe/gorxe/internal/agent"
 	"github.com/gorxe/gorxe/internal/link"
+	"github.com/gorxe/gorxe/internal/link/stream"
 	"github.com/gorxe/gorxe/packet"
 )
 
@@ -65,7 +66,7 @@ The exit status is 1 if a case fails or the device stops answering.`,
 	flags.StringVar(&f.junit, "junit", "", "also save the results to `FILE` as JUnit XML")
 	flags.StringVar(&c.CaptureDir, "pcap-dir", "conform-failures", "`directory` that gets a pcap for each failure")
 	flags.TextVar(&c.Addr, "addr", netip.Addr{}, "the tester's `IP` address (default the one that routes to the device)")
-	flags.StringVar(&f.link, "link", "udp", "udp, or raw to check each ICRC on the real IP header (needs CAP_NET_RAW)")
+	flags.StringVar(&f.link, "link", "udp", "udp; raw, to check each ICRC on the real IP header (needs CAP_NET_RAW); or "+streamUsage+", reset)")
 	flags.StringVar(&f.icrc, "icrc", "loose", "off admits a wrong ICRC in every case that is not about the ICRC")
 	flags.StringVar(&c.Agent, "agent", "", "`HOST:PORT` of the gorxe-agent that drives the device")
 	flags.StringVar(&c.Token, "token", "", "the agent's `secret` (default $"+agent.TokenVariable+")")
@@ -120,6 +121,7 @@ func (f *conformFlags) run(cmd *cobra.Command) error {
 }
 
 func (f *conformFlags) test(ctx context.Context, cases []conformance.Case, report *conformReport, progress io.Writer) error {
+	announceStream(progress, f.config.Stream)
 	tester, err := conformance.Open(ctx, f.config)
 	if err != nil {
 		return err
@@ -162,13 +164,16 @@ func (f *conformFlags) cases(cmd *cobra.Command) ([]conformance.Case, error) {
 func (f *conformFlags) configureTester() error {
 	c := &f.config
 	c.RawLink, c.IgnoreICRC = f.link == "raw", f.icrc == "off"
+	if stream.Named(f.link) {
+		c.Stream = f.link
+	}
 	c.Token = cmp.Or(c.Token, os.Getenv(agent.TokenVariable))
 	if _, _, err := net.SplitHostPort(c.Agent); err != nil && c.Agent != "" {
 		c.Agent = net.JoinHostPort(c.Agent, strconv.Itoa(agent.DefaultPort))
 	}
 	switch {
-	case !c.RawLink && f.link != "udp":
-		return usageErrorf("--link must be udp or raw, not %q", f.link)
+	case !c.RawLink && c.Stream == "" && f.link != "udp":
+		return usageErrorf("--link must be udp or raw, or stream:PATH, not %q", f.link)
 	case !c.IgnoreICRC && f.icrc != "loose":
 		return usageErrorf("--icrc must be loose or off, not %q", f.icrc)
 	case c.TimeScale == 0:

@@ -62,6 +62,9 @@ func runDemo(cmd *cobra.Command, d *demo.Demo, flags deviceFlags, simulated bool
 	if addr := flags.config.Addr.Unmap(); addr.Is6() {
 		return usageErrorf("--addr %v is IPv6, and the server takes an IPv4 loopback address; give one such as 127.0.0.5", addr)
 	}
+	if flags.onStream() {
+		return usageErrorf("the demo plays both ends, so it has no use for a stream link; `gorxe peer` talks to a simulator")
+	}
 	open := rxe.Open
 	if simulated {
 		network, err := sim.New(sim.Config{})

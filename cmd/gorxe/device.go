@@ -13,6 +13,7 @@ import (
 
 	"github.com/gorxe/gorxe/fault"
 	"github.com/gorxe/gorxe/internal/link"
+	"github.com/gorxe/gorxe/internal/link/stream"
 	"github.com/gorxe/gorxe/internal/tool/bytesize"
 	"github.com/gorxe/gorxe/rxe"
 	"github.com/gorxe/gorxe/trace"
@@ -30,7 +31,7 @@ type deviceFlags struct {
 func (f *deviceFlags) register(flags *pflag.FlagSet) {
 	c := &f.config
 	flags.TextVar(&c.Addr, "addr", netip.Addr{}, "the device's own `IP` address (default: the one that routes to the server, or else the first free 127.0.0.x)")
-	flags.StringVar((*string)(&c.Link), "link", string(rxe.LinkUDP), "`KIND` of link: udp, or raw, which sees whole IP headers and needs CAP_NET_RAW")
+	flags.StringVar((*string)(&c.Link), "link", string(rxe.LinkUDP), "`KIND` of link: udp; raw, which sees whole IP headers and needs CAP_NET_RAW; or "+streamUsage+")")
 	flags.BoolVar(&c.NoOffload, "no-offload", false, "send one packet per datagram, with a zero UDP checksum, as NICs do")
 	flags.BoolVar(&c.Offload, "offload", false, "use GSO towards IPv4 peers on other hosts too: faster, but safe only if the peer is gorxe")
 	flags.StringVar((*string)(&c.Recovery), "recovery", string(c.Recovery), "`MODE` of loss recovery: fast, or classic, which waits for the ACK timeout as Linux's rxe does (if not given: fast, but classic with an aimed fault or no retries)")
@@ -63,7 +64,14 @@ func (f *deviceFlags) openWith(cmd *cobra.Command, server netip.Addr, open func(
 	if cfg.Faults, err = f.faultSpec(cmd); err != nil {
 		return nil, err
 	}
-	if server = server.Unmap(); !cfg.Addr.IsValid() && server.IsValid() && (!server.IsLoopback() || server.Is6()) {
+	if err := f.checkClock(cmd); err != nil {
+		return nil, err
+	}
+	server = server.Unmap()
+	if !cfg.Addr.IsValid() && f.onStream() {
+		cfg.Addr = stream.DefaultAddr(server)
+	}
+	if !cfg.Addr.IsValid() && server.IsValid() && (!server.IsLoopback() || server.Is6()) {
 		if cfg.Addr, err = link.SourceFor(server); err != nil {
 			return nil, err
 		}
@@ -81,7 +89,12 @@ func (f *deviceFlags) openWith(cmd *cobra.Command, server netip.Addr, open func(
 		}
 		cfg.Capture = &truncatingWriter{file: d.capture}
 	}
-	if d.Device, err = open(cfg); err != nil {
+	if d.Device, err = open(cfg); err == nil {
+		if err = d.awaitOtherEnd(cmd, string(cfg.Link)); err != nil {
+			err = errors.Join(err, d.Close())
+		}
+	}
+	if err != nil {
 		if d.capture != nil && d.capture.Close() == nil && !existed {
 			_ = os.Remove(f.pcap)
 		}
@@ -156,7 +169,9 @@ func (d *device) finish(err *error) {
 	if sendErr := d.SendError(); sendErr != nil {
 		fmt.Fprintf(d.stderr, "hint: the host refused %d packets, last: %v; check the route, its MTU and the firewall\n", counters[trace.SendError], sendErr)
 	}
-	if *err == nil {
+	if *err != nil {
+		d.explainCable()
+	} else {
 		*err = closeErr
 	}
 }

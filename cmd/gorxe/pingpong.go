@@ -112,7 +112,7 @@ func (f *pingpongFlags) run(cmd *cobra.Command, args []string) (err error) {
 	if server.IsValid() {
 		err = player.Dial(ctx, netip.AddrPortFrom(server, f.port))
 	} else {
-		err = awaitPingpongClient(ctx, player, netip.AddrPortFrom(d.Addr(), f.port), cmd.ErrOrStderr())
+		err = awaitPingpongClient(ctx, player, netip.AddrPortFrom(d.tcpAddr(d.Addr()), f.port), cmd.ErrOrStderr())
 	}
 	if err != nil {
 		return err

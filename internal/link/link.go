@@ -2,6 +2,7 @@
 package link
 
 import (
+	"context"
 	"errors"
 	"net/netip"
 	"time"
@@ -58,6 +59,16 @@ type Info struct {
 	SeesHeader bool // a received Envelope has its true IPv4 ID and flags
 	// MaxReceive is the most bytes that one call to Receive can return.
 	MaxReceive int
+	// Cable is nil unless the link leads to one other end, such as a simulator, and not to the host's network.
+	Cable Cable
+}
+
+// A Cable is a link with one other end, which may not be there.
+type Cable interface {
+	// Await returns once the other end has connected.
+	Await(context.Context) error
+	// Trouble says what has kept packets from passing, or else nothing.
+	Trouble() string
 }
 
 // A Datagram is one packet, or several of one flow that GRO has joined.

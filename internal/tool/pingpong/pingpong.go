@@ -8,6 +8,7 @@ import (
 	"fmt"
 	"time"
 
+	"github.com/gorxe/gorxe/internal/engine/bridge"
 	"github.com/gorxe/gorxe/internal/link"
 	"github.com/gorxe/gorxe/qp"
 	"github.com/gorxe/gorxe/rxe"
@@ -87,6 +88,9 @@ func (p *Player) checkMTU() error {
 	}
 	if want <= most {
 		return nil
+	}
+	if bridge.Engine(p.device).Info().Cable != nil {
+		return fmt.Errorf("%w: %s %d does not fit the link; use %[2]s %[4]d on both sides, or raise the link's option mtu=", rxe.ErrMTU, flag, want, most)
 	}
 	nic, err := link.InterfaceOf(p.device.Addr())
 	if err != nil {

@@ -1,0 +1,80 @@
+package conformance
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"net/netip"
+
+	"github.com/gorxe/gorxe/internal/link"
+	"github.com/gorxe/gorxe/internal/link/stream"
+)
+
+// benchSpeedUp shortens the tester's waits on the bench's clock. They are sized for
+// a host's software, and a second is hundreds of millions of a design's cycles.
+const benchSpeedUp = 1000
+
+// stream returns what Stream says; for no stream, or a bad one, that has no option set.
+func (c *Config) stream() stream.Spec {
+	spec, _ := stream.Parse(c.Stream)
+	return spec
+}
+
+func (c *Config) checkStream() error {
+	if c.Stream == "" {
+		return nil
+	}
+	spec, err := stream.Parse(c.Stream)
+	switch {
+	case err != nil:
+		return fmt.Errorf("%w: %w", ErrConfig, err)
+	case c.RawLink:
+		return fmt.Errorf("%w: give a stream or the raw link, not both", ErrConfig)
+	case c.Fixed == nil && c.Agent == "":
+		return fmt.Errorf("%w: say what is at the other end of the stream: a fixed QP (--peer) or an agent's device (--agent)", ErrConfig)
+	case c.Fixed == nil && (spec.Clock || spec.Reset):
+		return fmt.Errorf("%w: the link's options clock and reset are for a fixed QP, since an agent keeps its host's time; leave them out", ErrConfig)
+	}
+	return nil
+}
+
+func openStream(config Config, device netip.Addr) (link.Link, error) {
+	l, err := stream.Open(config.stream(), link.Config{Addrs: []netip.Addr{cmp.Or(config.Addr, stream.DefaultAddr(device))}})
+	if err != nil {
+		return nil, err
+	}
+	return l, nil
+}
+
+// awaitBench returns once a simulator has connected, if the link is a stream.
+func (r *Tester) awaitBench(ctx context.Context) error {
+	l := r.wire.stream
+	if l == nil {
+		return nil
+	}
+	if l.Spec().Reset && r.fixed.Reset == nil {
+		r.fixed.Reset = func(context.Context) error {
+			l.Reset(r.fixed.PSN)
+			return nil
+		}
+	}
+	return l.Await(ctx)
+}
+
+// explain adds to an error what the link knows, such as why it dropped the device's frames.
+func (w *wire) explain(err error) error {
+	if err == nil || w == nil || w.stream == nil || w.stream.Err() != nil {
+		return err
+	}
+	if trouble := w.stream.Trouble(); trouble != "" {
+		return fmt.Errorf("%w\nhint: %s", err, trouble)
+	}
+	return err
+}
+
+// needHeaders skips a case about the IP header or the ICRC, on a link that carries neither.
+func (t *T) needHeaders() {
+	if l := t.tester.wire.stream; l != nil && l.Spec().Bare {
+		t.Skip("the link carries no IP header and no ICRC")
+	}
+}

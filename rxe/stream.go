@@ -1,0 +1,33 @@
+package rxe
+
+import (
+	"github.com/gorxe/gorxe/internal/engine"
+	"github.com/gorxe/gorxe/internal/engine/bridge"
+	"github.com/gorxe/gorxe/internal/link/stream"
+)
+
+// attach gives settings its link, and its clock if that is not the host's.
+func (d *Device) attach(cfg *Config, settings *engine.Config) (err error) {
+	network := bridge.NetworkOf(cfg)
+	if network.Simulation != nil || !stream.Named(string(cfg.Link)) {
+		settings.Simulation = network.Simulation
+		settings.Link, err = network.Attach(cfg.forLink())
+		return err
+	}
+	spec, err := stream.Parse(string(cfg.Link))
+	if err != nil {
+		return invalidf("%v", err)
+	}
+	if spec.Reset {
+		return invalidf("the link's option reset is for the conformance tester; leave it out")
+	}
+	l, err := stream.Open(spec, cfg.forLink())
+	if err != nil {
+		return err
+	}
+	settings.Link = l
+	if spec.Clock {
+		settings.Simulation = l.Simulation(func() { d.engine.Deliver() })
+	}
+	return nil
+}
