@@ -102,7 +102,8 @@ func leadingHex(s string) (data []byte) {
 }
 
 // parseBare reads digits with no offsets. A line starts a new frame if a header
-// begins there, and the frame before is complete or set apart by another line.
+// begins there, and the frame before is complete, is set apart by another line,
+// or has one long line to itself, as frames cut by a snaplen may.
 func parseBare(lines []string) (frames [][]byte, err error) {
 	type lineStart struct {
 		at    int
@@ -137,8 +138,10 @@ func parseBare(lines []string) (frames [][]byte, err error) {
 	}
 	begin := 0
 	link, length, _ := guessLink(data)
-	for _, start := range starts[1:] {
-		if next, n, ok := guessLink(data[start.at:]); ok && (start.apart && next == link || start.at-begin >= length) {
+	for i, start := range starts[1:] {
+		const longLine = 40 // bytes; tools that wrap a frame put fewer on a line
+		apart := start.apart || starts[i].at == begin && start.at-begin >= longLine
+		if next, n, ok := guessLink(data[start.at:]); ok && (apart && next == link || start.at-begin >= length) {
 			frames, begin, length = append(frames, data[begin:start.at]), start.at, n
 		}
 	}

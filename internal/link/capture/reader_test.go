@@ -97,6 +97,16 @@ func TestSourceCodeIsAHexDump(t *testing.T) {
 	}
 }
 
+// Run together, the two would make one whole frame with a bad ICRC.
+func TestCutFramesOnALineEachStayApart(t *testing.T) {
+	whole, err := readAll(samples(t)["two.pcap"])
+	require.NoError(t, err)
+	got, err := readAll(fmt.Appendf(nil, "%x\n%x\n", whole[0].Data[:54], whole[1].Data[:54]))
+	require.NoError(t, err)
+	require.Len(t, got, 2)
+	require.Equal(t, whole[1].Data[:54], got[1].Data)
+}
+
 func TestMistypedHexDumpNamesTheLine(t *testing.T) {
 	lines := strings.SplitAfter(string(samples(t)["two.xxd.txt"]), "\n")
 	for want, text := range map[string]string{
@@ -137,6 +147,7 @@ func FuzzReader(f *testing.F) {
 	for _, file := range samples(f) {
 		f.Add(file)
 	}
+	f.Add([]byte("\x00\x00\x00\x00\x00\x00\x00\x01\x82\x04\x00\x1a\x00\x00\x00\x00\x11extens.\x00\x00")) // ERF
 	f.Fuzz(func(t *testing.T, file []byte) {
 		frames, _ := readAll(file)
 		for i, frame := range frames {
