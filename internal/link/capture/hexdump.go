@@ -30,9 +30,9 @@ func newHexDump(in input) (format, error) {
 		return nil, cut(err)
 	}
 	text := decodeText(raw)
-	switch {
-	case bytes.IndexByte(bytes.TrimRight(text, "\x00"), 0) >= 0:
-		return nil, errors.New("this is binary data but no capture; " + expected)
+	switch nul := bytes.IndexByte(bytes.TrimRight(text, "\x00"), 0); {
+	case nul >= 0:
+		return nil, fmt.Errorf("this is binary data but no capture, or text with a NUL on line %d; %s", 1+bytes.Count(text[:nul], []byte("\n")), expected)
 	case len(raw) > MaxHexDump:
 		return nil, fmt.Errorf("this is text, and a hex dump may be %d MiB at most; convert it with text2pcap", MaxHexDump>>20)
 	}

@@ -114,6 +114,7 @@ func TestMistypedHexDumpNamesTheLine(t *testing.T) {
 		"line 3: offset 00000010 does not follow": lines[0] + lines[1] + lines[1],
 		"past the limit":                 lines[0] + "*\n7fffff00: 0000 0000\n",
 		`line 1: "O" is not hexadecimal`: "02 00 00 00 00 01 02 0O 00 00 00 02 08 00",
+		"a NUL on line 2":                lines[0] + "\x00" + lines[1],
 		"odd number":                     "02 00 00 00 00 01 02 0 00 00 00 02 08 00",
 		"8 MiB at most":                  strings.Repeat("00", MaxHexDump),
 	} {
