@@ -12,14 +12,18 @@ import (
 	"github.com/gorxe/gorxe/internal/testing/lab"
 )
 
-func TestRunSurvivesLoss(t *testing.T) {
+func TestRunSurvivesLoss(t *testing.T) { withEachFront(t, testRunSurvivesLoss) }
+
+func testRunSurvivesLoss(t *testing.T) {
 	const line = "ib_write_bw -F -x 1 -n 200 -p PORT"
 	output := runPair(t, line, line+" SERVER", "--faults", "loss=1%,seed=7", "--stats")
 	assert.Regexp(t, runPerftestRow(65536, 200), output)
 	assert.Regexp(t, `(?m)^rcvd_seq_err +[1-9]`, output, "nothing was lost")
 }
 
-func TestRunReportsACutLink(t *testing.T) {
+func TestRunReportsACutLink(t *testing.T) { withEachFront(t, testRunReportsACutLink) }
+
+func testRunReportsACutLink(t *testing.T) {
 	const line = "ib_write_bw -F -x 1 -D 30 -p PORT"
 	fill := runPlaceholders(runServerAddr)
 	startRun(t, runServerAddr, fill(line))
@@ -32,7 +36,9 @@ func TestRunReportsACutLink(t *testing.T) {
 	assert.Contains(t, client.Output(), "Failed status 12")
 }
 
-func TestRunReportsWhatItSends(t *testing.T) {
+func TestRunReportsWhatItSends(t *testing.T) { withEachFront(t, testRunReportsWhatItSends) }
+
+func testRunReportsWhatItSends(t *testing.T) {
 	capture := filepath.Join(lab.TempDir(t), "run.pcap")
 	const line = "ibv_rc_pingpong -g 1 -n 5 -s 100 -p PORT"
 	output := runPair(t, line, line+" SERVER", "--pcap", capture, "--trace", "--stats")
@@ -43,7 +49,9 @@ func TestRunReportsWhatItSends(t *testing.T) {
 	assert.GreaterOrEqual(t, len(psns), 5)
 }
 
-func TestRunExplainsAnUnreachablePeer(t *testing.T) {
+func TestRunExplainsAnUnreachablePeer(t *testing.T) { withEachFront(t, testRunExplainsAnUnreachablePeer) }
+
+func testRunExplainsAnUnreachablePeer(t *testing.T) {
 	client := startRun(t, runClientAddr, "rping -c -a "+lab.GuestIPv4.String())
 	assert.NotZero(t, client.Wait())
 	assert.Contains(t, client.Output(), "RDMA_CM_EVENT_ADDR_ERROR")

@@ -18,7 +18,9 @@ import (
 	"github.com/gorxe/gorxe/internal/testing/lab"
 )
 
-func TestRunPassesRDMACoreTests(t *testing.T) {
+func TestRunPassesRDMACoreTests(t *testing.T) { withEachFront(t, testRunPassesRDMACoreTests) }
+
+func testRunPassesRDMACoreTests(t *testing.T) {
 	script, err := os.ReadFile("../lab/rdma-core-tests")
 	require.NoError(t, err)
 	readable := filepath.Join(lab.TempDir(t), "rdma-core-tests") // the checkout may be closed to other users
@@ -26,7 +28,7 @@ func TestRunPassesRDMACoreTests(t *testing.T) {
 	kernelPasses, err := os.ReadFile("../lab/kernel-rxe-passes.txt")
 	require.NoError(t, err)
 
-	suite := startRun(t, runServerAddr, "env VERBOSE=1 /usr/bin/python3 "+readable+" 1 127.0.0.1", "--strict")
+	suite := startRun(t, runServerAddr, "env VERBOSE=1 /usr/bin/python3 "+readable+" 1 127.0.0.1")
 	assert.Zero(t, suite.WaitUpTo(5*time.Minute))
 	results := strings.Split(suite.Stdout(), "\n")
 	assert.NotRegexp(t, `(?m)^fail `, suite.Stdout())
@@ -38,7 +40,9 @@ func TestRunPassesRDMACoreTests(t *testing.T) {
 }
 
 // The conformance suite reaches verbs, errors and events that no stock tool does.
-func TestRunPassesTheConformanceSuite(t *testing.T) {
+func TestRunPassesTheConformanceSuite(t *testing.T) { withEachFront(t, testRunPassesTheConformanceSuite) }
+
+func testRunPassesTheConformanceSuite(t *testing.T) {
 	agent := fmt.Sprintf("%v:%d", runServerAddr, lab.Port())
 	startRun(t, runServerAddr, lab.Build(t, "cmd/gorxe-agent", "agent")+" --listen "+agent).WaitFor("listening on")
 	suite := lab.StartGorxe(t, "conform", "--addr", runClientAddr.String(), "--agent", agent)
@@ -46,7 +50,9 @@ func TestRunPassesTheConformanceSuite(t *testing.T) {
 	assert.Regexp(t, `\d{3} passed, 0 failed, 0 known, 0 skipped`, suite.Output())
 }
 
-func TestRunDevinfo(t *testing.T) {
+func TestRunDevinfo(t *testing.T) { withEachFront(t, testRunDevinfo) }
+
+func testRunDevinfo(t *testing.T) {
 	output := startRun(t, runClientAddr, "ibv_devinfo -v").Succeed()
 	for _, line := range []string{
 		`hca_id:\s+rxe0`, `state:\s+PORT_ACTIVE`, `link_layer:\s+Ethernet`, `active_mtu:\s+4096`, `atomic_cap:\s+ATOMIC_HCA`,
@@ -56,7 +62,9 @@ func TestRunDevinfo(t *testing.T) {
 	}
 }
 
-func TestRunPingpongs(t *testing.T) {
+func TestRunPingpongs(t *testing.T) { withEachFront(t, testRunPingpongs) }
+
+func testRunPingpongs(t *testing.T) {
 	for _, tool := range []string{
 		"ibv_rc_pingpong -g 0", "ibv_rc_pingpong -g 1 --events", "ibv_rc_pingpong -g 1 --new_send",
 		"ibv_uc_pingpong -g 1", "ibv_ud_pingpong -g 1", "ibv_srq_pingpong -g 1",
@@ -70,7 +78,9 @@ func TestRunPingpongs(t *testing.T) {
 	}
 }
 
-func TestRunCMTools(t *testing.T) {
+func TestRunCMTools(t *testing.T) { withEachFront(t, testRunCMTools) }
+
+func testRunCMTools(t *testing.T) {
 	for _, c := range []struct{ name, server, client, want string }{
 		{"rping", "rping -s -V -C 20 -a SERVER -p PORT", "rping -c -V -v -C 20 -a SERVER -p PORT", "rdma-ping-19:"},
 		{"ucmatose", "ucmatose -c 4 -p PORT", "ucmatose -c 4 -p PORT -s SERVER", "return status 0"},
@@ -88,7 +98,9 @@ var runPerftestSizes = map[string]int{
 	"ib_write_lat": 2, "ib_read_lat": 2, "ib_send_lat": 2, "ib_atomic_lat": 8,
 }
 
-func TestRunPerftest(t *testing.T) {
+func TestRunPerftest(t *testing.T) { withEachFront(t, testRunPerftest) }
+
+func testRunPerftest(t *testing.T) {
 	for name, size := range runPerftestSizes {
 		for _, tool := range []string{name + " -x 1", name + " -R"} {
 			t.Run(tool, func(t *testing.T) {
@@ -99,7 +111,9 @@ func TestRunPerftest(t *testing.T) {
 	}
 }
 
-func TestRunUCX(t *testing.T) {
+func TestRunUCX(t *testing.T) { withEachFront(t, testRunUCX) }
+
+func testRunUCX(t *testing.T) {
 	for name, test := range map[string]string{
 		"transport": "-x rc_verbs -d rxe0:1 -t put_bw -D zcopy -s 65536",
 		"protocol":  "-t tag_lat -s 65536", // connects over UD first
@@ -111,7 +125,9 @@ func TestRunUCX(t *testing.T) {
 	}
 }
 
-func TestRunAgainstKernel(t *testing.T) {
+func TestRunAgainstKernel(t *testing.T) { withEachFront(t, testRunAgainstKernel) }
+
+func testRunAgainstKernel(t *testing.T) {
 	guestGID := fmt.Sprint(" -x ", lab.GuestGID(t, lab.GuestIPv4))
 	type tool struct{ name, server, client, onGuest, onHost, want string }
 	tools := []tool{{
@@ -141,7 +157,9 @@ func TestRunAgainstKernel(t *testing.T) {
 	})
 }
 
-func TestRunDisconnectsThePeersOfAKilledProcess(t *testing.T) {
+func TestRunDisconnectsThePeersOfAKilledProcess(t *testing.T) { withEachFront(t, testRunDisconnectsThePeersOfAKilledProcess) }
+
+func testRunDisconnectsThePeersOfAKilledProcess(t *testing.T) {
 	fill := runPlaceholders(runServerAddr)
 	server := startRun(t, runServerAddr, fill("rping -s -a SERVER -p PORT"))
 	// The shell outlives its child, and so does the device.

@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"net/netip"
+	"slices"
 
 	"github.com/spf13/cobra"
 
@@ -21,8 +22,8 @@ const (
 )
 
 type runFlags struct {
-	device deviceFlags
-	strict bool
+	device    deviceFlags
+	intercept provider.Intercept
 }
 
 func newRunCommand() *cobra.Command {
@@ -57,12 +58,16 @@ cannot be run, and 127 if it was not found. "gorxe doctor" checks the host.`,
 	cmd.Flags().SetInterspersed(false) // what follows the program's name is the program's
 	f.device.register(cmd.Flags())
 	cmd.Flags().Lookup("addr").Usage = "the device's own `IP` address (default: the first free 127.0.0.x, which reaches only this host)"
-	cmd.Flags().BoolVar(&f.strict, "strict", false, "check each ibv_post_send as it is made, as the kernel does; slower")
+	cmd.Flags().StringVar((*string)(&f.intercept), "intercept", string(provider.InterceptAuto),
+		"`FRONT` that catches the device's calls: library, seccomp, or auto for the library and, where it cannot serve, seccomp")
+	cmd.Flags().Bool("strict", false, "no effect: every ibv_post_send is checked as the kernel does")
 	return cmd
 }
 
 func (f *runFlags) run(cmd *cobra.Command, argv []string) (provider.Exit, error) {
 	switch {
+	case !slices.Contains([]provider.Intercept{provider.InterceptAuto, provider.InterceptLibrary, provider.InterceptSeccomp}, f.intercept):
+		return 0, usageErrorf("--intercept is %q; it must be auto, library or seccomp", f.intercept)
 	case provider.IsSupervisor():
 		return f.supervise(cmd, argv)
 	case !provider.Nested():
@@ -82,7 +87,7 @@ func (f *runFlags) supervise(cmd *cobra.Command, argv []string) (provider.Exit, 
 		return 0, err
 	}
 	exit, err := provider.Supervise(provider.Config{
-		Argv: argv, Device: bridge.Engine(d.Device), Strict: f.strict,
+		Argv: argv, Device: bridge.Engine(d.Device), Intercept: f.intercept,
 		Explain: func(err error) { fmt.Fprintf(d.stderr, "%s (--addr %v): %v\n", cmd.CommandPath(), d.Addr(), err) },
 		OnDetach: func() {
 			if d.printStats(); d.capture != nil {

@@ -204,7 +204,8 @@ func (q queuePair) stage(id uint64, opcode uint32, from []byte, lkey uint32, to 
 }
 
 func (v *verbs) ringDoorbell(q queuePair) error {
-	_, err := unix.Write(v.fd, abi.Encode(abi.Doorbell{Command: abi.CmdPostSend, QP: q.handle}))
+	_, err := unix.Write(v.fd, append(abi.Encode(abi.WriteHeader{Command: abi.CmdPostSend, InWords: 8, OutWords: 1}),
+		abi.Encode(abi.PostSend{Response: addressOf(v.out), QP: q.handle})...))
 	return err
 }
 

@@ -15,7 +15,7 @@ import (
 )
 
 const (
-	// echoWindow is how far apart the front's and the supervisor's copies of
+	// echoWindow is how far apart the launcher's and the supervisor's copies of
 	// one signal may arrive.
 	echoWindow = 100 * time.Millisecond
 	// stragglerGrace is how long descendants may outlive the program before
@@ -25,7 +25,7 @@ const (
 
 // A family is the program and its descendants, as the supervisor looks after them.
 type family struct {
-	front    *os.File
+	launcher *os.File
 	program  int            // 0 once it has ended
 	exit     Exit           // how it ended
 	children chan os.Signal // SIGCHLD
@@ -33,8 +33,8 @@ type family struct {
 }
 
 // newFamily prepares the supervisor to be a parent.
-func newFamily(front *os.File) (*family, error) {
-	f := &family{front: front, children: make(chan os.Signal, 1), signals: catchSignals()}
+func newFamily(launcher *os.File) (*family, error) {
+	f := &family{launcher: launcher, children: make(chan os.Signal, 1), signals: catchSignals()}
 	signal.Notify(f.children, unix.SIGCHLD)
 	signal.Notify(make(chan os.Signal, 1), unix.SIGPIPE) // a closed standard error must not end us
 	// Orphans become our children, so that we know when the last has gone.
@@ -42,11 +42,11 @@ func newFamily(front *os.File) (*family, error) {
 	return f, unix.Prctl(unix.PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
 }
 
-// waitForProgram passes the front's signals on until the program ends.
+// waitForProgram passes the launcher's signals on until the program ends.
 func (f *family) waitForProgram() {
 	// The terminal and `kill -- -PGID` signal all three processes at once, and
 	// the program must not get such a signal twice. Go does not say who sent a
-	// signal, so the front's is held back to see whether we get it too.
+	// signal, so the launcher's is held back to see whether we get it too.
 	type relayed struct {
 		signal syscall.Signal
 		at     time.Time
@@ -54,8 +54,8 @@ func (f *family) waitForProgram() {
 	due := make(chan relayed, 64)
 	go func() {
 		for number := make([]byte, 1); ; {
-			if _, err := f.front.Read(number); err != nil {
-				due <- relayed{unix.SIGKILL, time.Now()} // only that ends the front first
+			if _, err := f.launcher.Read(number); err != nil {
+				due <- relayed{unix.SIGKILL, time.Now()} // only that ends the launcher first
 				return
 			}
 			r := relayed{syscall.Signal(number[0]), time.Now()}
@@ -109,7 +109,7 @@ func (f *family) reap() bool {
 	}
 }
 
-// detach lets go of the terminal, the standard streams and the front, so that
+// detach lets go of the terminal, the standard streams and the launcher, so that
 // whoever waits on those does not wait for a daemon.
 func (f *family) detach() {
 	_, _ = unix.Setsid()
@@ -120,7 +120,7 @@ func (f *family) detach() {
 		}
 		unix.Close(null)
 	}
-	_, _ = f.front.Write(binary.NativeEndian.AppendUint32(nil, uint32(f.exit)))
+	_, _ = f.launcher.Write(binary.NativeEndian.AppendUint32(nil, uint32(f.exit)))
 }
 
 // closeInherited closes our copies of the extra descriptors that were meant

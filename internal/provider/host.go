@@ -11,6 +11,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/gorxe/gorxe/internal/provider/preload"
 	"github.com/gorxe/gorxe/internal/provider/process"
 	"github.com/gorxe/gorxe/internal/provider/seccomp"
 	"github.com/gorxe/gorxe/internal/provider/sysfs"
@@ -19,18 +20,61 @@ import (
 // Nested reports whether this process already runs under a supervisor.
 func Nested() bool {
 	_, err := os.Stat(sysfs.MarkerPath)
-	return err == nil
+	return err == nil || preload.Inherited()
 }
 
 // Requirements tries out what a supervisor needs of the host.
 func Requirements() []Requirement {
 	scope, _ := os.ReadFile("/proc/sys/kernel/yama/ptrace_scope") // absent without Yama
+	_, noFilter := checkFilter()
 	return []Requirement{
-		{"seccomp", "notifications work, and no other listener is in the way", seccomp.Probe()},
-		{"ptrace scope", "a parent may reach its descendants' memory", checkPtraceScope(strings.TrimSpace(string(scope)), hasPtraceCapability())},
-		{"process memory", "/proc, process_vm_readv and process_vm_writev are available", checkProcessMemory()},
-		{"shared memory", "queues can be shared through memfd_create", checkSharedMemory()},
+		describeFront(preload.Examine("/bin/sh") == preload.Ordinary, noFilter),
+		{Name: "seccomp", Provides: "notifications work, and no other listener is in the way" + filterWeakness(kernelRelease()), Err: noFilter,
+			Without: "static and Go programs see no device"},
+		{Name: "ptrace scope", Provides: "a parent may reach its descendants' memory", Err: checkPtraceScope(strings.TrimSpace(string(scope)), hasPtraceCapability())},
+		{Name: "process memory", Provides: "/proc, process_vm_readv and process_vm_writev are available", Err: checkProcessMemory()},
+		{Name: "shared memory", Provides: "queues can be shared through memfd_create", Err: checkSharedMemory()},
 	}
+}
+
+// describeFront says which front the host's own programs get, judging by its shell.
+func describeFront(glibc bool, noFilter error) Requirement {
+	r := Requirement{Name: "front"}
+	switch {
+	case glibc && noFilter == nil:
+		r.Provides = "the preloaded library, since /bin/sh loads glibc; the seccomp filter for static and Go programs"
+	case glibc:
+		r.Provides = "the preloaded library alone, since /bin/sh loads glibc and there is no seccomp filter"
+	case noFilter == nil:
+		r.Provides = "the seccomp filter, since /bin/sh does not load glibc; the preloaded library for programs that do"
+	default:
+		r.Err = errors.New("/bin/sh does not load glibc, and there is no seccomp filter; see the next check")
+		r.Without = "only programs that load glibc see a device"
+	}
+	return r
+}
+
+// checkFilter returns the slots that the filter would trap, or why it cannot be had.
+func checkFilter() (*slots, error) {
+	if err := seccomp.Probe(); err != nil {
+		return nil, err
+	}
+	return reserveSlots()
+}
+
+func kernelRelease() string {
+	var system unix.Utsname
+	_ = unix.Uname(&system) // it cannot fail
+	return unix.ByteSliceToString(system.Release[:])
+}
+
+func filterWeakness(release string) string {
+	var major, minor int
+	_, _ = fmt.Sscanf(release, "%d.%d", &major, &minor)
+	if major > 6 || major == 6 && minor >= 18 {
+		return ""
+	}
+	return " (but before Linux 6.18 and its backports, a signal can repeat a trapped call)"
 }
 
 func checkPtraceScope(scope string, capable bool) error {

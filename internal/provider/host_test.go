@@ -29,10 +29,17 @@ func TestAnotherListenerIsNamed(t *testing.T) {
 	go func() {
 		runtime.LockOSThread()
 		for range 2 {
-			_, err := seccomp.Install(nil)
+			_, err := seccomp.Install(seccomp.Compile(nil))
 			results <- err
 		}
 	}()
 	require.NoError(t, <-results)
 	assert.ErrorContains(t, <-results, "another seccomp listener")
+}
+
+func TestOldKernelsHaveTheirWeaknessStated(t *testing.T) {
+	assert.Contains(t, filterWeakness("6.17.9-generic"), "repeat")
+	assert.Contains(t, filterWeakness("5.19.0"), "repeat")
+	assert.Empty(t, filterWeakness("6.18.0"))
+	assert.Empty(t, filterWeakness("7.0.1"))
 }

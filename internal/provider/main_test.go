@@ -14,6 +14,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/gorxe/gorxe/internal/provider"
+	"github.com/gorxe/gorxe/internal/provider/seccomp"
 	"github.com/gorxe/gorxe/internal/testing/testnet"
 )
 
@@ -64,17 +65,21 @@ func command(t *testing.T, name string, args ...string) *exec.Cmd {
 	return cmd
 }
 
-// inside reports whether the test is running under gorxe run. If it is not,
-// inside runs it there, with and without --strict, and the caller has no more to do.
+// inside reports whether the test is running under gorxe run. If it is not, inside runs
+// it there, and the caller has no more to do. A Go program gets the filter: from
+// the supervisor if it is the first, and otherwise from the library in its parent.
 func inside(t *testing.T) bool {
 	t.Helper()
 	if os.Getenv(insideVariable) != "" {
 		return true
 	}
 	t.Parallel()
-	for _, mode := range []string{"--strict=false", "--strict=true"} {
-		cmd := run(t, mode, "--", os.Args[0], "-test.v", "-test.run", "^"+t.Name()+"$")
-		cmd.Env = append(os.Environ(), insideVariable+"="+mode)
+	if err := seccomp.Probe(); err != nil {
+		t.Skipf("a Go program needs the filter: %v", err)
+	}
+	for _, mode := range []string{"--intercept=seccomp", "env"} {
+		cmd := run(t, mode, os.Args[0], "-test.v", "-test.run", "^"+t.Name()+"$")
+		cmd.Env = append(os.Environ(), insideVariable+"=yes")
 		output, err := cmd.CombinedOutput()
 		require.NoError(t, err, "%s:\n%s", mode, output)
 		require.Contains(t, string(output), "--- PASS: "+t.Name())
@@ -82,5 +87,3 @@ func inside(t *testing.T) bool {
 	}
 	return false
 }
-
-func strict() bool { return os.Getenv(insideVariable) == "--strict=true" }

@@ -8,14 +8,13 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/gorxe/gorxe/internal/provider/abi"
-	"github.com/gorxe/gorxe/internal/provider/process"
 	"github.com/gorxe/gorxe/internal/provider/seccomp"
 	"github.com/gorxe/gorxe/internal/provider/sysfs"
 )
 
 // A pathCall is a call about a file in the device's tree.
 type pathCall struct {
-	*seccomp.Call
+	*call
 	path string
 	next uint64 // the argument after the path
 }
@@ -23,52 +22,93 @@ type pathCall struct {
 // onPath traps a call whose argument pathArg is a path. An argument before
 // the path is a directory, and paths relative to one need no redirecting.
 func onPath(number, pathArg int, handle func(pathCall) (int, error)) trap {
-	t := trap{call: number, handle: func(call *seccomp.Call) (int, error) {
-		name, err := process.Thread(call.Thread).ReadPath(call.Args[pathArg])
-		name, covered := sysfs.Covers(name)
-		if err != nil || !covered {
+	return onAnyPath(number, pathArg, func(c pathCall) (int, error) { return ifCovered(c, handle) })
+}
+
+func ifCovered(c pathCall, handle func(pathCall) (int, error)) (int, error) {
+	name, covered := sysfs.Covers(c.path)
+	if !covered {
+		return 0, errNotOurs
+	}
+	c.path = name
+	return handle(c)
+}
+
+// onAnyPath is onPath for paths outside the tree too.
+func onAnyPath(number, pathArg int, handle func(pathCall) (int, error)) trap {
+	t := trap{number, when(), func(c *call) (int, error) {
+		name, err := c.ReadPath(c.args[pathArg])
+		if err != nil {
 			return 0, errNotOurs
 		}
-		return handle(pathCall{call, name, call.Args[pathArg+1]})
+		return handle(pathCall{c, name, c.args[pathArg+1]})
 	}}
 	if pathArg > 0 {
-		t.when = []seccomp.Condition{seccomp.Equal(0, unix.AT_FDCWD&math.MaxUint32)}
+		t.when = when(seccomp.Equal(0, unix.AT_FDCWD&math.MaxUint32))
+	}
+	return t
+}
+
+// A statFunc writes what it finds at the address out.
+type statFunc func(c pathCall, out uint64) (int, error)
+
+// statAt traps a stat that takes a path, or else a descriptor and AT_EMPTY_PATH.
+func (k *kernel) statAt(number, flagsArg, outArg int, stat statFunc) trap {
+	t := onPath(number, 1, func(c pathCall) (int, error) { return stat(c, c.args[outArg]) })
+	byPath, byDescriptor := t.handle, k.onDevice(outArg, stat)
+	t.when = append(t.when, when(seccomp.Equal(flagsArg, unix.AT_EMPTY_PATH))...)
+	t.handle = func(c *call) (int, error) {
+		if c.args[flagsArg]&unix.AT_EMPTY_PATH != 0 && int32(c.args[0]) != unix.AT_FDCWD {
+			return byDescriptor(c)
+		}
+		return byPath(c)
 	}
 	return t
 }
 
 // onDevice turns a stat of an open device into a stat of its path. The result goes to argument outArg.
-func (k *kernel) onDevice(outArg int, stat func(pathCall, uint64) (int, error)) func(*seccomp.Call) (int, error) {
-	return func(call *seccomp.Call) (int, error) {
-		switch file := fileOf(call); {
+func (k *kernel) onDevice(outArg int, stat statFunc) handler {
+	return func(c *call) (int, error) {
+		switch file := c.file(); {
 		case k.verbs.Context(file) != nil:
-			return stat(pathCall{Call: call, path: sysfs.VerbsPath}, call.Args[outArg])
+			return stat(pathCall{call: c, path: sysfs.VerbsPath}, c.args[outArg])
 		case k.cm.Channel(file) != nil:
-			return stat(pathCall{Call: call, path: sysfs.CMPath}, call.Args[outArg])
+			return stat(pathCall{call: c, path: sysfs.CMPath}, c.args[outArg])
 		}
 		return 0, errNotOurs
 	}
 }
 
+// opening traps a call that opens a file. That includes the library itself,
+// which a program in a chroot or a mount namespace may not be able to see.
+func (k *kernel) opening(number, pathArg int) trap {
+	return onAnyPath(number, pathArg, func(c pathCall) (int, error) {
+		if k.library == nil || !k.library.IsAt(c.path) {
+			return ifCovered(c, k.open)
+		}
+		fd, err := k.library.Open()
+		if err != nil {
+			return 0, err
+		}
+		defer unix.Close(fd)
+		return c.addFile(fd, c.next&unix.O_CLOEXEC != 0)
+	})
+}
+
 func (k *kernel) open(c pathCall) (number int, err error) {
 	flags := int(c.next)
-	closeOnExec := flags&unix.O_CLOEXEC != 0
-	trapWrites := c.path == sysfs.CMPath || c.path == sysfs.VerbsPath && (k.strict || !k.verbs.CanWatchDoorbell(process.Thread(c.Thread)))
+	add := c.addDevice
 	give := func(fd int) error {
 		if err := unix.SetNonblock(fd, flags&unix.O_NONBLOCK != 0); err != nil {
 			return err
 		}
-		if trapWrites {
-			number, err = k.slots.place(c.Call, fd, closeOnExec)
-		} else {
-			number, err = c.AddFD(fd, seccomp.LowestFD, closeOnExec)
-		}
+		number, err = add(fd, flags&unix.O_CLOEXEC != 0)
 		return err
 	}
 	switch {
 	case flags&(unix.O_PATH|unix.O_DIRECTORY) != 0:
 	case c.path == sysfs.VerbsPath:
-		err = k.verbs.Open(!trapWrites, give)
+		err = k.verbs.Open(give)
 		return number, err
 	case c.path == sysfs.CMPath:
 		err = k.cm.Open(give)
@@ -84,8 +124,20 @@ func (k *kernel) open(c pathCall) (number int, err error) {
 		return 0, err
 	}
 	defer unix.Close(fd)
+	add = c.addFile
 	err = give(fd)
 	return number, err
+}
+
+// realpath returns the length of the path that it writes. The tree has no links.
+func (k *kernel) realpath(c pathCall) (int, error) {
+	if err := unix.Access(k.tree.Locate(c.path), unix.F_OK); err != nil {
+		return 0, err
+	}
+	if uint64(len(c.path)) > c.args[2] {
+		return 0, unix.ENAMETOOLONG
+	}
+	return len(c.path), c.Write(c.next, []byte(c.path))
 }
 
 // deviceNumbers lists the files of the tree that must look like character devices.
@@ -101,7 +153,7 @@ func (k *kernel) stat(c pathCall, out uint64) (int, error) {
 	if number, ok := deviceNumbers[c.path]; ok {
 		st.Mode, st.Rdev, st.Size = deviceMode, number, 0
 	}
-	return 0, process.Thread(c.Thread).Write(out, abi.Encode(st))
+	return 0, c.Write(out, abi.Encode(st))
 }
 
 func (k *kernel) statx(c pathCall, out uint64) (int, error) {
@@ -112,7 +164,7 @@ func (k *kernel) statx(c pathCall, out uint64) (int, error) {
 	if number, ok := deviceNumbers[c.path]; ok {
 		st.Mode, st.Rdev_major, st.Rdev_minor, st.Size = deviceMode, unix.Major(number), unix.Minor(number), 0
 	}
-	return 0, process.Thread(c.Thread).Write(out, abi.Encode(st))
+	return 0, c.Write(out, abi.Encode(st))
 }
 
 func (k *kernel) access(c pathCall) (int, error) {

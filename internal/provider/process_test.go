@@ -194,7 +194,7 @@ func TestNestedRunSharesTheDevice(t *testing.T) {
 
 func TestUnfitHostIsReportedBeforeTheProgramStarts(t *testing.T) {
 	t.Parallel()
-	cmd := command(t, "sh", "-c", `ulimit -n 40; exec "$0" run --addr "$1" echo started`, gorxe, testnet.Addr(t).String())
+	cmd := command(t, "sh", "-c", `ulimit -n 40; exec "$0" run --intercept seccomp --addr "$1" echo started`, gorxe, testnet.Addr(t).String())
 	output, _ := cmd.CombinedOutput()
 	assert.Equal(t, 125, cmd.ProcessState.ExitCode())
 	assert.Contains(t, string(output), "ulimit -Hn")
@@ -257,10 +257,21 @@ func TestOrdinaryFilesInTheReservedRangeAreLeftAlone(t *testing.T) {
 	var st unix.Stat_t
 	require.NoError(t, unix.Fstat(1023, &st))
 	assert.EqualValues(t, 5, st.Size)
+}
 
-	for range 126 {
-		open(t, sysfs.CMPath)
+func TestChannelsOutnumberTheLowSlots(t *testing.T) {
+	if !inside(t) {
+		return
 	}
-	_, err = unix.Open(sysfs.CMPath, unix.O_RDWR, 0)
-	assert.ErrorIs(t, err, unix.EMFILE)
+	var limit unix.Rlimit
+	require.NoError(t, unix.Getrlimit(unix.RLIMIT_NOFILE, &limit))
+	for range 128 {
+		assert.Less(t, openCM(t).fd, 1024)
+	}
+	if limit.Max < 2048 {
+		t.Skip("the hard limit on open files leaves no other slots")
+	}
+	c := openCM(t)
+	assert.Greater(t, c.fd, 1024)
+	c.createID()
 }

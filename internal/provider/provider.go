@@ -3,14 +3,18 @@
 //
 // Three processes take part:
 //
-//	front        what the user started: it relays signals, and ends as the program ends
+//	launcher     what the user started: it relays signals, and ends as the program ends
 //	supervisor   its child: it owns the device and answers the program's system calls
-//	program      the supervisor's child, under a seccomp filter that its descendants inherit
+//	program      the supervisor's child
 //
 // The first two are separate because a descendant that outlives the program
-// still needs the supervisor, while the user is waiting for the front.
+// still needs the supervisor, while the user is waiting for the launcher.
 //
-// The subpackages each stand in for one piece of the kernel: sysfs for
+// A call reaches the supervisor through one of two fronts: the library of package
+// preload, or, from programs that go past the C library, the filter of package seccomp.
+// call.go makes the two look alike, and traps.go lists the handlers.
+//
+// The other subpackages each stand in for one piece of the kernel: sysfs for
 // discovery, uverbs for /dev/infiniband/uverbs0, queue for the rxe driver's
 // shared rings and ucma for /dev/infiniband/rdma_cm. They only translate; the
 // protocol is the engine's.
@@ -20,15 +24,24 @@ import "github.com/gorxe/gorxe/internal/engine"
 
 // Config says what to run, and on what.
 type Config struct {
-	Argv   []string
-	Device *engine.Device
-	// Strict traps the doorbell, so that posting to a QP in the wrong state fails at once.
-	Strict bool
-	// Explain is told why a call about an address failed, which its errno does not make plain.
+	Argv      []string
+	Device    *engine.Device
+	Intercept Intercept
+	// Explain is told what the program cannot find out for itself, such as why a call about an address failed.
 	Explain func(error)
 	// OnDetach is called, if descendants outlive the program, just before the standard streams are let go.
 	OnDetach func()
 }
+
+// Intercept chooses how a program's calls reach the supervisor.
+type Intercept string
+
+// The choices.
+const (
+	InterceptAuto    Intercept = "auto" // the library, and the filter for what that cannot serve
+	InterceptLibrary Intercept = "library"
+	InterceptSeccomp Intercept = "seccomp"
+)
 
 // A StartError says that the program could not be started.
 type StartError struct {
@@ -51,12 +64,14 @@ type Requirement struct {
 	Name     string
 	Provides string // what it means when it is met
 	Err      error  // what is lacking and how to fix it, or nil
+	// Without, if it is set, says what is lost when the requirement is not met. gorxe run still works.
+	Without string
 }
 
 // CheckHost returns the first requirement that the host does not meet.
 func CheckHost() error {
 	for _, r := range Requirements() {
-		if r.Err != nil {
+		if r.Err != nil && r.Without == "" {
 			return r.Err
 		}
 	}

@@ -3,8 +3,9 @@
 package provider
 
 import (
-	"errors"
 	"fmt"
+	"slices"
+	"sync"
 
 	"golang.org/x/sys/unix"
 
@@ -13,39 +14,61 @@ import (
 )
 
 // A filter sees a descriptor's number but not its file, and trapping every
-// write would slow every program. So a device whose writes we must see gets a
-// number from a range that programs seldom reach.
-type slots struct{ first, end int } // end is not included
+// write would slow every program. So under the filter, a device gets a number
+// from a range that programs seldom reach.
+type slots struct {
+	ranges []slotRange
+	mu     sync.Mutex // two threads must not choose the same number
+}
 
-// reserveSlots takes the top eighth of the numbers that select can watch.
-func reserveSlots() (slots, error) {
-	const fdSetSize, fewest = 1024, 64
+type slotRange struct{ first, end int } // end is not included
+
+// reserveSlots takes the top eighth of the numbers that select can watch and, for
+// a process that has filled those, the top eighth of many more.
+func reserveSlots() (*slots, error) {
+	const fewest, fdSetSize, many = 64, 1024, 1 << 16
 	var limit unix.Rlimit
 	if err := unix.Getrlimit(unix.RLIMIT_NOFILE, &limit); err != nil {
-		return slots{}, err
+		return nil, err
 	}
-	end := int(min(limit.Max, fdSetSize))
-	if end < fewest {
-		return slots{}, fmt.Errorf("the hard limit of %d open files is too low; raise it to at least %d (ulimit -Hn)", end, fewest)
+	if limit.Max < fewest {
+		return nil, fmt.Errorf("the hard limit of %d open files is too low for the seccomp filter; raise it to at least %d (ulimit -Hn)", limit.Max, fewest)
 	}
-	return slots{end - end/8, end}, nil
+	low, high := int(min(limit.Max, fdSetSize)), int(min(limit.Max, many))
+	s := &slots{ranges: []slotRange{{low - low/8, low}}}
+	if high > low {
+		s.ranges = append(s.ranges, slotRange{max(low, high-high/8), high})
+	}
+	return s, nil
 }
 
-// holds is the filter's test that a call's first argument lies in the range.
-func (r slots) holds() []seccomp.Condition {
-	return []seccomp.Condition{seccomp.AtLeast(0, uint32(r.first)), seccomp.Below(0, uint32(r.end))}
+// hold lists the filter's tests that a call's first argument is a slot.
+func (s *slots) hold() (alternatives [][]seccomp.Condition) {
+	for _, r := range s.ranges {
+		alternatives = append(alternatives, []seccomp.Condition{seccomp.AtLeast(0, uint32(r.first)), seccomp.Below(0, uint32(r.end))})
+	}
+	return alternatives
 }
 
-// place gives the caller a copy of fd at a free number in the range.
-func (r slots) place(call *seccomp.Call, fd int, closeOnExec bool) (int, error) {
-	// Downwards, away from where the kernel puts the program's other files.
-	for slot := r.end - 1; slot >= r.first; slot-- {
-		if _, err := process.Thread(call.Thread).File(slot); errors.Is(err, unix.ENOENT) {
-			defer admit(call.Thread, slot)()
-			if _, err := call.AddFD(fd, slot, closeOnExec); err != nil {
-				break
+// place gives the caller a copy of fd in a free slot.
+//
+// Linux overwrites whatever has that number by then. It gives the program's other
+// threads the lowest free number, so a slot is safe if plenty are free below it.
+func (s *slots) place(call *seccomp.Call, fd int, closeOnExec bool) (int, error) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	open := process.Thread(call.Thread).Descriptors()
+	slices.Sort(open)
+	plenty := s.ranges[0].end / 4
+	for _, r := range s.ranges {
+		for slot := r.end - 1; slot >= r.first; slot-- {
+			if below, taken := slices.BinarySearch(open, slot); !taken && slot-below >= plenty {
+				defer admit(call.Thread, slot)()
+				if _, err := call.AddFD(fd, slot, closeOnExec); err != nil {
+					return 0, unix.EMFILE
+				}
+				return slot, nil
 			}
-			return slot, nil
 		}
 	}
 	return 0, unix.EMFILE

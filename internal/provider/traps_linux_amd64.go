@@ -6,9 +6,9 @@ const sysFstatat = unix.SYS_NEWFSTATAT
 
 // legacyTraps covers the calls that newer architectures have only in their *at forms.
 func (k *kernel) legacyTraps() []trap {
-	stat := func(c pathCall) (int, error) { return k.stat(c, c.Args[1]) }
+	stat := func(c pathCall) (int, error) { return k.stat(c, c.args[1]) }
 	return []trap{
-		onPath(unix.SYS_OPEN, 0, k.open),
+		k.opening(unix.SYS_OPEN, 0),
 		onPath(unix.SYS_STAT, 0, stat),
 		onPath(unix.SYS_LSTAT, 0, stat),
 		onPath(unix.SYS_ACCESS, 0, k.access),

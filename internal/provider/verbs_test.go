@@ -12,7 +12,6 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/gorxe/gorxe/internal/provider/abi"
-	"github.com/gorxe/gorxe/internal/provider/process"
 )
 
 // Values of ibv_wc_status and ibv_event_type.
@@ -27,26 +26,6 @@ func TestWrite(t *testing.T) {
 	if inside(t) {
 		openVerbs(t).checkWrite()
 	}
-}
-
-func TestDoorbellIsHeardAmongManyAndTheirMemoryIsReturned(t *testing.T) {
-	if !inside(t) || strict() {
-		return
-	}
-	v, buffer := openVerbs(t), page(t)
-	q, mr := v.loopback(v.createCQ(7, -1)), v.register(buffer)
-	const logged = 16 << 20
-	for range 16 {
-		q.stage(1, opWrite, buffer[:8], mr.LKey, addressOf(buffer[8:]), mr.RKey)
-		q.send.advance(q.send.producer())
-		_, err := unix.Write(v.fd, append(make([]byte, logged/16), abi.Encode(abi.Doorbell{Command: abi.CmdPostSend, QP: q.handle})...))
-		require.NoError(t, err)
-		v.poll(q.cq)
-	}
-	must[abi.DeviceAttr](v, abi.CmdQueryDevice, abi.Empty{})
-	var st unix.Stat_t
-	require.NoError(t, unix.Stat(process.OwnPath(v.fd), &st))
-	assert.Less(t, st.Blocks*512, int64(logged/8))
 }
 
 func TestBadCommandsGetErrnos(t *testing.T) {
@@ -88,9 +67,7 @@ func TestBadCommandsGetErrnos(t *testing.T) {
 	} {
 		assert.Equal(t, c.want, c.got, name)
 	}
-	if strict() {
-		assert.Equal(t, unix.EINVAL, v.ringDoorbell(q), "posting in RESET")
-	}
+	assert.Equal(t, unix.EINVAL, v.ringDoorbell(q), "posting in RESET")
 	v.checkWrite()
 }
 

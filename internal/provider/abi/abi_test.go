@@ -14,6 +14,9 @@ func TestSizesMatchTheHeaders(t *testing.T) {
 		got, want int
 	}{
 		{"ib_uverbs_ioctl_hdr", Size[IoctlHeader](), 24},
+		{"ib_uverbs_cmd_hdr", Size[WriteHeader](), 8},
+		{"ib_uverbs_ex_cmd_hdr", Size[ExtendedHeader](), 16},
+		{"ib_uverbs_post_send", Size[PostSend](), 24},
 		{"ib_uverbs_attr", Size[IoctlAttr](), 16},
 		{"ib_uverbs_destroy_qp", Size[Object](), 16},
 		{"ib_uverbs_get_context_resp", Size[GetContextResp](), 8},

@@ -1,7 +1,5 @@
 package abi
 
-import "encoding/binary"
-
 // A Command is the number of a classic verbs command.
 type Command uint32
 
@@ -443,22 +441,17 @@ type AsyncEvent struct {
 	_          uint32
 }
 
-// Doorbell is the POST_SEND command, with its header, that the rxe provider
-// writes after adding to a send queue.
-type Doorbell struct {
-	Command Command
-	_       uint32
-	_       uint64
-	QP      uint32
-	WRCount uint32
-	_       [2]uint32
+// PostSend is ib_uverbs_post_send. With no requests, it is the doorbell that the rxe
+// provider rings after adding to a send queue.
+type PostSend struct {
+	Response uint64
+	QP       uint32
+	WRCount  uint32
+	_        [2]uint32
 }
 
-// DoorbellLen is the size of a Doorbell.
-const DoorbellLen = 32
-
-// DoorbellQP returns the QP of an encoded Doorbell, faster than Decode would.
-func DoorbellQP(b []byte) uint32 { return binary.NativeEndian.Uint32(b[16:]) }
+// PostSendResp is ib_uverbs_post_send_resp.
+type PostSendResp struct{ BadWR uint32 }
 
 // Mapping is the rxe driver's mminfo: where to mmap a queue.
 type Mapping struct {

@@ -63,8 +63,8 @@ func (p *Pipe) Write(record []byte) (written bool) {
 // prefix, and returns how many there were.
 func (p *Pipe) Withdraw(size int, prefix []byte) (withdrawn int) {
 	p.locked(func(fd int) {
-		queued, err := unix.IoctlGetInt(fd, unix.TIOCINQ) // FIONREAD
-		if err != nil || queued == 0 {
+		queued := queuedIn(fd)
+		if queued == 0 {
 			return
 		}
 		// A read end kept open would hide the program's closing its own.
@@ -86,6 +86,17 @@ func (p *Pipe) Withdraw(size int, prefix []byte) (withdrawn int) {
 		_, _ = unix.Write(fd, kept) // it fitted a moment ago
 	})
 	return withdrawn
+}
+
+// Empty reports whether nothing is waiting to be read.
+func (p *Pipe) Empty() (empty bool) {
+	p.locked(func(fd int) { empty = queuedIn(fd) == 0 })
+	return empty
+}
+
+func queuedIn(fd int) int {
+	queued, _ := unix.IoctlGetInt(fd, unix.TIOCINQ) // FIONREAD, which a pipe always has
+	return queued
 }
 
 // Abandoned reports whether every process has closed the read end.

@@ -5,8 +5,6 @@ package process
 import (
 	"encoding/binary"
 	"errors"
-	"os"
-	"strconv"
 
 	"golang.org/x/sys/unix"
 
@@ -54,12 +52,12 @@ const spansPerCall = 64
 func (s *Space) copy(spans []memory.Span, write bool) (done int) {
 	for done < len(spans) && s.Alive() {
 		batch := spans[done:min(done+spansPerCall, len(spans))]
-		local, remote := make([]unix.Iovec, 0, spansPerCall), make([]unix.RemoteIovec, 0, spansPerCall)
+		local, remote := make([]unix.Iovec, 0, 2*spansPerCall), make([]unix.RemoteIovec, 0, spansPerCall)
 		for _, span := range batch {
 			if len(span.Buf) == 0 {
 				continue
 			}
-			local = append(local, unix.Iovec{Base: &span.Buf[0], Len: uint64(len(span.Buf))})
+			local = appendLocal(local, span.Buf, write)
 			// The kernel looks up each remote range's pages separately, so join neighbours.
 			if last := len(remote) - 1; last >= 0 && remote[last].Base+uintptr(remote[last].Len) == uintptr(span.Addr) {
 				remote[last].Len += len(span.Buf)
@@ -78,6 +76,15 @@ func (s *Space) copy(spans []memory.Span, write bool) (done int) {
 	return done
 }
 
+// appendLocal adds buf to a vector. One copy may store its bytes in any order, but
+// programs poll the last byte of a WRITE, so on its way to them that is copied by itself.
+func appendLocal(local []unix.Iovec, buf []byte, write bool) []unix.Iovec {
+	if last := len(buf) - 1; write && last > 0 {
+		return append(local, unix.Iovec{Base: &buf[0], Len: uint64(last)}, unix.Iovec{Base: &buf[last], Len: 1})
+	}
+	return append(local, unix.Iovec{Base: &buf[0], Len: uint64(len(buf))})
+}
+
 // move returns how many bytes it copied. A fault shows as a short count.
 func (s *Space) move(local []unix.Iovec, remote []unix.RemoteIovec, write bool) int {
 	through := func(thread int) (int, error) {
@@ -92,10 +99,9 @@ func (s *Space) move(local []unix.Iovec, remote []unix.RemoteIovec, write bool) 
 	}
 	// The main thread has exited, but any other leads to the same memory. None
 	// is remembered, for its ID could pass to another process.
-	threads, _ := os.ReadDir(Thread(s.pid).path("task"))
-	for _, entry := range threads {
-		thread, _ := strconv.Atoi(entry.Name())
-		if moved, err = through(thread); !errors.Is(err, unix.ESRCH) {
+	for _, thread := range Thread(s.pid).siblings() {
+		moved, err = through(int(thread))
+		if !errors.Is(err, unix.ESRCH) {
 			break
 		}
 	}

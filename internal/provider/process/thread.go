@@ -1,7 +1,7 @@
 //go:build linux && (amd64 || arm64)
 
 // Package process reaches into another process: its memory, its descriptors
-// and its pending signals.
+// and its relatives.
 package process
 
 import (
@@ -57,76 +57,6 @@ func (t Thread) ReadPath(addr uint64) (string, error) {
 	return "", unix.ENAMETOOLONG
 }
 
-// A FileID identifies an open file, whatever descriptor it is behind.
-type FileID struct{ device, inode uint64 }
-
-// IDOf identifies one of our own descriptors.
-func IDOf(fd int) (FileID, error) {
-	var st unix.Stat_t
-	err := unix.Fstat(fd, &st)
-	return FileID{st.Dev, st.Ino}, err
-}
-
-// Reopen opens the file behind one of our own descriptors afresh. Unlike a
-// duplicate, the result has its own offset, flags and locks.
-func Reopen(fd, flags int) (int, error) { return unix.Open(OwnPath(fd), flags|unix.O_CLOEXEC, 0) }
-
-// OwnPath returns a path to the file behind one of our own descriptors.
-func OwnPath(fd int) string { return "/proc/self/fd/" + strconv.Itoa(fd) }
-
-// File identifies the thread's descriptor fd. The error is ENOENT if it is not open.
-func (t Thread) File(fd int) (FileID, error) {
-	var st unix.Stat_t
-	err := unix.Stat(t.path("fd/"+strconv.Itoa(fd)), &st)
-	return FileID{st.Dev, st.Ino}, err
-}
-
-// Nonblocking reports whether the thread's descriptor fd has O_NONBLOCK set.
-func (t Thread) Nonblocking(fd int) bool {
-	return t.readFields("fdinfo/"+strconv.Itoa(fd)).number("flags", 8)&unix.O_NONBLOCK != 0
-}
-
-// Signals describes the pending signals that a thread does not block.
-type Signals struct {
-	Own    bool // one is certain to be delivered to this thread
-	Shared bool // one is for whichever thread of the process takes it
-}
-
-// Pending returns the signals that would interrupt the thread if it slept in the kernel.
-func (t Thread) Pending() Signals {
-	status := t.readFields("status")
-	blocked := status.number("SigBlk", 16)
-	shared := status.number("ShdPnd", 16)&^blocked != 0
-	// The kernel offers a process's signals to its main thread first.
-	isMain := status.number("Tgid", 10) == uint64(t)
-	return Signals{Own: status.number("SigPnd", 16)&^blocked != 0 || shared && isMain, Shared: shared}
-}
-
-// PID returns the ID of the thread's process, or 0 if it is gone.
-func (t Thread) PID() int { return int(t.readFields("status").number("Tgid", 10)) }
-
-// Mapped reports whether the whole range can be read, and written if write is set.
-func (t Thread) Mapped(addr, length uint64, write bool) bool {
-	maps, err := os.ReadFile(t.path("maps"))
-	end := addr + length
-	if err != nil || end < addr {
-		return false
-	}
-	for line := range strings.Lines(string(maps)) { // in rising order: "START-END rwxp ..."
-		bounds, mode, _ := strings.Cut(line, " ")
-		first, last, _ := strings.Cut(bounds, "-")
-		from, _ := strconv.ParseUint(first, 16, 64)
-		to, _ := strconv.ParseUint(last, 16, 64)
-		if from <= addr && addr < to && (strings.HasPrefix(mode, "rw") || !write && strings.HasPrefix(mode, "r")) {
-			addr = to
-		}
-		if addr >= end {
-			return true
-		}
-	}
-	return false
-}
-
 func (t Thread) path(name string) string { return fmt.Sprintf("/proc/%d/%s", int(t), name) }
 
 // fields is the text of a /proc file made of "name: value" lines.
@@ -137,9 +67,13 @@ func (t Thread) readFields(name string) fields {
 	return fields(text)
 }
 
-func (f fields) number(name string, base int) uint64 {
+func (f fields) text(name string) string {
 	_, rest, _ := strings.Cut(string(f), "\n"+name+":")
 	value, _, _ := strings.Cut(rest, "\n")
-	n, _ := strconv.ParseUint(strings.TrimSpace(value), base, 64)
+	return strings.TrimSpace(value)
+}
+
+func (f fields) number(name string, base int) uint64 {
+	n, _ := strconv.ParseUint(f.text(name), base, 64)
 	return n
 }

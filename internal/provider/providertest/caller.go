@@ -12,7 +12,7 @@ import (
 )
 
 // A Caller has a small memory of its own, with addresses from 0, and shares
-// the test's descriptors. It never blocks and has no signals.
+// the test's descriptors.
 type Caller struct {
 	Memory [4096]byte
 	given  []int
@@ -72,7 +72,7 @@ func (c *Caller) FD(number int) int { return c.given[number] }
 // File identifies a descriptor that was given.
 func (c *Caller) File(number int) (process.FileID, error) {
 	if number < 0 || number >= len(c.given) {
-		return process.FileID{}, unix.ENOENT
+		return "", unix.ENOENT
 	}
 	return process.IDOf(c.given[number])
 }
@@ -85,17 +85,5 @@ func (c *Caller) Exit() {
 	c.given = nil
 }
 
-// Nonblocking reports true.
-func (*Caller) Nonblocking(int) bool { return true }
-
-// Pending reports none.
-func (*Caller) Pending() process.Signals { return process.Signals{} }
-
-// Waiting reports true.
-func (*Caller) Waiting() bool { return true }
-
-// Return is for a call that blocked, which none does.
-func (*Caller) Return(int) { panic("a non-blocking call was parked") }
-
-// Fail is like Return.
-func (*Caller) Fail(unix.Errno) { panic("a non-blocking call was parked") }
+// ShowContext does nothing.
+func (*Caller) ShowContext(uint64) {}

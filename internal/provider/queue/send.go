@@ -27,7 +27,6 @@ const (
 	dmaLength   = 0
 	dmaSGECount = 12
 	dmaData     = 24 // SGEs, or inline bytes
-
 )
 
 // SGELen is the size of a struct rxe_sge.
@@ -46,7 +45,7 @@ type Send struct {
 	oldest uint32
 	copied int           // requests from oldest on that are in slots
 	unseen atomic.Uint32 // the index after those
-	slots  []*sendSlot   // by index; each is made when first needed
+	slots  []*sendSlot   // by index, modulo a power of two that grows as more are in use at once
 }
 
 // A sendSlot is our own copy of a request, which the program cannot change.
@@ -62,7 +61,7 @@ func NewSend(arena *Arena, depth, room int, routes Routes) (*Send, error) {
 	if err != nil {
 		return nil, err
 	}
-	return &Send{ring: r, routes: routes, slots: make([]*sendSlot, r.mask+1)}, nil
+	return &Send{ring: r, routes: routes, slots: make([]*sendSlot, 1)}, nil
 }
 
 // HasUnseen reports whether there are requests that the engine has not looked
@@ -77,7 +76,17 @@ func (q *Send) At(n int) *work.Send {
 	for ; q.copied <= n; q.copied++ {
 		q.load((q.oldest + uint32(q.copied)) & q.mask)
 	}
-	return &q.slots[(q.oldest+uint32(n))&q.mask].Send
+	return &q.slots[q.place(q.oldest+uint32(n))].Send
+}
+
+func (q *Send) place(index uint32) uint32 { return index & uint32(len(q.slots)-1) }
+
+func (q *Send) growSlots() {
+	old := q.slots
+	q.slots = make([]*sendSlot, 2*len(old))
+	for n := range uint32(len(old)) {
+		q.slots[q.place(q.oldest+n)] = old[(q.oldest+n)&uint32(len(old)-1)]
+	}
 }
 
 // Pop implements work.SendQueue.
@@ -87,10 +96,14 @@ func (q *Send) Pop() {
 }
 
 func (q *Send) load(index uint32) {
-	if q.slots[index] == nil {
-		q.slots[index] = new(sendSlot)
+	if q.copied == len(q.slots) {
+		q.growSlots()
 	}
-	s := q.slots[index]
+	s := q.slots[q.place(index)]
+	if s == nil {
+		s = new(sendSlot)
+		q.slots[q.place(index)] = s
+	}
 	s.entry = append(s.entry[:0], q.entry(index)...)
 	if !s.decode(q.routes) {
 		s.Defect = qp.LocalOperationError

@@ -51,7 +51,8 @@ const (
 	offsetArgs = 16
 )
 
-func compile(rules []Rule) []unix.SockFilter {
+// Compile returns the BPF program for rules.
+func Compile(rules []Rule) []unix.SockFilter {
 	load := func(offset int) unix.SockFilter {
 		return unix.SockFilter{Code: unix.BPF_LD | unix.BPF_W | unix.BPF_ABS, K: uint32(offset)}
 	}
@@ -83,16 +84,4 @@ func compile(rules []Rule) []unix.SockFilter {
 		program = append(program, finish(rule.Action))
 	}
 	return append(program, finish(unix.SECCOMP_RET_ALLOW))
-}
-
-// Meets reports whether the call's arguments satisfy all the conditions.
-func (c *Call) Meets(conditions []Condition) bool {
-	for _, cond := range conditions {
-		arg := uint32(c.Args[cond.arg])
-		holds := arg == cond.value || cond.jump == unix.BPF_JGE && arg > cond.value
-		if holds == cond.negate {
-			return false
-		}
-	}
-	return true
 }

@@ -5,32 +5,41 @@ package seccomp
 import (
 	"errors"
 	"fmt"
+	"os"
 	"runtime"
+	"syscall"
+	"time"
 	"unsafe"
 
 	"golang.org/x/sys/unix"
 )
 
 // A Listener receives the calls that a filter hands over.
-type Listener struct{ fd int }
+type Listener struct {
+	file *os.File // keeps the number from being reused while a call is being answered
+	conn syscall.RawConn
+}
+
+// NewListener takes over a listener's descriptor.
+func NewListener(fd int) *Listener {
+	l := &Listener{file: os.NewFile(uintptr(fd), "seccomp")}
+	l.conn, _ = l.file.SyscallConn() // fails only for a nil file
+	return l
+}
 
 // Install filters the calling thread, and whatever it later starts, for good.
 // The caller must have locked its goroutine to the thread and never unlock it.
-func Install(rules []Rule) (*Listener, error) {
-	if err := unix.Prctl(unix.PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0); err != nil {
-		return nil, fmt.Errorf("setting no_new_privs: %w; allow prctl in the sandbox's profile", err)
+func Install(filter []unix.SockFilter) (*Listener, error) {
+	fd, errno := addFilter(filter)
+	if errno == unix.EACCES {
+		if err := unix.Prctl(unix.PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0); err != nil {
+			return nil, fmt.Errorf("setting no_new_privs: %w; allow prctl in the sandbox's profile", err)
+		}
+		fd, errno = addFilter(filter)
 	}
-	// Without WAIT_KILLABLE_RECV a signal would restart a call that the
-	// supervisor had already carried out. SPEC_ALLOW keeps the kernel from
-	// taking the filter for a sandbox and slowing the program down.
-	const flags = unix.SECCOMP_FILTER_FLAG_NEW_LISTENER | unix.SECCOMP_FILTER_FLAG_WAIT_KILLABLE_RECV |
-		unix.SECCOMP_FILTER_FLAG_SPEC_ALLOW
-	filter := compile(rules)
-	program := unix.SockFprog{Len: uint16(len(filter)), Filter: &filter[0]}
-	fd, _, errno := unix.Syscall(unix.SYS_SECCOMP, unix.SECCOMP_SET_MODE_FILTER, flags, uintptr(unsafe.Pointer(&program)))
 	switch errno {
 	case 0:
-		return &Listener{int(fd)}, nil
+		return NewListener(fd), nil
 	case unix.EBUSY:
 		return nil, errors.New("another seccomp listener supervises this process, and Linux allows only one; " +
 			"run outside that sandbox (on WSL2, turn off mirrored networking)")
@@ -41,18 +50,60 @@ func Install(rules []Rule) (*Listener, error) {
 		"and allow the seccomp call in the sandbox's profile", errno)
 }
 
+func addFilter(filter []unix.SockFilter) (int, unix.Errno) {
+	// Without WAIT_KILLABLE_RECV a signal would restart a call that the
+	// supervisor had already carried out. SPEC_ALLOW keeps the kernel from
+	// taking the filter for a sandbox and slowing the program down.
+	const flags = unix.SECCOMP_FILTER_FLAG_NEW_LISTENER | unix.SECCOMP_FILTER_FLAG_WAIT_KILLABLE_RECV |
+		unix.SECCOMP_FILTER_FLAG_SPEC_ALLOW
+	program := unix.SockFprog{Len: uint16(len(filter)), Filter: &filter[0]}
+	fd, _, errno := unix.Syscall(unix.SYS_SECCOMP, unix.SECCOMP_SET_MODE_FILTER, flags, uintptr(unsafe.Pointer(&program)))
+	return int(fd), errno
+}
+
 // Probe reports why Install would fail, if it would.
 func Probe() error {
 	result := make(chan error)
-	go func() {
+	var try func()
+	try = func() {
 		runtime.LockOSThread() // the thread, and its filter, end with the goroutine
-		l, err := Install(nil)
+		if unix.Gettid() == unix.Getpid() {
+			// But not the main thread. Holding it here makes the second attempt take another.
+			done := make(chan struct{})
+			go func() { defer close(done); try() }()
+			<-done
+			runtime.UnlockOSThread()
+			return
+		}
+		l, err := Install(Compile(nil))
 		if err == nil {
-			err = unix.Close(l.fd)
+			err = l.file.Close()
 		}
 		result <- err
-	}()
+	}
+	go try()
 	return <-result
+}
+
+// patience is how long one call may keep the others waiting.
+const patience = 10 * time.Millisecond
+
+// Serve passes each call to handle, until no process is left under the filter.
+// Most calls are quick, and are handled on the spot. When one is not, such as a
+// read of memory that a FUSE server must supply, another goroutine takes over.
+func (l *Listener) Serve(handle func(*Call)) {
+	for {
+		call, err := l.receive()
+		if err != nil {
+			l.file.Close()
+			return
+		}
+		call.relief = time.AfterFunc(patience, func() { l.Serve(handle) })
+		handle(call)
+		if call.steppedAside || !call.relief.Stop() {
+			return
+		}
+	}
 }
 
 // A Call is a system call whose thread is waiting for an answer. It must get
@@ -62,13 +113,25 @@ type Call struct {
 	Number int
 	Args   [6]uint64
 
-	listener *Listener
-	id       uint64
+	listener     *Listener
+	id           uint64
+	relief       *time.Timer
+	steppedAside bool
 }
 
-// Receive waits for the next call.
-func (l *Listener) Receive() (*Call, error) {
+// StepAside lets other calls be served at once, because this one is going to wait.
+func (c *Call) StepAside() {
+	if !c.steppedAside && c.relief.Stop() {
+		c.relief.Reset(0)
+	}
+	c.steppedAside = true
+}
+
+func (l *Listener) receive() (*Call, error) {
 	for {
+		if err := l.await(); err != nil {
+			return nil, err
+		}
 		var n struct { // seccomp_notif
 			id     uint64
 			thread uint32
@@ -79,14 +142,25 @@ func (l *Listener) Receive() (*Call, error) {
 			args   [6]uint64
 		}
 		_, err := l.ioctl(unix.SECCOMP_IOCTL_NOTIF_RECV, unsafe.Pointer(&n))
-		if errors.Is(err, unix.ENOENT) {
-			continue // the caller was interrupted first
+		if !errors.Is(err, unix.ENOENT) { // or else the caller was interrupted first
+			return &Call{Thread: int(n.thread), Number: int(n.number), Args: n.args, listener: l, id: n.id}, err
 		}
-		if err != nil {
-			return nil, fmt.Errorf("receiving a seccomp notification: %w", err)
-		}
-		return &Call{Thread: int(n.thread), Number: int(n.number), Args: n.args, listener: l, id: n.id}, nil
 	}
+}
+
+// await waits for a call. Only poll tells when the last process has gone.
+func (l *Listener) await() error {
+	state := []unix.PollFd{{Events: unix.POLLIN}}
+	err := l.conn.Control(func(fd uintptr) {
+		// POLLERR only says that a signal interrupted the poll.
+		for state[0].Fd = int32(fd); state[0].Revents&^unix.POLLERR == 0; {
+			_, _ = unix.Poll(state, -1)
+		}
+	})
+	if err == nil && state[0].Revents&unix.POLLIN == 0 {
+		return os.ErrClosed
+	}
+	return err
 }
 
 // Return makes the call succeed with a value.
@@ -135,13 +209,16 @@ func (c *Call) AddFD(fd, as int, closeOnExec bool) (int, error) {
 }
 
 func (l *Listener) ioctl(request uintptr, arg unsafe.Pointer) (int, error) {
-	for {
-		result, _, errno := unix.Syscall(unix.SYS_IOCTL, uintptr(l.fd), request, uintptr(arg))
-		if errno == 0 {
-			return int(result), nil
+	result, errno := uintptr(0), unix.EINTR
+	if err := l.conn.Control(func(fd uintptr) {
+		for errno == unix.EINTR {
+			result, _, errno = unix.Syscall(unix.SYS_IOCTL, fd, request, uintptr(arg))
 		}
-		if errno != unix.EINTR {
-			return 0, errno
-		}
+	}); err != nil {
+		return 0, err
 	}
+	if errno != 0 {
+		return 0, errno
+	}
+	return int(result), nil
 }

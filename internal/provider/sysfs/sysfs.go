@@ -11,7 +11,6 @@ import (
 	"net/netip"
 	"os"
 	"path"
-	"path/filepath"
 	"slices"
 	"strconv"
 	"strings"
@@ -54,41 +53,21 @@ type Device struct {
 // A Tree is the directory that holds the files.
 type Tree struct{ dir string }
 
-// Create writes the tree in a temporary directory.
-func Create(d Device) (*Tree, error) {
-	dir, err := os.MkdirTemp("", "gorxe-")
-	if err != nil {
-		// A container with a read-only root still has this one.
-		var again error
-		if dir, again = os.MkdirTemp("/dev/shm", "gorxe-"); again != nil {
-			return nil, fmt.Errorf("%w; set TMPDIR to a writable directory", err)
-		}
-	}
-	t := &Tree{dir}
-	if err := t.fill(d); err != nil {
-		t.Remove()
-		return nil, fmt.Errorf("%w; set TMPDIR to a directory with free space", err)
-	}
-	return t, nil
-}
-
-func (t *Tree) fill(d Device) (err error) {
-	if t.dir, err = filepath.Abs(t.dir); err != nil { // the supervisor may change directory
-		return err
-	}
+// Create writes the tree in dir, which must be absolute.
+func Create(dir string, d Device) (*Tree, error) {
 	for name, text := range files(d) {
-		if err := os.MkdirAll(path.Dir(t.dir+name), 0o755); err != nil {
-			return err
+		if err := os.MkdirAll(path.Dir(dir+name), 0o755); err != nil {
+			return nil, err
 		}
 		mode := os.FileMode(0o444)
 		if name == VerbsPath || name == CMPath {
 			mode = 0o666
 		}
-		if err := os.WriteFile(t.dir+name, []byte(text+"\n"), mode); err != nil {
-			return err
+		if err := os.WriteFile(dir+name, []byte(text+"\n"), mode); err != nil {
+			return nil, err
 		}
 	}
-	return nil
+	return &Tree{dir}, nil
 }
 
 func files(d Device) map[string]string {
@@ -163,6 +142,3 @@ func OfUnusedGID(name string) bool {
 
 // Locate returns where a covered path really is.
 func (t *Tree) Locate(name string) string { return t.dir + name }
-
-// Remove deletes the tree.
-func (t *Tree) Remove() { os.RemoveAll(t.dir) }

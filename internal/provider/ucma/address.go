@@ -49,6 +49,9 @@ func (r *request) resolveAddr(in abi.ResolveIP) error {
 	if i.RemoteAddr().IsValid() {
 		return unix.EINVAL
 	}
+	if err := r.device.checkRoom(); err != nil {
+		return err
+	}
 	if dst.Addr().IsUnspecified() { // as with TCP, this host
 		dst = netip.AddrPortFrom(r.device.Addr, dst.Port())
 	}
@@ -122,6 +125,9 @@ func (r *request) join(in abi.JoinIPMulticast) error {
 	group, _ := in.Addr.AddrPort()
 	if !group.Addr().IsMulticast() || !i.onDevice() || i.Transport() != packet.UD {
 		return unix.EINVAL
+	}
+	if err := r.device.checkRoom(); err != nil {
+		return err
 	}
 	handle, err := r.device.newHandle()
 	if err == nil {

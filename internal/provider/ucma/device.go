@@ -7,7 +7,6 @@
 package ucma
 
 import (
-	"errors"
 	"net/netip"
 	"slices"
 	"time"
@@ -21,20 +20,11 @@ import (
 	"github.com/gorxe/gorxe/internal/provider/process"
 )
 
-// ErrParked is the result of a command that waits. Its Caller is answered later.
-var ErrParked = errors.New("waiting for an event")
-
 // A Caller is a thread that is waiting in a write to the device.
 type Caller interface {
 	Read(addr uint64, b []byte) error
 	Write(addr uint64, b []byte) error
 	File(fd int) (process.FileID, error)
-	Nonblocking(fd int) bool
-	Pending() process.Signals
-
-	Waiting() bool
-	Return(value int)
-	Fail(unix.Errno)
 }
 
 // Config describes the RDMA device behind the connection manager.
@@ -59,6 +49,7 @@ type Device struct {
 	byEndpoint  map[*cm.Endpoint]*id
 	memberships map[uint32]*membership
 	lastHandle  uint32
+	unread      int // events, on all channels
 }
 
 // New returns a device that nobody has open.
@@ -75,15 +66,20 @@ func New(config Config) *Device {
 // A Channel is one opening of the device: an rdma_event_channel.
 type Channel struct {
 	device  *Device
-	pipe    *pipe.Pipe // readable while events is not empty
+	pipe    *pipe.Pipe // has a byte for each event, and none when there are none
 	events  []event
-	waiters []*waiter
+	watches []*Watch
 }
 
 // Open makes a channel and lends its descriptor to give. The channel and its
 // IDs last until every copy of the descriptor is closed.
 func (d *Device) Open(give func(fd int) error) error {
-	p, err := pipe.New(give)
+	p, err := pipe.New(func(readEnd int) error {
+		if err := unix.Fchmod(readEnd, process.DevicePermissions); err != nil {
+			return err
+		}
+		return give(readEnd)
+	})
 	if err != nil {
 		return err
 	}
@@ -91,8 +87,9 @@ func (d *Device) Open(give func(fd int) error) error {
 	d.Service.Run(func() { d.channels[p.ID] = c })
 	go func() {
 		p.WaitAbandoned()
-		for closed := false; ; time.Sleep(signalInterval) {
-			if d.Service.Run(func() { closed = c.closeIfAbandoned() }); closed {
+		for closed := false; ; time.Sleep(50 * time.Millisecond) {
+			d.Service.Run(func() { closed = c.closeIfAbandoned() })
+			if closed {
 				return
 			}
 		}
@@ -127,7 +124,7 @@ func (d *Device) closeAbandoned() {
 // thread that is waiting for an event counts, even after the descriptor is
 // closed: rping ends that way.
 func (c *Channel) closeIfAbandoned() bool {
-	abandoned := c.pipe.Abandoned() && !slices.ContainsFunc(c.waiters, (*waiter).Waiting)
+	abandoned := c.pipe.Abandoned() && !slices.ContainsFunc(c.watches, func(w *Watch) bool { return w.waiting() })
 	if abandoned {
 		c.close()
 	}
@@ -144,7 +141,6 @@ func (c *Channel) close() {
 			i.destroy()
 		}
 	}
-	c.waiters = nil
 	c.pipe.Close()
 }
 
@@ -165,13 +161,12 @@ type request struct {
 	*Channel
 	caller  Caller
 	machine *cm.Machine
-	fd      int
-	length  int // of the whole write, which is also its result
 	out     int // room for the response
 }
 
-// Write carries out the command that the caller is writing to its descriptor fd.
-func (c *Channel) Write(caller Caller, fd int, addr uint64, length int) error {
+// Write carries out the command that the caller is writing. It never waits: with
+// no event to take, the error is EAGAIN.
+func (c *Channel) Write(caller Caller, addr uint64, length int) error {
 	header := make([]byte, abi.Size[abi.CMHeader]())
 	if length < len(header) {
 		return unix.EINVAL
@@ -195,7 +190,7 @@ func (c *Channel) Write(caller Caller, fd int, addr uint64, length int) error {
 		if c.device.channels[c.pipe.ID] != c {
 			return unix.EBADF
 		}
-		return command(&request{c, caller, m, fd, length, int(h.Out)}, in)
+		return command(&request{c, caller, m, int(h.Out)}, in)
 	})
 }
 

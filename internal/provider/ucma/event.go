@@ -4,7 +4,6 @@ package ucma
 
 import (
 	"slices"
-	"time"
 
 	"golang.org/x/sys/unix"
 
@@ -73,22 +72,27 @@ func (i *id) report(e abi.CMEvent) {
 	}
 }
 
+// maxUnread bounds the events that programs can cause and leave unread. Those that a
+// peer causes are bounded by the IDs, each of which has only a few in its life.
+const maxUnread = 1 << 16
+
+// checkRoom is called by the commands that can cause one event after another.
+func (d *Device) checkRoom() error {
+	if d.unread >= maxUnread {
+		return unix.ENOMEM
+	}
+	return nil
+}
+
 func (c *Channel) post(e event) {
 	c.events = append(c.events, e)
-	for len(c.waiters) > 0 && len(c.events) > 0 {
-		w := c.waiters[0]
-		c.waiters = c.waiters[1:]
-		if !w.Waiting() {
-			continue
+	c.device.unread++
+	c.pipe.Write([]byte{0})
+	for _, w := range c.watches {
+		select {
+		case w.posted <- struct{}{}:
+		default:
 		}
-		if c.deliver(w.request, w.response) != nil {
-			w.Fail(unix.EFAULT)
-		} else {
-			w.Return(w.request.length)
-		}
-	}
-	if len(c.events) > 0 {
-		c.pipe.Write([]byte{0}) // a byte for each event, for the sake of edge-triggered epoll
 	}
 }
 
@@ -101,25 +105,38 @@ func (c *Channel) withdraw(match func(event) bool) (removed []event) {
 		}
 		return false
 	})
+	c.device.unread -= len(removed)
 	c.settlePipe()
 	return removed
 }
 
+// settlePipe makes the pipe readable exactly if there are events. The preloaded
+// library takes a byte before it asks for an event, but may not get one.
 func (c *Channel) settlePipe() {
 	if len(c.events) == 0 {
 		c.pipe.Withdraw(1, nil)
+	} else if c.pipe.Empty() {
+		c.pipe.Write([]byte{0})
 	}
 }
 
-// deliver hands over the oldest event, or keeps it if the program's buffer is bad.
-func (c *Channel) deliver(r *request, response uint64) error {
-	e := c.events[0]
+// getEvent hands over the oldest event, or keeps it if the program's buffer is bad.
+func (r *request) getEvent(in abi.GetEvent) error {
+	defer r.settlePipe()
+	const optionalEnd = 12 // older libraries have no room for ECE
+	switch {
+	case r.out < abi.Size[abi.CMEvent]()-optionalEnd:
+		return unix.ENOSPC
+	case len(r.events) == 0:
+		return unix.EAGAIN
+	}
+	e := r.events[0]
 	b := abi.Encode(e.CMEvent)
-	if err := r.caller.Write(response, b[:min(len(b), r.out)]); err != nil {
+	if err := r.caller.Write(in.Response, b[:min(len(b), r.out)]); err != nil {
 		return err
 	}
-	c.events = c.events[1:]
-	c.settlePipe()
+	r.events = r.events[1:]
+	r.device.unread--
 	e.owner.reported++
 	if e.membership != nil {
 		e.membership.reported++
@@ -130,77 +147,25 @@ func (c *Channel) deliver(r *request, response uint64) error {
 	return nil
 }
 
-func (r *request) getEvent(in abi.GetEvent) error {
-	const optionalEnd = 12 // older libraries have no room for ECE
-	switch {
-	case r.out < abi.Size[abi.CMEvent]()-optionalEnd:
-		return unix.ENOSPC
-	case len(r.events) > 0:
-		return r.deliver(r, in.Response)
-	case r.caller.Nonblocking(r.fd):
-		return unix.EAGAIN
-	}
-	w := &waiter{Caller: r.caller, request: r, response: in.Response}
-	r.waiters = append(r.waiters, w)
-	w.watchSignals(signalInterval)
-	return ErrParked
+// A Watch serves a thread that cannot wait for an event by itself.
+type Watch struct {
+	channel *Channel
+	waiting func() bool
+	posted  chan struct{}
 }
 
-// A waiter is a thread that is blocked in rdma_get_cm_event.
-type waiter struct {
-	Caller
-	request   *request
-	response  uint64
-	sawShared bool // a signal for the whole process was pending at the last look
+// Watch keeps the channel open until Stop, for as long as waiting reports true.
+func (c *Channel) Watch(waiting func() bool) *Watch {
+	w := &Watch{c, waiting, make(chan struct{}, 1)}
+	c.device.Service.Run(func() { c.watches = append(c.watches, w) })
+	return w
 }
 
-const (
-	// Looks for a signal grow further apart, which trades the delay of its
-	// handler against the cost of idling.
-	signalInterval, idleSignalInterval = 50 * time.Millisecond, 300 * time.Millisecond
-	// errRestart is the kernel's ERESTARTSYS. On the way to a signal handler it
-	// becomes EINTR or a restart of the call, as the handler's SA_RESTART says.
-	errRestart = unix.Errno(512)
-)
+// Posted has a value after each new event.
+func (w *Watch) Posted() <-chan struct{} { return w.posted }
 
-// watchSignals ends the wait when the thread has a signal to handle. Only
-// fatal signals wake a thread that waits for its supervisor, and nothing
-// announces the others, so it looks now and then.
-func (w *waiter) watchSignals(after time.Duration) {
-	c := w.request.Channel
-	time.AfterFunc(after, func() {
-		c.device.Service.Run(func() {
-			if !slices.Contains(c.waiters, w) {
-				return
-			}
-			// A shared signal is this thread's if no other has taken it by the next look.
-			pending := w.Pending()
-			if pending.Own || pending.Shared && w.sawShared || !w.Waiting() {
-				w.interrupt()
-				return
-			}
-			if w.sawShared = pending.Shared; w.sawShared {
-				c.device.interruptSignaled() // the thread that it is for may be waiting here too
-				after = signalInterval
-			}
-			w.watchSignals(min(2*after, idleSignalInterval))
-		})
-	})
-}
-
-func (w *waiter) interrupt() {
-	c := w.request.Channel
-	c.waiters = slices.DeleteFunc(c.waiters, func(other *waiter) bool { return other == w })
-	w.Fail(errRestart)
-}
-
-// interruptSignaled ends every wait whose thread is certain to have a signal.
-func (d *Device) interruptSignaled() {
-	for _, c := range d.channels {
-		for _, w := range slices.Clone(c.waiters) {
-			if w.Pending().Own {
-				w.interrupt()
-			}
-		}
-	}
+// Stop ends the watch.
+func (w *Watch) Stop() {
+	c := w.channel
+	c.device.Service.Run(func() { c.watches = slices.DeleteFunc(c.watches, func(other *Watch) bool { return other == w }) })
 }

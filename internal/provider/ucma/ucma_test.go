@@ -15,7 +15,6 @@ import (
 	"github.com/gorxe/gorxe/internal/cm"
 	"github.com/gorxe/gorxe/internal/cm/driver"
 	"github.com/gorxe/gorxe/internal/provider/abi"
-	"github.com/gorxe/gorxe/internal/provider/process"
 	"github.com/gorxe/gorxe/internal/provider/providertest"
 	"github.com/gorxe/gorxe/packet"
 )
@@ -48,13 +47,14 @@ func newRig(t *testing.T) *rig {
 		assert.Empty(t, r.device.ids)
 		assert.Empty(t, r.device.byEndpoint)
 		assert.Empty(t, r.device.memberships)
+		assert.Zero(t, r.device.unread)
 	})
 	return r
 }
 
 func (r *rig) write(fd int, command []byte) error {
 	file, _ := r.File(fd)
-	err := r.device.Channel(file).Write(&r.Caller, fd, 0, copy(r.Memory[:responseAt], command))
+	err := r.device.Channel(file).Write(&r.Caller, 0, copy(r.Memory[:responseAt], command))
 	for len(r.sent) > 0 {
 		d := r.sent[0]
 		r.sent = r.sent[1:]
@@ -162,34 +162,15 @@ func TestAddressIsResolvedOnce(t *testing.T) {
 	assert.EqualValues(t, 7174, r.device.ids[active].RemoteAddr().Port())
 }
 
-// A sleeper is a thread that waits for an event while its process has a signal for the main thread.
-type sleeper struct {
-	providertest.Caller
-	isMain  bool
-	pending *bool
-	woken   chan<- *sleeper
-}
-
-func (s *sleeper) Pending() process.Signals {
-	return process.Signals{Own: *s.pending && s.isMain, Shared: *s.pending}
-}
-
-func (s *sleeper) Fail(unix.Errno) {
-	*s.pending = *s.pending && !s.isMain
-	s.woken <- s
-}
-
-// A thread that is woken with no signal to handle would see ERESTARTSYS as its errno.
-func TestSharedSignalWakesTheThreadThatItIsFor(t *testing.T) {
-	r, pending, woken := newRig(t), true, make(chan *sleeper, 2)
-	for fd, firstLook := range []time.Duration{time.Hour, 0} {
-		file, _ := r.File(fd)
-		c := r.device.Channel(file)
-		r.device.Service.Run(func() {
-			w := &waiter{Caller: &sleeper{isMain: fd == 0, pending: &pending, woken: woken}, request: &request{Channel: c}}
-			c.waiters = append(c.waiters, w)
-			w.watchSignals(firstLook)
-		})
+func TestUnreadEventsAreBounded(t *testing.T) {
+	r, script := newRig(t), conversation()
+	r.device.Reach = func(netip.Addr) error { return unix.ENETUNREACH } // so that the ID can try again
+	require.NoError(t, r.write(0, script[0]))
+	resolve := encode(abi.CMResolveIP, abi.ResolveIP{ID: listener, Dst: abi.SockAddrOf(netip.AddrPortFrom(self, 1))})
+	for range maxUnread {
+		require.NoError(t, r.write(0, resolve))
 	}
-	assert.True(t, (<-woken).isMain)
+	assert.Equal(t, unix.ENOMEM, r.write(0, resolve))
+	assert.EqualValues(t, abi.EventAddrError, r.event(0).Type)
+	assert.NoError(t, r.write(0, resolve))
 }

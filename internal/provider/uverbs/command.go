@@ -4,7 +4,6 @@ package uverbs
 
 import (
 	"errors"
-	"slices"
 
 	"golang.org/x/sys/unix"
 
@@ -89,6 +88,7 @@ var commands = map[abi.Command]command{
 	abi.CmdModifyQP:                handler((*request).modifyQP),
 	abi.CmdQueryQP:                 handler((*request).queryQP),
 	abi.CmdDestroyQP:               handler((*request).destroyQP),
+	abi.CmdPostSend:                handler((*request).postSend),
 	abi.CmdAttachMulticast:         handler((*request).attach),
 	abi.CmdDetachMulticast:         handler((*request).detach),
 
@@ -99,16 +99,9 @@ var commands = map[abi.Command]command{
 	abi.CmdDestroySRQ: handler((*request).destroySRQ),
 }
 
-// Ioctl carries out the RDMA_VERBS_IOCTL whose header is at addr.
-//
-// Only the method that wraps a classic command is known. For every other,
-// libibverbs falls back to such a command.
-func (c *Context) Ioctl(caller Caller, addr uint64) error {
-	r := &request{Context: c, caller: caller}
-	number, err := r.parse(addr)
-	if err != nil {
-		return err
-	}
+// run carries out a command, in whichever form it came.
+func (r *request) run(number abi.Command) error {
+	r.spoken.Store(true)
 	cmd, ok := commands[number]
 	switch {
 	case !ok:
@@ -120,72 +113,22 @@ func (c *Context) Ioctl(caller Caller, addr uint64) error {
 	}
 	// Clearing the buffers first finds a bad pointer while there is nothing to undo.
 	for _, buffer := range []abi.IoctlAttr{r.out, r.driverOut} {
-		if err := caller.Write(buffer.Data, make([]byte, buffer.Len)); err != nil {
+		if err := r.caller.Write(buffer.Data, make([]byte, buffer.Len)); err != nil {
 			return err
 		}
 	}
 
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	if c.closed || (c.async.Load() == nil) != (number == abi.CmdGetContext) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if r.closed || (r.async.Load() == nil) != (number == abi.CmdGetContext) {
 		return unix.EINVAL
 	}
-	c.ringPosted() // what was posted before this command comes before it
-	err = cmd.run(r)
+	r.device.doorbells.ringPosted() // what was posted before this command comes before it
+	err := cmd.run(r)
 	if errors.Is(err, link.ErrUnreachable) || errors.Is(err, engine.ErrMTU) {
-		c.device.explain(err)
+		r.device.explain(err)
 	}
 	return err
-}
-
-func (r *request) parse(addr uint64) (number abi.Command, err error) {
-	headerLen, attrLen := abi.Size[abi.IoctlHeader](), abi.Size[abi.IoctlAttr]()
-	b := make([]byte, headerLen)
-	if err := r.caller.Read(addr, b); err != nil {
-		return 0, err
-	}
-	header := abi.Decode[abi.IoctlHeader](b)
-	if int(header.Length) != headerLen+attrLen*int(header.NumAttrs) {
-		return 0, unix.EINVAL
-	}
-	if header.Object != abi.ObjectDevice || header.Method != abi.MethodInvokeWrite {
-		return 0, unix.EPROTONOSUPPORT
-	}
-	b = make([]byte, int(header.Length)-headerLen)
-	if err := r.caller.Read(addr+uint64(headerLen), b); err != nil {
-		return 0, err
-	}
-	missing := error(unix.EINVAL)
-	for encoded := range slices.Chunk(b, attrLen) {
-		switch attr := abi.Decode[abi.IoctlAttr](encoded); attr.ID {
-		case abi.AttrCommand:
-			number, missing = abi.Command(attr.Data), nil
-		case abi.AttrCoreIn:
-			r.in, err = r.input(attr)
-		case abi.AttrDriverIn:
-			r.driverIn, err = r.input(attr)
-		case abi.AttrCoreOut:
-			r.out = attr
-		case abi.AttrDriverOut:
-			r.driverOut = attr
-		default:
-			if attr.Flags&abi.AttrMandatory != 0 {
-				err = unix.EPROTONOSUPPORT
-			}
-		}
-		if err != nil {
-			return 0, err
-		}
-	}
-	return number, missing
-}
-
-func (r *request) input(attr abi.IoctlAttr) ([]byte, error) {
-	if inline := abi.Encode(attr.Data); int(attr.Len) <= len(inline) {
-		return inline[:attr.Len], nil
-	}
-	b := make([]byte, attr.Len)
-	return b, r.caller.Read(attr.Data, b)
 }
 
 // respond writes as much of a response as the buffer holds.

@@ -9,7 +9,6 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/gorxe/gorxe/internal/engine"
-	"github.com/gorxe/gorxe/internal/provider/abi"
 	"github.com/gorxe/gorxe/internal/provider/pipe"
 	"github.com/gorxe/gorxe/internal/provider/process"
 	"github.com/gorxe/gorxe/internal/provider/queue"
@@ -21,17 +20,15 @@ type Context struct {
 	arena  *queue.Arena
 	file   process.FileID
 	async  atomic.Pointer[pipe.Pipe] // nil before GET_CONTEXT
+	spoken atomic.Bool               // a classic command has come
 	ahs    sync.Map                  // *addressHandle by handle, for the requester task
 
 	mu         sync.Mutex
 	closed     bool
 	objects    map[uint32]object
 	lastHandle uint32
-	qps        []*queuePair
 	channels   map[process.FileID]*pipe.Pipe
 	spaces     map[int]*space // by PID: a forked child can register memory too
-	watch      int            // of the doorbell, or 0
-	log        [512 * abi.DoorbellLen]byte
 }
 
 func newContext(d *Device, arena *queue.Arena) *Context {
@@ -58,7 +55,7 @@ const (
 // limits bounds the objects of all processes together. Each queue is a
 // mapping, and Linux gives a process 65,530 of those unless told otherwise.
 var limits = [kinds]int{
-	kindQP: 1 << 14, kindCQ: 1 << 14, kindSRQ: 1 << 13,
+	kindQP: queue.BoardSlots, kindCQ: 1 << 14, kindSRQ: 1 << 13,
 	kindMR: engine.MaxKeys / 2, kindMW: engine.MaxKeys / 4,
 	kindPD: 1 << 16, kindAH: 1 << 16,
 }
@@ -76,16 +73,34 @@ func create[T object](c *Context, build func(handle uint32) (T, error)) (uint32,
 	if !c.device.count(none.kind(), +1) {
 		return 0, unix.ENOMEM
 	}
-	for c.lastHandle++; c.lastHandle == 0 || c.objects[c.lastHandle] != nil; {
-		c.lastHandle++
-	}
-	o, err := build(c.lastHandle)
+	handle := c.newHandle(none.kind())
+	o, err := build(handle)
 	if err != nil {
-		c.device.count(none.kind(), -1)
+		c.release(none.kind(), handle)
 		return 0, err
 	}
-	c.objects[c.lastHandle] = o
-	return c.lastHandle, nil
+	c.objects[handle] = o
+	return handle, nil
+}
+
+func (c *Context) newHandle(k kind) uint32 {
+	if k == kindQP {
+		return c.device.doorbells.reserve()
+	}
+	for {
+		c.lastHandle = (c.lastHandle + 1) % queue.FirstQPHandle
+		if c.lastHandle != 0 && c.objects[c.lastHandle] == nil {
+			return c.lastHandle
+		}
+	}
+}
+
+// release gives back an object's place in the device.
+func (c *Context) release(k kind, handle uint32) {
+	if k == kindQP {
+		c.device.doorbells.release(handle)
+	}
+	c.device.count(k, -1)
 }
 
 func (d *Device) count(k kind, delta int) bool {
@@ -117,7 +132,7 @@ func remove[T object](c *Context, handle uint32) (o T, err error) {
 	}
 	if err = o.destroy(c); err == nil {
 		delete(c.objects, handle)
-		c.device.count(o.kind(), -1)
+		c.release(o.kind(), handle)
 	}
 	return o, err
 }
@@ -133,12 +148,11 @@ func (c *Context) close() {
 	c.device.mu.Lock()
 	delete(c.device.contexts, c.file)
 	c.device.mu.Unlock()
-	if c.watch != 0 {
-		c.device.doorbells.remove(c)
-	}
-	for _, q := range c.qps {
-		for group := range q.groups {
-			_ = q.Detach(group) // it is attached
+	for _, o := range c.objects {
+		if q, ok := o.(*queuePair); ok {
+			for group := range q.groups {
+				_ = q.Detach(group) // it is attached
+			}
 		}
 	}
 	for k := range kinds {

@@ -67,8 +67,25 @@ func (r *request) createCQ(in abi.CreateCQ) (out abi.CreateCQResp, err error) {
 	if err != nil {
 		return out, err
 	}
+	r.showContext(in.UserHandle)
 	out.Entries = uint32(q.ring.Depth())
 	return out, respond(r, r.driverOut, q.ring.Mapping())
+}
+
+// showContext finds the program's ibv_context, however it loaded libibverbs.
+// That names a CQ by the address of its ibv_cq, which starts with the context's.
+func (r *request) showContext(userHandle uint64) {
+	pointer, fd := make([]byte, 8), make([]byte, 4)
+	if r.caller.Read(userHandle, pointer) != nil {
+		return
+	}
+	context := abi.Decode[uint64](pointer)
+	if r.caller.Read(context+abi.ContextCommandFD, fd) != nil {
+		return
+	}
+	if file, _ := r.caller.File(int(abi.Decode[int32](fd))); file == r.file {
+		r.caller.ShowContext(context)
+	}
 }
 
 func (r *request) createCQEx(in abi.CreateCQEx) (out abi.CreateCQExResp, err error) {

@@ -6,8 +6,10 @@ package uverbs
 
 import (
 	"maps"
+	"math"
 	"slices"
 	"sync"
+	"sync/atomic"
 
 	"golang.org/x/sys/unix"
 
@@ -27,6 +29,8 @@ type Caller interface {
 	OpenSpace() (*process.Space, error)
 	File(fd int) (process.FileID, error)
 	GiveFD(fd int) (int, error)
+	// ShowContext is told where the caller has the ibv_context of the call.
+	ShowContext(addr uint64)
 }
 
 // A Device is the verbs device.
@@ -34,7 +38,9 @@ type Device struct {
 	engine    *engine.Device
 	guid      [8]byte
 	explain   func(error)
-	doorbells *doorbells // nil if the host cannot watch them
+	doorbells doorbells
+	closed    atomic.Bool
+	poller    sync.WaitGroup
 
 	mu       sync.Mutex // never held in a call to the engine, whose tasks take it
 	contexts map[process.FileID]*Context
@@ -43,8 +49,9 @@ type Device struct {
 
 // New returns a device that nobody has open. It tells explain of each failure
 // that its errno does not make plain.
-func New(e *engine.Device, guid [8]byte, explain func(error)) *Device {
-	d := &Device{engine: e, guid: guid, explain: explain, contexts: map[process.FileID]*Context{}, doorbells: watchDoorbells()}
+func New(e *engine.Device, guid [8]byte, board *queue.Board, explain func(error)) *Device {
+	d := &Device{engine: e, guid: guid, explain: explain, contexts: map[process.FileID]*Context{}, doorbells: doorbells{board: board}}
+	d.poller.Go(d.serveBoard)
 	e.WatchPort(func(kind qp.EventKind) {
 		for _, c := range d.allContexts() {
 			if async := c.async.Load(); async != nil {
@@ -61,10 +68,7 @@ const maxContexts = 1024
 
 // Open makes a context and lends its descriptor to give. The context lasts
 // until every copy of the descriptor is closed and every ring unmapped.
-//
-// If watched is set, the program's doorbell writes land in the file, and are
-// noticed there. Otherwise each must be passed to [Context.Write].
-func (d *Device) Open(watched bool, give func(fd int) error) error {
+func (d *Device) Open(give func(fd int) error) error {
 	if len(d.allContexts()) >= maxContexts {
 		return unix.ENFILE
 	}
@@ -73,7 +77,7 @@ func (d *Device) Open(watched bool, give func(fd int) error) error {
 		return err
 	}
 	c := newContext(d, arena)
-	if err := c.lend(watched, give); err != nil {
+	if err := c.lend(give); err != nil {
 		c.close()
 		arena.Close()
 		return err
@@ -93,7 +97,7 @@ func (d *Device) Open(watched bool, give func(fd int) error) error {
 
 // lend opens the arena a second time for the program, and locks that opening.
 // The kernel drops the lock when the last process lets go, however it ends.
-func (c *Context) lend(watched bool, give func(fd int) error) error {
+func (c *Context) lend(give func(fd int) error) error {
 	fd, err := process.Reopen(c.arena.FD(), unix.O_RDWR)
 	if err != nil {
 		return err
@@ -105,13 +109,12 @@ func (c *Context) lend(watched bool, give func(fd int) error) error {
 	if err := unix.Flock(fd, unix.LOCK_EX); err != nil {
 		return err
 	}
-	if _, err := unix.Seek(fd, queue.LogOffset, unix.SEEK_SET); err != nil {
+	// At this offset every write fails, which is how the preloaded library comes to look at it.
+	if _, err := unix.Seek(fd, math.MaxInt64, unix.SEEK_SET); err != nil {
 		return err
 	}
-	if watched {
-		if err := c.device.doorbells.add(c); err != nil {
-			return err
-		}
+	if err := unix.Fchmod(fd, process.DevicePermissions); err != nil {
+		return err
 	}
 	return give(fd)
 }
@@ -134,7 +137,7 @@ func (d *Device) Close() {
 	for _, c := range d.allContexts() {
 		c.close()
 	}
-	if d.doorbells != nil {
-		d.doorbells.close()
-	}
+	d.closed.Store(true)
+	d.doorbells.board.Wake()
+	d.poller.Wait()
 }

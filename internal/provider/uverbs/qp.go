@@ -5,7 +5,6 @@ package uverbs
 import (
 	"errors"
 	"net/netip"
-	"slices"
 
 	"golang.org/x/sys/unix"
 
@@ -17,6 +16,7 @@ import (
 
 type queuePair struct {
 	*engine.QP
+	handle uint32
 	send   *queue.Send
 	recv   *queue.Recv // nil with an SRQ
 	async  *eventSource
@@ -33,9 +33,8 @@ func (*queuePair) kind() kind { return kindQP }
 func (q *queuePair) destroy(c *Context) error {
 	err := q.Destroy()
 	if err == nil {
+		c.device.doorbells.publish(q)
 		q.freeRings()
-		i := slices.Index(c.qps, q)
-		c.qps = slices.Delete(c.qps, i, i+1)
 	}
 	return err
 }
@@ -87,7 +86,7 @@ func (r *request) createQP(in abi.CreateQP) (out abi.CreateQPResp, err error) {
 	if err != nil {
 		return out, err
 	}
-	r.qps = append(r.qps, q)
+	q.handle = out.Handle
 	out.QPN, out.Caps = uint32(q.Number()), q.caps
 	mappings := abi.QPMappings{Send: q.send.Mapping()}
 	if q.recv != nil {

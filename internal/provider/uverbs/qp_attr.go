@@ -42,6 +42,7 @@ func (r *request) modifyQP(in abi.ModifyQP) (_ nothing, err error) {
 	}
 	if err == nil {
 		q.dest, q.altDest = dest, altDest
+		r.device.doorbells.publish(q)
 	}
 	return nothing{}, err
 }

@@ -6,6 +6,7 @@ import (
 	"bytes"
 	"net/netip"
 	"slices"
+	"sync"
 	"testing"
 	"time"
 
@@ -18,6 +19,7 @@ import (
 	"github.com/gorxe/gorxe/internal/provider/abi"
 	"github.com/gorxe/gorxe/internal/provider/process"
 	"github.com/gorxe/gorxe/internal/provider/providertest"
+	"github.com/gorxe/gorxe/internal/provider/queue"
 	"github.com/gorxe/gorxe/rxe"
 	"github.com/gorxe/gorxe/rxe/sim"
 )
@@ -32,15 +34,19 @@ type rig struct {
 
 const inAt, outAt, driverOutAt = 1024, 2048, 3072
 
+var sharedBoard = sync.OnceValues(queue.NewBoard)
+
 func newRig(t *testing.T) *rig {
 	network, err := sim.New(sim.Config{})
 	require.NoError(t, err)
 	simulated, err := network.Open(rxe.Config{})
 	require.NoError(t, err)
+	board, err := sharedBoard()
+	require.NoError(t, err)
 	e := bridge.Engine(simulated)
-	device := &Device{engine: e, explain: func(error) {}, contexts: map[process.FileID]*Context{}}
+	device := &Device{engine: e, explain: func(error) {}, contexts: map[process.FileID]*Context{}, doorbells: doorbells{board: board}}
 	r := &rig{T: t, network: network}
-	require.NoError(t, device.Open(false, r.Keep))
+	require.NoError(t, device.Open(r.Keep))
 	file, _ := r.File(0)
 	r.context = device.Context(file)
 	require.NoError(t, r.call(abi.CmdGetContext, abi.Encode(abi.Empty{})))
@@ -72,7 +78,7 @@ func (r *rig) call(command abi.Command, in []byte) error {
 }
 
 // The handles that populate makes.
-const pd, mr, mw, ah, cq, srq, rc, ud = 1, 2, 3, 4, 5, 6, 7, 8
+const pd, mr, mw, ah, cq, srq, rc, ud = 1, 2, 3, 4, 5, 6, queue.FirstQPHandle, queue.FirstQPHandle + 1
 
 type step struct {
 	command abi.Command
@@ -118,7 +124,7 @@ func (r *rig) populate() *rig {
 // FuzzCommand makes three commands, and checks that closing then frees everything.
 func FuzzCommand(f *testing.F) {
 	for _, s := range population() {
-		f.Add(uint32(s.command), s.in, uint32(abi.CmdDeallocMW), abi.Encode(abi.Handle{Handle: mw}), []byte{})
+		f.Add(uint32(s.command), s.in, uint32(abi.CmdDeallocMW), abi.Encode(abi.Handle{Handle: mw}), written(s.command, s.in))
 		f.Add(uint32(abi.CmdDestroyQP), abi.Encode(abi.Object{Handle: rc}), uint32(s.command), s.in, abi.Encode(abi.IoctlHeader{Length: 40, NumAttrs: 1}))
 	}
 	f.Fuzz(func(t *testing.T, first uint32, firstIn []byte, second uint32, secondIn, rawIoctl []byte) {
@@ -142,12 +148,12 @@ func FuzzWorkRequest(f *testing.F) {
 	f.Add(bytes.Repeat([]byte{0xff}, 1024), uint32(1<<32-1))
 	f.Fuzz(func(t *testing.T, entries []byte, producer uint32) {
 		r := newRig(t).populate()
-		for _, q := range r.context.qps {
-			m := q.send.Mapping()
+		for _, handle := range []uint32{rc, ud} {
+			m := r.context.objects[handle].(*queuePair).send.Mapping()
 			_, _ = unix.Pwrite(r.FD(0), entries[:min(len(entries), 1024)], int64(m.Offset)+384)
 			_, _ = unix.Pwrite(r.FD(0), abi.Encode(producer), int64(m.Offset)+128)
+			require.NoError(t, r.call(abi.CmdPostSend, abi.Encode(abi.PostSend{QP: handle})))
 		}
-		require.NoError(t, r.call(abi.CmdQueryQP, abi.Encode(abi.Object{Handle: rc})))
 		for range 100 {
 			r.network.Step()
 		}
@@ -181,12 +187,12 @@ func TestContextsAreLimited(t *testing.T) {
 	var program providertest.Caller
 	defer program.Exit()
 	for range maxContexts - 1 {
-		require.NoError(t, device.Open(false, program.Keep))
+		require.NoError(t, device.Open(program.Keep))
 	}
-	assert.Equal(t, unix.ENFILE, device.Open(false, program.Keep))
+	assert.Equal(t, unix.ENFILE, device.Open(program.Keep))
 	program.Exit()
 	require.Eventually(t, func() bool { return len(device.allContexts()) == 1 }, time.Minute, time.Millisecond)
-	assert.NoError(t, device.Open(false, program.Keep))
+	assert.NoError(t, device.Open(program.Keep))
 }
 
 func TestBadResponsePointerMakesNothing(t *testing.T) {
@@ -210,4 +216,52 @@ func TestAddressHandleHoldsItsDomain(t *testing.T) {
 	assert.Equal(t, unix.EBUSY, free(abi.CmdDeallocPD, pd))
 	require.NoError(t, free(abi.CmdDestroyAH, ah))
 	assert.NoError(t, free(abi.CmdDeallocPD, pd))
+}
+
+// written gives a command the form in which it is written to the device, with its response at outAt.
+func written(command abi.Command, in []byte) []byte {
+	const driverOutLen = 32
+	cmd := commands[command]
+	if command&abi.Extended != 0 {
+		return slices.Concat(abi.Encode(abi.WriteHeader{Command: command, InWords: uint16(len(in) / 8), OutWords: uint16(cmd.out / 8)}),
+			abi.Encode(abi.ExtendedHeader{Response: outAt, DriverOutWords: driverOutLen / 8}), in)
+	}
+	body := append(slices.Clone(in), abi.Encode(uint64(driverOutAt))...)
+	if cmd.out > 0 {
+		copy(body, abi.Encode(uint64(outAt)))
+	}
+	return append(abi.Encode(abi.WriteHeader{Command: command, InWords: uint16(2 + len(body)/4), OutWords: uint16(cmd.out+driverOutLen) / 4}), body...)
+}
+
+func TestCommandsMayBeWritten(t *testing.T) {
+	r := newRig(t)
+	write := func(b []byte) error { return r.context.Write(&r.Caller, 0, copy(r.Memory[:], b)) }
+	for _, s := range population() {
+		require.NoError(t, write(written(s.command, s.in)), "command %d", s.command)
+		if s.command == abi.CmdCreateQP {
+			assert.EqualValues(t, rc, abi.Decode[abi.CreateQPResp](r.Memory[outAt:]).Handle)
+			mappings := abi.Decode[abi.QPMappings](r.Memory[outAt+abi.Size[abi.CreateQPResp]():])
+			assert.Equal(t, r.context.objects[rc].(*queuePair).send.Mapping(), mappings.Send)
+		}
+	}
+	for _, s := range population() {
+		whole := written(s.command, s.in)
+		assert.Equal(t, unix.EINVAL, write(whole[:len(whole)-4]), "command %d, cut short", s.command)
+	}
+}
+
+func TestIoctlOnlyLibraryIsToldWhyItFails(t *testing.T) {
+	r := newRig(t)
+	var explained []error
+	device := r.context.device
+	device.explain = func(err error) { explained = append(explained, err) }
+	const getContext = 3 // a method of the device object
+	copy(r.Memory[:], abi.Encode(abi.IoctlHeader{Length: 24, Method: getContext}))
+	assert.Equal(t, unix.EPROTONOSUPPORT, r.context.Ioctl(&r.Caller, 0))
+	assert.Empty(t, explained, "this library has sent a classic command, so it can fall back")
+
+	require.NoError(t, device.Open(r.Keep))
+	fresh, _ := r.File(2)
+	assert.Equal(t, unix.EPROTONOSUPPORT, device.Context(fresh).Ioctl(&r.Caller, 0))
+	assert.Equal(t, []error{errIoctlOnly}, explained)
 }

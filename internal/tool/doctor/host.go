@@ -16,14 +16,21 @@ func Run(root fs.FS) []Finding {
 		findings = append(findings, ok("gorxe run", "this process is already under one, whose device a nested run shares"))
 	} else {
 		for _, r := range provider.Requirements() {
-			if r.Err != nil {
-				findings = append(findings, Failure(r.Name, r.Err))
-			} else {
-				findings = append(findings, ok(r.Name, "%s", r.Provides))
-			}
+			findings = append(findings, judge(r))
 		}
 	}
 	return append(findings, providerLibrary(root))
+}
+
+func judge(r provider.Requirement) Finding {
+	if r.Err == nil {
+		return ok(r.Name, "%s", r.Provides)
+	}
+	f := Failure(r.Name, r.Err)
+	if r.Without != "" {
+		f.Status, f.Detail = Warn, f.Detail+", so "+r.Without
+	}
+	return f
 }
 
 func providerLibrary(root fs.FS) Finding {

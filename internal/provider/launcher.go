@@ -14,17 +14,17 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// controlVariable tells a supervisor which descriptor leads to its front. The
-// front sends a byte for each signal that it receives. The supervisor sends
+// controlVariable tells a supervisor which descriptor leads to its launcher. The
+// launcher sends a byte for each signal that it receives. The supervisor sends
 // the program's wait status if it is staying behind; otherwise it just exits
 // as the program did.
 const controlVariable = "GORXE_RUN_CONTROL"
 
 // supervisorName leaves out "gorxe", so that `pkill gorxe` reaches only the
-// front. A signal that reaches both is taken to have reached the program too.
+// launcher. A signal that reaches both is taken to have reached the program too.
 const supervisorName = "rxe-supervisor"
 
-// Launch plays the front. It runs this executable again, with the same
+// Launch runs this executable again, with the same
 // arguments, as the supervisor, and returns how the program ended.
 func Launch() (Exit, error) {
 	signals := catchSignals()

@@ -1,0 +1,178 @@
+//go:build linux && (amd64 || arm64)
+
+package provider
+
+import (
+	"encoding/binary"
+	"errors"
+	"fmt"
+	"net/netip"
+	"os"
+	"path/filepath"
+	"sync"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/gorxe/gorxe/internal/cm/driver"
+	"github.com/gorxe/gorxe/internal/link"
+	"github.com/gorxe/gorxe/internal/provider/preload"
+	"github.com/gorxe/gorxe/internal/provider/queue"
+	"github.com/gorxe/gorxe/internal/provider/seccomp"
+	"github.com/gorxe/gorxe/internal/provider/sysfs"
+	"github.com/gorxe/gorxe/internal/provider/ucma"
+	"github.com/gorxe/gorxe/internal/provider/uverbs"
+	"github.com/gorxe/gorxe/qp"
+)
+
+// A kernel answers the system calls that concern the RDMA device.
+type kernel struct {
+	dir      string // holds the tree, the library and its socket
+	tree     *sysfs.Tree
+	board    *queue.Board
+	verbs    *uverbs.Device
+	cm       *ucma.Device
+	handlers map[int]handler
+
+	// The fronts. Either may be missing.
+	library  *preload.Library
+	server   preload.Server
+	filter   []unix.SockFilter
+	slots    *slots
+	noFilter error // why there is none, although it was wanted
+}
+
+// listenGrace makes up for rdma_listen's being much slower here than on Linux.
+// Programs such as perftest tell their peer to connect and only then listen.
+const listenGrace = 250 * time.Millisecond
+
+func newKernel(config Config) (*kernel, error) {
+	dir, err := makeRunDir()
+	if err != nil {
+		return nil, err
+	}
+	k := &kernel{dir: dir, handlers: map[int]handler{}}
+	if err := k.addDevice(config); err != nil {
+		os.RemoveAll(dir)
+		return nil, err
+	}
+	if err := k.openFronts(config.Intercept); err != nil {
+		k.close()
+		return nil, err
+	}
+	return k, nil
+}
+
+// makeRunDir makes a folder that every user can read, since the program may change to any.
+func makeRunDir() (string, error) {
+	var failures error
+	// A container with a read-only root still has the last.
+	for _, parent := range []string{os.TempDir(), "/tmp", "/dev/shm"} {
+		parent, _ = filepath.Abs(parent) // the supervisor may change directory
+		if !preload.Suits(parent + "/gorxe-4294967295") {
+			continue
+		}
+		dir, err := os.MkdirTemp(parent, "gorxe-")
+		if err == nil {
+			return dir, os.Chmod(dir, 0o755)
+		}
+		failures = errors.Join(failures, err)
+	}
+	return "", fmt.Errorf("making the device's files: %w; set TMPDIR to a writable directory with a short and plain name", failures)
+}
+
+func (k *kernel) addDevice(config Config) error {
+	device := config.Device
+	description := sysfs.Device{Addr: device.Addrs()[0]}
+	binary.BigEndian.PutUint64(description.GUID[:], device.GUID())
+	iface, err := link.InterfaceOf(description.Addr)
+	if err != nil {
+		return err
+	}
+	description.Interface = iface.Name
+	service, err := driver.Of(device)
+	if err != nil {
+		return err
+	}
+	service.SetListenGrace(listenGrace)
+	if k.tree, err = sysfs.Create(k.dir+"/tree", description); err != nil {
+		return fmt.Errorf("making the device's files: %w; set TMPDIR to a directory with free space", err)
+	}
+	if k.board, err = queue.NewBoard(); err != nil {
+		return fmt.Errorf("making shared memory: %w; raise `ulimit -f` or `ulimit -v`", err)
+	}
+
+	explain := sparingly(config.Explain)
+	k.verbs = uverbs.New(device, description.GUID, k.board, explain)
+	k.cm = ucma.New(ucma.Config{
+		Service: service, Addr: description.Addr, GUID: description.GUID, Explain: explain,
+		Reach: func(dst netip.Addr) error {
+			_, err := device.Route(qp.Path{Dest: dst})
+			return err
+		},
+	})
+	return nil
+}
+
+// openFronts prepares those of the fronts that are wanted and that the host allows. One is enough.
+func (k *kernel) openFronts(intercept Intercept) error {
+	if intercept != InterceptLibrary {
+		k.slots, k.noFilter = checkFilter()
+	}
+	if k.slots != nil {
+		k.filter = k.compileFilter()
+	}
+	for _, t := range k.traps() {
+		k.handlers[t.number] = t.handle
+	}
+	if intercept == InterceptSeccomp {
+		return k.noFilter
+	}
+	err := k.openLibrary()
+	if k.filter != nil {
+		return nil
+	}
+	return err
+}
+
+func (k *kernel) openLibrary() error {
+	library, err := preload.Install(k.dir, k.filter)
+	if err != nil {
+		return err
+	}
+	k.server = preload.Server{
+		Handle: k.serveLibrary, Board: k.board.FD(),
+		Adopt: func(listener int) { go k.serveFilter(seccomp.NewListener(listener)) },
+	}
+	if err := k.server.Listen(k.dir); err != nil {
+		library.Close()
+		return err
+	}
+	k.library = library
+	return nil
+}
+
+func (k *kernel) close() {
+	k.server.Close()
+	k.cm.Close()
+	k.verbs.Close()
+	if k.library != nil {
+		k.library.Close()
+	}
+	os.RemoveAll(k.dir)
+}
+
+// sparingly passes on the first few distinct errors, since a program may retry for ever.
+func sparingly(explain func(error)) func(error) {
+	const most = 5
+	var mu sync.Mutex
+	seen := map[string]bool{}
+	return func(err error) {
+		mu.Lock()
+		defer mu.Unlock()
+		if len(seen) < most && !seen[err.Error()] {
+			seen[err.Error()] = true
+			explain(err)
+		}
+	}
+}

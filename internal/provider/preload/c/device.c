@@ -1,0 +1,193 @@
+// Calls on an open device. No table of descriptors is kept, so dup, exec and SCM_RIGHTS need no following: the kernel
+// refuses a write to a device's stand-in, and only then do we look at what the descriptor is.
+#include <fcntl.h>
+#include <infiniband/verbs.h>
+#include <linux/futex.h>
+#include <linux/netlink.h>
+#include <poll.h>
+#include <rdma/ib_user_verbs.h>
+#include <rdma/rdma_user_cm.h>
+#include <rdma/rdma_user_ioctl_cmds.h>
+#include <stdarg.h>
+#include <string.h>
+#include <sys/ioctl.h>
+#include <sys/mman.h>
+#include <sys/socket.h>
+#include <sys/sysmacros.h>
+#include <unistd.h>
+
+#include "preload.h"
+
+bool is_device_mode(mode_t mode) { return (mode & ~(mode_t)S_IFMT) == DEVICE_PERMISSIONS; }
+
+// device_inode returns 0 for any other file. Under the filter, fstat already shows a character device.
+static ino_t device_inode(int fd) {
+    const unsigned verbs_major = 231;
+    struct stat file = {0};
+    if (kernel(SYS_fstat, fd, (long)&file) != 0)
+        return 0;
+    dev_t number = file.st_rdev;
+    bool disguised = S_ISCHR(file.st_mode) && (number >> 8 == verbs_major || number == (10 << 8 | 121));
+    return disguised || is_device_mode(file.st_mode) ? file.st_ino : 0;
+}
+
+bool is_device(int fd) { return device_inode(fd) != 0; }
+
+// The doorbell is the write that libibverbs makes after each post.
+struct doorbell {
+    struct ib_uverbs_cmd_hdr header;
+    uint64_t response;
+    uint32_t qp, requests, sges, request_size;
+};
+
+static struct board *_Atomic board;
+
+// Descriptors that a doorbell has been rung on, plus one. A stale entry is harmless, for the bytes must match too.
+static atomic_int doorbell_fds[64];
+
+static atomic_int *doorbell_fd(int fd) { return &doorbell_fds[(unsigned)fd % 64]; }
+
+static bool ring_on_board(int fd, const void *bytes) {
+    struct doorbell bell;
+    struct board *b = board;
+    if (b == NULL || fd < 0 || *doorbell_fd(fd) != fd + 1)
+        return false;
+    memcpy(&bell, bytes, sizeof bell);
+    uint32_t slot = bell.qp - FIRST_QP_HANDLE;
+    if (bell.header.command != IB_USER_VERBS_CMD_POST_SEND || bell.header.in_words != sizeof bell / 4 ||
+        bell.requests != 0 || slot >= BOARD_SLOTS || !b->accepts[slot])
+        return false;
+    b->posted[slot / 64] |= 1ull << slot % 64;
+    if (!b->rung)
+        b->rung = 1;
+    if (b->asleep)
+        kernel(SYS_futex, (long)&b->rung, FUTEX_WAKE, 1);
+    return true;
+}
+
+static void use_board_for(int fd) {
+    *doorbell_fd(fd) = fd + 1;
+    int file = board == NULL ? request_board() : -1;
+    if (file < 0)
+        return;
+    long mapped = kernel(SYS_mmap, 0, sizeof(struct board), PROT_READ | PROT_WRITE, MAP_SHARED, file, 0);
+    kernel(SYS_close, file);
+    struct board *none = NULL;
+    if (mapped > 0 && !atomic_compare_exchange_strong(&board, &none, (struct board *)mapped))
+        kernel(SYS_munmap, mapped, sizeof(struct board));
+}
+
+static int (*_Atomic poll_cq)(struct ibv_cq *, int, struct ibv_wc *);
+
+// A program that spins on an empty CQ may be keeping the supervisor from the processor that it needs to fill it.
+static int poll_cq_and_yield(struct ibv_cq *cq, int entries, struct ibv_wc *completions) {
+    int polled = poll_cq(cq, entries, completions);
+    if (polled == 0) {
+        if (board != NULL)
+            atomic_fetch_add_explicit(&board->yields, 1, memory_order_relaxed);
+        kernel(SYS_sched_yield, 0);
+    }
+    return polled;
+}
+
+void adopt_context(void *context) {
+    struct ibv_context_ops *ops = &((struct ibv_context *)context)->ops;
+    if (poll_cq == NULL)
+        poll_cq = ops->poll_cq;
+    if (ops->poll_cq == poll_cq) // and not that of a second copy of libibverbs
+        ops->poll_cq = poll_cq_and_yield;
+}
+
+// A channel's pipe has a byte for each event. Reading it waits just as the kernel would: with O_NONBLOCK, SA_RESTART,
+// job control and cancellation.
+static ssize_t get_cm_event(int fd, ino_t channel, const void *command, size_t size) {
+    for (int errno_before = errno;; errno = errno_before) {
+        char token;
+        long result;
+        ssize_t got = read(fd, &token, 1);
+        if (got < 0 && errno != EBADF)
+            return -1;
+        if (got == 0) { // the supervisor has gone
+            errno = EIO;
+            return -1;
+        }
+        if (got > 0 && forward(&result, SYS_write, ARGS(fd, (long)command, (long)size))) {
+            if (result >= 0 || errno != EAGAIN)
+                return result;
+        } else if (device_inode(fd) == channel) {
+            errno = EIO;
+            return -1;
+        }
+        // A thread that is in the kernel does not notice that another has closed the channel; rping ends that way.
+        while (device_inode(fd) != channel)
+            pause();
+    }
+}
+
+static uint32_t command_of(const void *bytes, size_t size) {
+    uint32_t command = UINT32_MAX;
+    if (size >= sizeof(struct rdma_ucm_cmd_hdr) && bytes != NULL)
+        memcpy(&command, bytes, sizeof command);
+    return command;
+}
+
+// write_refused follows a write that failed with EBADF, as on a CM channel, or with EINVAL, as on the verbs device.
+static ssize_t write_refused(int fd, const void *bytes, size_t size, int errno_before) {
+    int refusal = errno;
+    ino_t device = device_inode(fd);
+    if (device == 0)
+        return -1;
+    errno = errno_before;
+    if (refusal == EBADF && command_of(bytes, size) == RDMA_USER_CM_CMD_GET_EVENT)
+        return get_cm_event(fd, device, bytes, size);
+    long result;
+    if (!forward(&result, SYS_write, ARGS(fd, (long)bytes, (long)size))) {
+        errno = refusal;
+        return -1;
+    }
+    if (refusal == EINVAL && result > 0 && command_of(bytes, size) == IB_USER_VERBS_CMD_POST_SEND)
+        use_board_for(fd);
+    return result;
+}
+
+// A write that need not wait cannot be interrupted.
+static bool would_wait(int fd) {
+    struct pollfd state = {.fd = fd, .events = POLLOUT};
+    struct timespec none = {0};
+    return kernel(SYS_ppoll, (long)&state, 1, (long)&none) == 0 && !(kernel(SYS_fcntl, fd, F_GETFL) & O_NONBLOCK);
+}
+
+EXPORT ssize_t write(int fd, const void *bytes, size_t size) {
+    if (size == sizeof(struct doorbell) && bytes != NULL && ring_on_board(fd, bytes))
+        return (ssize_t)size;
+    int before = errno;
+    __auto_type next_write = NEXT(write);
+    ssize_t written = UNINTERRUPTED(next_write(fd, bytes, size), result < 0 && errno == EINTR && !would_wait(fd));
+    if (written < 0 && (errno == EBADF || errno == EINVAL))
+        return write_refused(fd, bytes, size, before);
+    return written;
+}
+
+EXPORT int ioctl(int fd, unsigned long request, ...) {
+    va_list rest;
+    va_start(rest, request);
+    void *argument = va_arg(rest, void *);
+    va_end(rest);
+    long result;
+    if ((uint32_t)request == RDMA_VERBS_IOCTL && forward(&result, SYS_ioctl, ARGS(fd, (long)request, (long)argument)))
+        return (int)result;
+    return NEXT(ioctl)(fd, request, argument);
+}
+
+EXPORT int close(int fd) {
+    if (has_connection() && is_device(fd))
+        note_device_closed();
+    return NEXT(close)(fd);
+}
+
+EXPORT int socket(int domain, int type, int protocol) {
+    long result;
+    if (domain == AF_NETLINK && protocol == NETLINK_RDMA && forward(&result, SYS_socket, ARGS(domain, type, protocol)))
+        return (int)result;
+    return NEXT(socket)(domain, type, protocol);
+}

@@ -1,0 +1,197 @@
+// Starting a program: it gets the library if it can load it, and the filter if it may make calls past it.
+#include <fcntl.h>
+#include <limits.h>
+#include <pthread.h>
+#include <sched.h>
+#include <signal.h>
+#include <spawn.h>
+#include <stdarg.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/mman.h>
+#include <unistd.h>
+
+#include "preload.h"
+
+static bool needs_filter(enum executable kind) {
+    return kind != ORDINARY || !library_can_load() || needs_filter_to_reach_supervisor();
+}
+
+// prepare readies the calling thread to start a program. It reports whether edited differs from environment.
+static bool prepare(enum executable kind, char **edited, char *const *environment) {
+    bool filter = needs_filter(kind);
+    if (filter)
+        install_filter(THIS_THREAD);
+    return edit_environment(edited, environment, !filter || (kind != FOREIGN && library_can_load()));
+}
+
+// examine_on_path looks at the file that execvp will choose.
+static enum executable examine_on_path(const char *name) {
+    if (name == NULL || strchr(name, '/') != NULL)
+        return examine(AT_FDCWD, name);
+    const char *folders = find_variable(environ, "PATH=");
+    for (const char *folder = folders == NULL ? "/bin:/usr/bin" : folders;; folder++) {
+        size_t length = strcspn(folder, ":");
+        if (length + strlen(name) < PATH_MAX) {
+            char path[length + strlen(name) + 2];
+            stpcpy(stpcpy(mempcpy(path, folder, length), length > 0 ? "/" : ""), name);
+            if (is_executable(AT_FDCWD, path))
+                return examine(AT_FDCWD, path);
+        }
+        folder += length;
+        if (*folder == '\0')
+            return ORDINARY;
+    }
+}
+
+EXPORT int execve(const char *path, char *const argv[], char *const environment[]) {
+    char *edited[environment_room(environment)];
+    prepare(examine(AT_FDCWD, path), edited, environment);
+    return NEXT(execve)(path, argv, edited);
+}
+
+EXPORT int execvpe(const char *name, char *const argv[], char *const environment[]) {
+    char *edited[environment_room(environment)];
+    prepare(examine_on_path(name), edited, environment);
+    return NEXT(execvpe)(name, argv, edited);
+}
+
+EXPORT int fexecve(int fd, char *const argv[], char *const environment[]) {
+    char *edited[environment_room(environment)];
+    prepare(examine(fd, ""), edited, environment);
+    return NEXT(fexecve)(fd, argv, edited);
+}
+
+EXPORT int execveat(int dir, const char *path, char *const argv[], char *const environment[], int flags) {
+    char *edited[environment_room(environment)];
+    prepare(examine(dir, path), edited, environment);
+    errno = (int)-kernel(SYS_execveat, dir, (long)path, (long)argv, (long)edited, flags); // glibc has it from 2.34
+    return -1;
+}
+
+// The library is linked so that these call the wrappers above, and not the program's.
+
+EXPORT int execv(const char *path, char *const argv[]) { return execve(path, argv, environ); }
+
+EXPORT int execvp(const char *name, char *const argv[]) { return execvpe(name, argv, environ); }
+
+static int exec_list(__typeof__(execve) *exec, const char *path, const char *first, va_list rest,
+                     bool has_environment) {
+    size_t count = 1;
+    va_list counting;
+    va_copy(counting, rest);
+    for (const char *argument = first; argument != NULL; argument = va_arg(counting, char *))
+        count++;
+    va_end(counting);
+    char *argv[count];
+    argv[0] = (char *)first;
+    for (size_t i = 1; i < count; i++)
+        argv[i] = va_arg(rest, char *);
+    return exec(path, argv, has_environment ? va_arg(rest, char **) : environ);
+}
+
+#define EXEC_LIST(name, exec, has_environment)                                                                         \
+    EXPORT int name(const char *path, const char *first, ...) {                                                        \
+        va_list rest;                                                                                                  \
+        va_start(rest, first);                                                                                         \
+        int status = exec_list(exec, path, first, rest, has_environment);                                              \
+        va_end(rest);                                                                                                  \
+        return status;                                                                                                 \
+    }
+
+EXEC_LIST(execl, execve, false)
+EXEC_LIST(execle, execve, true)
+EXEC_LIST(execlp, execvpe, false)
+
+struct spawn {
+    __typeof__(posix_spawn) *next;
+    enum executable kind;
+    pid_t *pid;
+    const char *path;
+    const posix_spawn_file_actions_t *actions;
+    const posix_spawnattr_t *attributes;
+    char *const *argv, *const *environment;
+    char **edited;
+    int error;
+};
+
+static int spawn_from_this_thread(void *argument) {
+    struct spawn *s = argument;
+    prepare(s->kind, s->edited, s->environment);
+    s->error = s->next(s->pid, s->path, s->actions, s->attributes, s->argv, s->edited);
+    return 0;
+}
+
+// The sanitizers take a call of clone for a fork, and do not know it by this name.
+int __clone(int (*run)(void *), void *stack, int flags, void *argument, ...);
+
+// posix_spawn runs none of our code in the child, and the caller must not be left with the filter. So a thread that
+// lives only for the purpose takes the filter and spawns. It borrows the variables of the caller, who sleeps meanwhile.
+static bool spawn_from_new_thread(struct spawn *s) {
+    const long stack_size = 256 << 10;
+    long stack = kernel(SYS_mmap, 0, stack_size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    if (stack < 0)
+        return false;
+    // The thread must run no signal handler, and its child must not inherit that.
+    sigset_t mask = {{block_signals()}};
+    posix_spawnattr_t attributes;
+    short flags = 0;
+    if (s->attributes != NULL)
+        attributes = *s->attributes;
+    else
+        posix_spawnattr_init(&attributes);
+    posix_spawnattr_getflags(&attributes, &flags);
+    if (!(flags & POSIX_SPAWN_SETSIGMASK)) {
+        posix_spawnattr_setsigmask(&attributes, &mask);
+        posix_spawnattr_setflags(&attributes, flags | POSIX_SPAWN_SETSIGMASK);
+    }
+    struct spawn masked = *s;
+    masked.attributes = &attributes;
+    int sharing = CLONE_VM | CLONE_FS | CLONE_FILES | CLONE_SIGHAND | CLONE_THREAD | CLONE_SYSVSEM;
+    int thread = __clone(spawn_from_this_thread, (void *)(stack + stack_size), sharing | CLONE_VFORK, &masked);
+    // Some calls, such as unshare, fail while a second thread exists. A debugger can keep it for as long as it likes.
+    for (int i = 0; i < 1000 && thread > 0 && kernel(SYS_tgkill, kernel(SYS_getpid, 0), thread, 0) == 0; i++)
+        kernel(SYS_sched_yield, 0);
+    restore_signals(mask.__val[0]);
+    kernel(SYS_munmap, stack, stack_size);
+    s->error = masked.error;
+    return thread > 0;
+}
+
+static int spawn(struct spawn s) {
+    char *edited[environment_room(s.environment)];
+    s.edited = edited;
+    bool gains_filter = settings.filter_length > 0 && needs_filter(s.kind) && !under_filter();
+    if (!gains_filter || !spawn_from_new_thread(&s))
+        spawn_from_this_thread(&s);
+    return s.error;
+}
+
+#define SPAWN(name, kind)                                                                                              \
+    EXPORT int name(pid_t *pid, const char *path, const posix_spawn_file_actions_t *actions,                           \
+                    const posix_spawnattr_t *attributes, char *const argv[], char *const environment[]) {              \
+        return spawn((struct spawn){NEXT(name), kind, pid, path, actions, attributes, argv, environment, NULL, 0});    \
+    }
+
+SPAWN(posix_spawn, examine(AT_FDCWD, path))
+SPAWN(posix_spawnp, examine_on_path(path))
+
+// system and popen give the shell environ, which is nearly always right already. If not, another stands in for it.
+#define THROUGH_SHELL(type, name, params, args)                                                                        \
+    EXPORT type name params {                                                                                          \
+        char **own = environ, *edited[environment_room(own)];                                                          \
+        __auto_type next = NEXT(name);                                                                                 \
+        if (!prepare(ORDINARY, edited, own))                                                                           \
+            return next args;                                                                                          \
+        int cancelling;                                                                                                \
+        pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &cancelling);                                                   \
+        environ = edited;                                                                                              \
+        type result = next args;                                                                                       \
+        environ = own;                                                                                                 \
+        pthread_setcancelstate(cancelling, NULL);                                                                      \
+        return result;                                                                                                 \
+    }
+
+THROUGH_SHELL(int, system, (const char *command), (command))
+THROUGH_SHELL(FILE *, popen, (const char *command, const char *mode), (command, mode))

@@ -1,0 +1,47 @@
+// The ways past this library: to the next one, and straight to the kernel.
+#include <dlfcn.h>
+
+#include "preload.h"
+
+struct settings settings = {.mark = "gorxe settings"};
+
+void *next_function(struct next *next) {
+    void *function = atomic_load_explicit(&next->function, memory_order_relaxed);
+    if (function == NULL) { // another library's constructor may run before ours
+        int errno_before = errno;
+        function = next->version ? dlvsym(RTLD_NEXT, next->name, next->version) : dlsym(RTLD_NEXT, next->name);
+        atomic_store_explicit(&next->function, function, memory_order_relaxed);
+        errno = errno_before;
+    }
+    return function;
+}
+
+// The linker marks the ends of the section.
+extern struct next __start_next_functions[] __attribute__((visibility("hidden")));
+extern struct next __stop_next_functions[] __attribute__((visibility("hidden")));
+
+// dlsym is not safe in a signal handler, so every function is found at the start.
+__attribute__((constructor)) static void find_next_functions(void) {
+    // cppcheck-suppress comparePointers
+    for (struct next *next = __start_next_functions; next < __stop_next_functions; next++) {
+        if (next_function(next) == NULL)
+            dlerror(); // an older C library lacks it, and the program must not hear of that
+    }
+}
+
+long kernel_call(long number, const long args[6]) {
+#if defined(__x86_64__)
+    register long r10 __asm__("r10") = args[3], r8 __asm__("r8") = args[4], r9 __asm__("r9") = args[5];
+    __asm__ volatile("syscall"
+                     : "+a"(number)
+                     : "D"(args[0]), "S"(args[1]), "d"(args[2]), "r"(r10), "r"(r8), "r"(r9)
+                     : "rcx", "r11", "memory");
+    return number;
+#else
+    register long x0 __asm__("x0") = args[0], x1 __asm__("x1") = args[1], x2 __asm__("x2") = args[2];
+    register long x3 __asm__("x3") = args[3], x4 __asm__("x4") = args[4], x5 __asm__("x5") = args[5];
+    register long x8 __asm__("x8") = number;
+    __asm__ volatile("svc 0" : "+r"(x0) : "r"(x1), "r"(x2), "r"(x3), "r"(x4), "r"(x5), "r"(x8) : "memory");
+    return x0;
+#endif
+}

@@ -1,0 +1,120 @@
+// The library that `gorxe run` preloads. It stands in front of the C library, hands the calls that concern the RDMA
+// device to the supervisor, and passes all others on.
+//
+//   next.c         finds the function that each wrapper hides
+//   supervisor.c   makes one request
+//   paths.c        calls that name a file
+//   device.c       calls on an open device
+//   exec.c         calls that start a program
+//   environment.c  keeps the library in front of that program
+//   executable.c   tells which programs it cannot stand in front of
+//   filter.c       gives those the seccomp filter instead
+//
+// A wrapper may run in a signal handler or after vfork. So none allocates or takes a lock unless the function that it
+// hides does, and each leaves errno as that function would.
+#pragma once
+
+#include <errno.h>
+#include <stdbool.h>
+#include <stddef.h>
+#include <sys/stat.h>
+#include <sys/syscall.h>
+
+#include "protocol.h"
+
+#define EXPORT __attribute__((visibility("default")))
+
+#if defined(__x86_64__)
+#define PLATFORM "x86_64"
+#define OLDEST_VERSION "GLIBC_2.2.5"
+#define FXSTATAT_VERSION "GLIBC_2.4"
+#elif defined(__aarch64__)
+#define PLATFORM "aarch64"
+#define OLDEST_VERSION "GLIBC_2.17"
+#define FXSTATAT_VERSION "GLIBC_2.17"
+#endif
+
+extern struct settings settings;
+
+// next.c
+
+struct next {
+    const char *name, *version;
+    void *_Atomic function;
+} __attribute__((aligned(32)));
+
+void *next_function(struct next *next);
+
+// NEXT(f) is the f that the program would call without this library. Another preloaded library may have one too.
+#define NEXT(f) NEXT_VERSION(f, NULL)
+#define NEXT_VERSION(f, version)                                                                                       \
+    ({                                                                                                                 \
+        static struct next next __attribute__((section("next_functions"), used)) = {#f, version, NULL};                \
+        (__typeof__(&f))next_function(&next);                                                                          \
+    })
+
+// kernel makes a system call that no library sees, that cannot be cancelled and that leaves errno alone. It returns
+// the result, or -errno.
+long kernel_call(long number, const long args[6]);
+#define ARGS(...) ((const long[6]){__VA_ARGS__})
+#define kernel(number, ...) kernel_call(number, ARGS(__VA_ARGS__))
+
+// supervisor.c
+
+// Connecting, and the requests on a connection, return a descriptor or a result, or else -errno.
+int connect_supervisor(void);
+long request_with(int connection, enum request_kind kind, int fd);
+int request_board(void);
+
+// forward hands a system call to the supervisor. If that was its business, it sets the result and errno as the C
+// library would, and returns true.
+bool forward(long *result, long number, const long args[6]);
+void note_device_opened(void);
+void note_device_closed(void);
+bool has_connection(void);
+
+unsigned long block_signals(void);
+void restore_signals(unsigned long mask);
+
+// device.c
+
+bool is_device_mode(mode_t mode);
+bool is_device(int fd);
+void adopt_context(void *context);
+
+// executable.c
+
+enum executable {
+    ORDINARY,  // it makes its calls through the C library, with us in front
+    OWN_CALLS, // static, Go or set-user-ID: it needs the filter, but its children may not
+    FOREIGN,   // for another C library or processor: it needs the filter, and must not be offered this library
+};
+
+enum executable examine(int dir, const char *path);
+bool is_executable(int dir, const char *path);
+
+// environment.c
+
+bool library_can_load(void);
+const char *find_variable(char *const *environment, const char *name);
+// edit_environment fills edited, which has environment_room entries, and reports whether it differs.
+bool edit_environment(char **edited, char *const *environment, bool preload);
+size_t environment_room(char *const *environment);
+
+// filter.c
+
+enum reach { THIS_THREAD, ALL_THREADS };
+
+bool under_filter(void);
+bool needs_filter_to_reach_supervisor(void);
+void install_filter(enum reach reach);
+
+// UNINTERRUPTED(call, failed) repeats a call that the kernel would not let a signal interrupt, but the filter does.
+#define UNINTERRUPTED(call, failed)                                                                                    \
+    ({                                                                                                                 \
+        __typeof__(call) result;                                                                                       \
+        int errno_before = errno;                                                                                      \
+        for (result = (call); (failed) && errno == EINTR && under_filter(); result = (call))                           \
+            errno = errno_before;                                                                                      \
+        result;                                                                                                        \
+    })

@@ -1,0 +1,61 @@
+// What the library and the supervisor say to each other. ../protocol.go has the other half.
+#pragma once
+
+#include <linux/filter.h>
+#include <stdatomic.h>
+#include <stdint.h>
+
+// The supervisor writes these into its copy of the library, so a program needs nothing but LD_PRELOAD.
+struct settings {
+    char mark[16];    // how the supervisor finds this place
+    char dir[96];     // the run's folder, which also names its abstract socket
+    uint64_t network; // the inode of the supervisor's network namespace
+    uint32_t uid;
+    uint32_t filter_length; // 0 if no filter may be used
+    struct sock_filter filter[256];
+};
+
+enum request_kind {
+    REQUEST_CALL = 1, // carry out a system call
+    REQUEST_TOOK,     // the answer to REPLY_TAKE: number is the descriptor's, or -errno
+    REQUEST_HELLO,    // would you serve me?
+    REQUEST_LISTENER, // serve the seccomp listener that comes with this
+    REQUEST_BOARD,    // send the doorbell board
+};
+
+struct request {
+    uint32_t kind;
+    int32_t thread;
+    int64_t number;
+    uint64_t args[6];
+};
+
+// A call that Linux does not have: realpath(path, buffer, size).
+#define CALL_REALPATH 0x10000
+
+enum reply_kind {
+    REPLY_RESULT = 1, // value is the result, or -errno
+    REPLY_NOT_OURS,   // the call is the kernel's after all
+    REPLY_TAKE,       // keep the descriptor that comes with this; value is 1 for close-on-exec
+    REPLY_CONTEXT,    // value points at an ibv_context on the device; more follows
+};
+
+struct reply {
+    int64_t kind;
+    int64_t value;
+};
+
+// An open device is a pipe or a memory file with these permissions, which no real file has.
+#define DEVICE_PERMISSIONS 01606
+
+// Each queue pair's handle has a place on the board, through which a post needs no system call.
+#define BOARD_SLOTS 16384
+#define FIRST_QP_HANDLE 0x40000000u
+
+struct board {
+    _Alignas(64) atomic_uint rung; // some bit of posted is set; the supervisor sleeps on this word
+    _Alignas(64) atomic_uint asleep;
+    _Alignas(64) atomic_uint yields; // counts the times that a program offered its processor
+    _Alignas(64) atomic_ullong posted[BOARD_SLOTS / 64];
+    atomic_uint accepts[BOARD_SLOTS]; // the queue pair's state allows a post
+};

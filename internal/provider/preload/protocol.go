@@ -1,0 +1,56 @@
+//go:build linux && (amd64 || arm64)
+
+package preload
+
+import "golang.org/x/sys/unix"
+
+// This file is the other half of c/protocol.h.
+
+const settingsMark = "gorxe settings\x00\x00"
+
+type settings struct {
+	Mark         [len(settingsMark)]byte
+	Dir          [96]byte
+	Network      uint64
+	UID          uint32
+	FilterLength uint32
+	Filter       [256]unix.SockFilter
+}
+
+type requestKind uint32
+
+const (
+	requestCall requestKind = iota + 1
+	requestTook
+	requestHello
+	requestListener
+	requestBoard
+)
+
+type request struct {
+	Kind   requestKind
+	Thread int32
+	Number int64
+	Args   [6]uint64
+}
+
+// CallRealpath numbers a call that Linux does not have: realpath(path, buffer, size).
+const CallRealpath = 0x10000
+
+// ProbeMode is the mode of the faccessat call by which the library finds out whether it is under the filter.
+// The filter must fail that with EREMOTE.
+const ProbeMode = 0x67727865
+
+type replyKind int64
+
+const (
+	replyResult replyKind = iota + 1
+	replyNotOurs
+	replyTake
+	replyContext
+)
+
+type reply struct {
+	Kind  replyKind
+	Value int64
+}

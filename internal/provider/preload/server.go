@@ -1,0 +1,121 @@
+//go:build linux && (amd64 || arm64)
+
+package preload
+
+import (
+	"errors"
+	"fmt"
+	"net"
+	"os"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/gorxe/gorxe/internal/provider/abi"
+	"github.com/gorxe/gorxe/internal/provider/process"
+)
+
+// A Server answers the library in each of the supervisor's descendants.
+type Server struct {
+	// Handle carries out a system call and answers it. It is called from many goroutines.
+	Handle func(*Call)
+	// Adopt takes over the listener of a seccomp filter that the library has installed.
+	Adopt func(listener int)
+	// Board is the descriptor of the doorbell board.
+	Board int
+
+	listeners []*net.UnixListener
+}
+
+// addresses lists the two ways to the server of the library in dir. Neither is there in every namespace.
+func addresses(dir string) []*net.UnixAddr {
+	return []*net.UnixAddr{{Net: "unixpacket", Name: "@" + dir}, {Net: "unixpacket", Name: dir + "/socket"}}
+}
+
+// Listen starts to serve the library in dir.
+func (s *Server) Listen(dir string) error {
+	for _, addr := range addresses(dir) {
+		listener, err := net.ListenUnix(addr.Net, addr)
+		if err != nil {
+			s.Close()
+			return fmt.Errorf("%w; allow Unix sockets in the sandbox's profile, or use --intercept seccomp", err)
+		}
+		s.listeners = append(s.listeners, listener)
+		go s.accept(listener)
+	}
+	return os.Chmod(dir+"/socket", 0o777) // descent decides who is served, not the user
+}
+
+// Close takes no more connections.
+func (s *Server) Close() {
+	for _, listener := range s.listeners {
+		listener.Close()
+	}
+}
+
+func (s *Server) accept(listener *net.UnixListener) {
+	for {
+		conn, err := listener.AcceptUnix()
+		switch {
+		case errors.Is(err, net.ErrClosed):
+			return
+		case err != nil: // no descriptor is free
+			time.Sleep(10 * time.Millisecond)
+		default:
+			go func() {
+				defer conn.Close()
+				if pid := peerOf(conn); process.IsDescendant(pid) {
+					s.serve(&connection{conn, pid})
+				}
+			}()
+		}
+	}
+}
+
+// peerOf returns the ID of the process that connected, or 0.
+func peerOf(conn *net.UnixConn) (pid int) {
+	raw, _ := conn.SyscallConn() // fails only for a nil connection
+	_ = raw.Control(func(fd uintptr) {
+		if peer, err := unix.GetsockoptUcred(int(fd), unix.SOL_SOCKET, unix.SO_PEERCRED); err == nil {
+			pid = int(peer.Pid)
+		}
+	})
+	return pid
+}
+
+// serve answers requests until the connection ends, or one makes no sense.
+func (s *Server) serve(c *connection) {
+	for {
+		r, fd, err := c.receive()
+		switch {
+		case err != nil:
+			return
+		case r.Kind == requestCall:
+			s.Handle(&Call{process.ThreadOf(c.pid, int(r.Thread)), int(r.Number), r.Args, c})
+		case r.Kind == requestHello:
+			c.send(reply{replyResult, 0})
+		case r.Kind == requestListener && fd >= 0:
+			s.Adopt(fd)
+			c.send(reply{replyResult, 0})
+		case r.Kind == requestBoard:
+			c.send(reply{replyResult, c.give(s.Board, true)})
+		default:
+			return
+		}
+	}
+}
+
+// serves reports whether the server of the library in dir answers this process.
+func serves(dir string) bool {
+	for _, addr := range addresses(dir) {
+		conn, err := net.DialUnix(addr.Net, nil, addr)
+		if err != nil {
+			continue
+		}
+		defer conn.Close()
+		_, _ = conn.Write(abi.Encode(request{Kind: requestHello}))
+		n, _ := conn.Read(make([]byte, abi.Size[reply]()))
+		return n > 0
+	}
+	return false
+}

@@ -1,0 +1,74 @@
+//go:build linux && (amd64 || arm64)
+
+package process
+
+import (
+	"os"
+	"slices"
+	"strconv"
+	"strings"
+
+	"golang.org/x/sys/unix"
+)
+
+// PID returns the ID of the thread's process, or 0 if it is gone.
+func (t Thread) PID() int { return int(t.readFields("status").number("Tgid", 10)) }
+
+// siblings returns all the threads of the thread's process.
+func (t Thread) siblings() (threads []Thread) {
+	for _, id := range numbersIn(t.path("task")) {
+		threads = append(threads, Thread(id))
+	}
+	return threads
+}
+
+// ThreadOf returns the thread of a process that calls itself id. In another PID
+// namespace that is not our name for it. Whatever id is, the result belongs to the process.
+func ThreadOf(pid, id int) Thread {
+	if err := unix.Tgkill(pid, id, 0); err == nil || err == unix.EPERM {
+		return Thread(id)
+	}
+	threads := Thread(pid).siblings()
+	if i := slices.IndexFunc(threads, func(t Thread) bool {
+		return strings.HasSuffix(t.readFields("status").text("NSpid"), "\t"+strconv.Itoa(id))
+	}); i >= 0 {
+		return threads[i]
+	}
+	return Thread(pid)
+}
+
+// IsDescendant reports whether this process is an ancestor of another. It must be
+// a subreaper, so that the line is never broken.
+func IsDescendant(pid int) bool {
+	self := os.Getpid()
+	// An ancestor may end as we climb, which leaves its children to one further up.
+	for range 100 {
+		for ancestor := pid; ; {
+			status := Thread(ancestor).readFields("status")
+			if status == "" && ancestor != pid {
+				break
+			}
+			ancestor = int(status.number("PPid", 10))
+			if ancestor == self || ancestor == 0 {
+				return ancestor == self
+			}
+		}
+	}
+	return false
+}
+
+// Interrupted reports whether a thread that waits for the answer to a seccomp
+// notification has a signal to handle, or must stop with its process.
+//
+// Linux wakes such a thread as it would any other, and on finding that the call has
+// been received, puts it to sleep again where only SIGKILL reaches it. That shows as state D.
+func (t Thread) Interrupted() bool {
+	status := t.readFields("status")
+	if !strings.HasPrefix(status.text("State"), "D") {
+		return false
+	}
+	pending := (status.number("SigPnd", 16) | status.number("ShdPnd", 16)) &^ status.number("SigBlk", 16)
+	return pending != 0 || status.number("TracerPid", 10) != 0 || slices.ContainsFunc(t.siblings(), func(sibling Thread) bool {
+		return strings.HasPrefix(sibling.readFields("status").text("State"), "T")
+	})
+}

@@ -1,0 +1,66 @@
+//go:build linux && (amd64 || arm64)
+
+package process
+
+import (
+	"bufio"
+	"os"
+	"strconv"
+	"strings"
+	"unsafe"
+
+	"golang.org/x/sys/unix"
+)
+
+// Mapped reports whether the whole range can be read, and written if write is set.
+func (t Thread) Mapped(addr, length uint64, write bool) bool {
+	end := addr + length
+	maps, err := os.Open(t.path("maps"))
+	if err != nil {
+		return false
+	}
+	defer maps.Close()
+	mapped, supported := queryMaps(int(maps.Fd()), addr, end, write)
+	if !supported {
+		mapped = scanMaps(maps, addr, end, write)
+	}
+	return mapped && end >= addr
+}
+
+// queryMaps asks about each mapping of the range, which Linux allows from 6.11 on.
+func queryMaps(maps int, addr, end uint64, write bool) (mapped, supported bool) {
+	const procmapQuery, readable, writable = 0xc0686611, 1, 2
+	for addr < end {
+		query := struct { // procmap_query
+			size, flags, addr, start, end uint64
+			_                             [8]uint64
+		}{flags: readable, addr: addr}
+		query.size = uint64(unsafe.Sizeof(query))
+		if write {
+			query.flags |= writable
+		}
+		if _, _, errno := unix.Syscall(unix.SYS_IOCTL, uintptr(maps), procmapQuery, uintptr(unsafe.Pointer(&query))); errno != 0 {
+			return false, errno == unix.ENOENT
+		}
+		addr = query.end
+	}
+	return true, true
+}
+
+// scanMaps reads the list of mappings as far as the range.
+func scanMaps(maps *os.File, addr, end uint64, write bool) bool {
+	for lines := bufio.NewScanner(maps); addr < end && lines.Scan(); { // in rising order: "START-END rwxp ..."
+		bounds, mode, _ := strings.Cut(lines.Text(), " ")
+		first, last, _ := strings.Cut(bounds, "-")
+		from, _ := strconv.ParseUint(first, 16, 64)
+		to, _ := strconv.ParseUint(last, 16, 64)
+		if to <= addr {
+			continue
+		}
+		if from > addr || !strings.HasPrefix(mode, "r") || write && !strings.HasPrefix(mode, "rw") {
+			return false
+		}
+		addr = to
+	}
+	return addr >= end
+}
