@@ -1,6 +1,6 @@
 version: "2"
 run:
-  build-tags: [agent, browser, interop]
+  build-tags: [agent, browser, interop, programs]
 linters:
   default: standard
   enable: [errorlint, misspell, nolintlint, revive, unconvert, unparam, wastedassign]

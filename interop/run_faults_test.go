@@ -49,7 +49,9 @@ func testRunReportsWhatItSends(t *testing.T) {
 	assert.GreaterOrEqual(t, len(psns), 5)
 }
 
-func TestRunExplainsAnUnreachablePeer(t *testing.T) { withEachFront(t, testRunExplainsAnUnreachablePeer) }
+func TestRunExplainsAnUnreachablePeer(t *testing.T) {
+	withEachFront(t, testRunExplainsAnUnreachablePeer)
+}
 
 func testRunExplainsAnUnreachablePeer(t *testing.T) {
 	client := startRun(t, runClientAddr, "rping -c -a "+lab.GuestIPv4.String())

@@ -40,7 +40,9 @@ func testRunPassesRDMACoreTests(t *testing.T) {
 }
 
 // The conformance suite reaches verbs, errors and events that no stock tool does.
-func TestRunPassesTheConformanceSuite(t *testing.T) { withEachFront(t, testRunPassesTheConformanceSuite) }
+func TestRunPassesTheConformanceSuite(t *testing.T) {
+	withEachFront(t, testRunPassesTheConformanceSuite)
+}
 
 func testRunPassesTheConformanceSuite(t *testing.T) {
 	agent := fmt.Sprintf("%v:%d", runServerAddr, lab.Port())
@@ -157,7 +159,9 @@ func testRunAgainstKernel(t *testing.T) {
 	})
 }
 
-func TestRunDisconnectsThePeersOfAKilledProcess(t *testing.T) { withEachFront(t, testRunDisconnectsThePeersOfAKilledProcess) }
+func TestRunDisconnectsThePeersOfAKilledProcess(t *testing.T) {
+	withEachFront(t, testRunDisconnectsThePeersOfAKilledProcess)
+}
 
 func testRunDisconnectsThePeersOfAKilledProcess(t *testing.T) {
 	fill := runPlaceholders(runServerAddr)

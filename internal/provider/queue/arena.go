@@ -67,7 +67,7 @@ func leavesHeadroom(size int) bool {
 	statm, _ := os.ReadFile("/proc/self/statm")
 	_, _ = fmt.Sscan(string(statm), &pages)
 	// Small queues may go on for longer, so that a tight limit still allows some.
-	return pages*uint64(os.Getpagesize())+uint64(size+min(headroom, headroom/4+64*size)) <= limit.Cur
+	return pages*uint64(os.Getpagesize())+uint64(size+min(headroom, 256*size)) <= limit.Cur
 }
 
 // allocate maps a fresh range of at least size bytes.

@@ -3,7 +3,6 @@
 package uverbs
 
 import (
-	"slices"
 	"sync"
 
 	"golang.org/x/sys/unix"
@@ -31,7 +30,7 @@ func (b *doorbells) reserve() uint32 {
 	defer b.mu.Unlock()
 	slot := len(b.qps)
 	if last := len(b.free) - 1; last >= 0 {
-		slot, b.free = b.free[last], slices.Delete(b.free, last, last+1)
+		slot, b.free = b.free[last], b.free[:last]
 	} else {
 		b.qps = append(b.qps, nil)
 	}

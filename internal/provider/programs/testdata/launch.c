@@ -1,0 +1,67 @@
+// launch HOW PROGRAM [ARGUMENT...] starts a program in one of the C library's ways, with nothing in its environment.
+#include <dlfcn.h>
+#include <fcntl.h>
+#include <signal.h>
+#include <spawn.h>
+#include <sys/syscall.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include "check.h"
+
+static int finish(pid_t child) {
+    int status = -1;
+    CHECK(waitpid(child, &status, 0) == child);
+    return status != 0;
+}
+
+int main(int argc, char **argv) {
+    CHECK(argc >= 3);
+    char **command = argv + 2, *none[] = {NULL};
+    pid_t child;
+    if (IS("keep")) // the environment, as a static parent would
+        execv(command[0], command);
+    if (IS("chroot")) {
+        CHECK(chroot(command[0]) == 0 && chdir("/") == 0);
+        execv(command[1], command + 1);
+    }
+    if (IS("deepbind") || IS("dlopen") || IS("dlmopen")) {
+        void *plugin = IS("dlmopen") ? dlmopen(LM_ID_NEWLM, command[0], RTLD_NOW)
+                                     : dlopen(command[0], RTLD_NOW | (IS("deepbind") ? RTLD_DEEPBIND : 0));
+        CHECK(plugin != NULL);
+        ((int (*)(void))dlsym(plugin, "use_device"))();
+        return ((int (*)(FILE *))dlsym(plugin, "fflush"))(NULL);
+    }
+    clearenv();
+    if (IS("execve"))
+        execve(command[0], command, NULL);
+    if (IS("execvp"))
+        execvp(command[0], command);
+    if (IS("execle"))
+        execle(command[0], command[0], NULL, none);
+    if (IS("execlp"))
+        execlp(command[0], command[0], NULL);
+    if (IS("fexecve"))
+        fexecve(open(command[0], O_RDONLY), command, none);
+    if (IS("system"))
+        return system(command[0]) != 0 || environ != NULL;
+    if (IS("popen"))
+        return pclose(popen(command[0], "w")) != 0 || environ != NULL;
+    if (IS("vfork")) {
+        child = vfork();
+        if (child == 0) {
+            execve(command[0], command, none);
+            _exit(1);
+        }
+    } else {
+        CHECK(IS("posix_spawn"));
+        sigset_t blocked;
+        sigemptyset(&blocked);
+        sigaddset(&blocked, SIGUSR1);
+        sigprocmask(SIG_SETMASK, &blocked, NULL);
+        CHECK(posix_spawnp(&child, command[0], NULL, NULL, command, none) == 0);
+    }
+    // Whatever the child needed, the parent must not have been given the filter.
+    CHECK(syscall(SYS_faccessat, AT_FDCWD, "/sys/class/infiniband/rxe0/gorxe", F_OK) != 0);
+    return finish(child);
+}

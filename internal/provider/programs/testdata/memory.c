@@ -1,0 +1,80 @@
+// Queues and registered memory.
+#include <unistd.h>
+
+#include "loopback.h"
+
+// A post gets the kernel's errno in each state, also once doorbells take the short way.
+static void post_states(void) {
+    static char buffer[16];
+    struct loopback l = open_device();
+    struct ibv_mr *mr = ibv_reg_mr(l.pd, buffer, sizeof buffer, ACCESS);
+    connect_to_itself(&l);
+    check_write(&l);
+    CHECK(post_write(create_qp(&l, 8), mr) == EINVAL);
+    CHECK(ibv_modify_qp(l.qp, &(struct ibv_qp_attr){.qp_state = IBV_QPS_RESET}, IBV_QP_STATE) == 0);
+    CHECK(post_write(l.qp, mr) == EINVAL);
+}
+
+static long supervisor_has_read(void) {
+    char path[32];
+    long bytes = 0;
+    sprintf(path, "/proc/%d/io", getppid());
+    FILE *io = fopen(path, "r");
+    CHECK(io != NULL && fscanf(io, "rchar: %ld", &bytes) == 1 && fclose(io) == 0);
+    return bytes;
+}
+
+static long cost_of_registering(const struct loopback *l) {
+    char on_the_stack[64]; // which comes last in the list of mappings
+    long before = supervisor_has_read();
+    for (int i = 0; i < 20; i++)
+        CHECK(ibv_reg_mr(l->pd, on_the_stack, sizeof on_the_stack, ACCESS) != NULL);
+    return supervisor_has_read() - before;
+}
+
+static void registering_is_flat(void) {
+    struct loopback l = open_device();
+    long at_first = cost_of_registering(&l);
+    for (int i = 0; i < 300; i++)
+        CHECK(create_qp(&l, 4) != NULL);
+    CHECK(cost_of_registering(&l) < 2 * at_first);
+}
+
+static void deep_queues(void) {
+    struct loopback l = open_device();
+    struct ibv_device_attr limits;
+    CHECK(ibv_query_device(l.context, &limits) == 0);
+    struct ibv_qp *qps[300];
+    int made = 0;
+    while (made < 300 && (qps[made] = create_qp(&l, (unsigned)limits.max_qp_wr)) != NULL)
+        made++;
+    CHECK(made == 300 || errno == ENOMEM);
+    puts(made == 300 ? "all made" : "ENOMEM");
+    while (made > 0)
+        CHECK(ibv_destroy_qp(qps[--made]) == 0);
+    connect_to_itself(&l);
+    check_write(&l);
+}
+
+static void last_byte_last(void) {
+    enum { LENGTH = 4000 };
+    static char buffer[2 * LENGTH];
+    const volatile char *target = buffer + LENGTH;
+    struct loopback l = open_device();
+    struct ibv_mr *mr = ibv_reg_mr(l.pd, buffer, sizeof buffer, ACCESS);
+    connect_to_itself(&l);
+    for (int round = 1; round <= 1000; round++) {
+        memset(buffer, round, LENGTH);
+        CHECK(post_write(l.qp, mr) == 0);
+        while (target[LENGTH - 1] != (char)round)
+            continue;
+        for (int i = LENGTH - 1; i >= 0; i -= 64)
+            CHECK(target[i] == (char)round);
+        await_success(&l);
+    }
+}
+
+int main(int argc, char **argv) {
+    CHECK(argc == 2);
+    (IS("states") ? post_states : IS("flat") ? registering_is_flat : IS("deep") ? deep_queues : last_byte_last)();
+}
