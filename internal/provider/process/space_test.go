@@ -115,3 +115,33 @@ func TestSpaceOutlivesTheMainThread(t *testing.T) {
 	assert.Equal(t, 1, space.Gather([]memory.Span{{Addr: addr, Buf: got}, {Addr: 8, Buf: make([]byte, 1)}}))
 	assert.Equal(t, []byte{1, 9, 3, 4}, got)
 }
+
+// Kernels before 6.11 have only the list of mappings.
+func TestBothWaysToFindMappingsAgree(t *testing.T) {
+	size := uint64(os.Getpagesize())
+	pages, err := unix.Mmap(-1, 0, int(4*size), unix.PROT_READ|unix.PROT_WRITE, unix.MAP_PRIVATE|unix.MAP_ANONYMOUS)
+	require.NoError(t, err)
+	require.NoError(t, unix.Mprotect(pages[size:2*size], unix.PROT_READ))
+	require.NoError(t, unix.Mprotect(pages[2*size:3*size], unix.PROT_NONE))
+	base := uint64(uintptr(unsafe.Pointer(&pages[0])))
+	for _, c := range []struct {
+		from, to    uint64
+		write, want bool
+	}{
+		{base + 1, base + size, true, true}, {base, base + size + 1, true, false}, {base, base + 2*size, false, true},
+		{base, base + 4*size, false, false}, {base + 3*size, base + 4*size, true, true}, {8, 16, false, false}, {8, 8, true, true},
+	} {
+		maps, err := os.Open("/proc/self/maps")
+		require.NoError(t, err)
+		assert.Equal(t, c.want, scanMaps(maps, c.from, c.to, c.write), "%+v", c)
+		assert.Equal(t, c.want, Thread(os.Getpid()).Mapped(c.from, c.to-c.from, c.write), "%+v", c)
+		maps.Close()
+	}
+}
+
+func TestLastByteIsStoredByItself(t *testing.T) {
+	buf := make([]byte, 100)
+	assert.Equal(t, []unix.Iovec{{Base: &buf[0], Len: 99}, {Base: &buf[99], Len: 1}}, appendLocal(nil, buf, true))
+	assert.Len(t, appendLocal(nil, buf, false), 1)
+	assert.Len(t, appendLocal(nil, buf[:1], true), 1)
+}
