@@ -13,7 +13,7 @@ import (
 // where the package touches the engine.
 func gorxeHost(config Config) (*host, error) {
 	open := func(addr netip.Addr) (*rxe.Device, error) {
-		return rxe.Open(rxe.Config{Addr: addr, Link: rxe.Link(config.linkKind())})
+		return rxe.Open(rxe.Config{Addr: addr, Link: rxe.Link(config.linkKind()), Recovery: rxe.RecoveryClassic})
 	}
 	var device *rxe.Device
 	var err error

@@ -7,7 +7,7 @@ func Cases() []Case {
 	return slices.Concat(
 		responderMessageCases(), responderHeaderCases(), responderSequenceCases(), responderReadCases(),
 		responderAtomicCases(), responderInvalidCases(), responderAccessCases(), windowCases(),
-		requesterMessageCases(), requesterAckCases(), requesterRetryCases(), requesterReadCases(),
+		requesterMessageCases(), requesterAckCases(), requesterRetryCases(), requesterReadCases(), streamCases(),
 		stateCases(), ucCases(), udCases(), cmPassiveCases(), cmActiveCases(), cnpCases(),
 	)
 }

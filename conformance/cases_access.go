@@ -21,7 +21,7 @@ func (q *QP) expectDenied(w Work, addr uint64, key packet.Key, done ...*Message)
 	p := q.requestAt(w, 0).first()
 	aim(p, addr, key)
 	q.expectRefusal(packet.NAKRemoteAccess, p)
-	q.ExpectMemory(done...)
+	q.alsoExpectMemory(done...)
 }
 
 func (r *region) end() uint64 { return r.Addr + uint64(r.Length) }
@@ -59,7 +59,7 @@ func responderAccessCases() []Case {
 		add("qp-forbids", "Any %s that the QP does not permit is an invalid request.", fromQPAccess, func(t *T) {
 			q := t.Connect(packet.RC, qpAccess(agent.AccessRemote&^op.access))
 			q.expectRefusal(packet.NAKInvalidRequest, q.Request(op.work).first())
-			q.ExpectMemory()
+			q.alsoExpectMemory()
 		})
 	}
 	return append(cases, []Case{
@@ -82,7 +82,7 @@ func responderAccessCases() []Case {
 			p := q.Request(Write(q.threePackets())).first()
 			p.RETH.Addr = q.region.end() - uint64(2*q.MTU())
 			q.expectRefusal(packet.NAKRemoteAccess, p)
-			q.ExpectMemory()
+			q.alsoExpectMemory()
 		}},
 		{"responder/access/high-address", "All 64 bits of an address are checked.", fromRKey, func(t *T) {
 			q := t.Connect(packet.RC, Destructive())

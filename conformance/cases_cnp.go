@@ -66,7 +66,7 @@ func cnpCases() []Case {
 
 // awaitCNP reports whether a CNP has come, or comes soon.
 func (t *T) awaitCNP() bool {
-	return t.await(10*t.quiet(), func(wait time.Duration) bool {
+	return t.await(10*t.tester.quiet+t.quiet(), func(wait time.Duration) bool {
 		if len(t.cnps) == 0 {
 			t.collect(wait)
 		}

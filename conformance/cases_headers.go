@@ -25,7 +25,7 @@ func responderHeaderCases() []Case {
 			m := q.Request(Write(32))
 			change(m.first())
 			q.exchange(m)
-			q.ExpectMemory(m)
+			q.alsoExpectMemory(m)
 		}
 	}
 	return []Case{
@@ -101,7 +101,7 @@ func (q *QP) expectDropped(inject func(*packet.Packet)) {
 	inject(spoilt)
 	q.ExpectSilence()
 	q.nextRequest = spoilt.PSN
-	q.ExpectMemory(q.do(Write(16)))
+	q.alsoExpectMemory(q.do(Write(16)))
 }
 
 func (q *QP) checkBTH(f *frame) {

@@ -35,7 +35,7 @@ func responderReadCases() []Case {
 		{"responder/read/takes-psns", "The request after a READ is expected one past the PSN of the READ's last response.", fromReadReply, func(t *T) {
 			q := t.Connect(packet.RC)
 			q.do(Read(q.threePackets()))
-			q.ExpectMemory(q.do(Write(16)))
+			q.alsoExpectMemory(q.do(Write(16)))
 		}},
 		{"responder/read/after-write", "A READ sees the WRITE just before it.", fromExecute, func(t *T) {
 			q := t.Connect(packet.RC)
@@ -60,7 +60,7 @@ func responderReadCases() []Case {
 			q := t.Connect(packet.RC)
 			read, write := q.do(Read(16)), q.do(Write(16))
 			q.exchange(read)
-			q.ExpectMemory(write, q.do(Write(16)))
+			q.alsoExpectMemory(write, q.do(Write(16)))
 		}},
 		{"responder/read/duplicate-deregistered", "A late duplicate of a READ whose region has since been deregistered is dropped, and the connection lives on.", "qib_rc.c qib_rc_rcv_error", func(t *T) {
 			t.needHost()
@@ -141,7 +141,7 @@ func responderAtomicCases() []Case {
 			q := t.Connect(packet.RC)
 			q.do(FetchAdd(big))
 			q.do(FetchAdd(1))
-			q.ExpectMemory(q.do(FetchAdd(0)))
+			q.alsoExpectMemory(q.do(FetchAdd(0)))
 		}},
 		{"responder/atomic/carry", "The sum carries through all 64 bits, and wraps.", fromAtomic, func(t *T) {
 			q := t.Connect(packet.RC)
@@ -153,7 +153,7 @@ func responderAtomicCases() []Case {
 			q := t.Connect(packet.RC)
 			q.do(CompareSwap(0, big))
 			q.do(CompareSwap(big, 7))
-			q.ExpectMemory(q.do(CompareSwap(7, 0)))
+			q.alsoExpectMemory(q.do(CompareSwap(7, 0)))
 		}},
 		{"responder/atomic/mismatch", "A compare-and-swap that differs in any bit stores nothing, and returns what it found.", fromAtomic, func(t *T) {
 			q := t.Connect(packet.RC)
@@ -165,7 +165,9 @@ func responderAtomicCases() []Case {
 			q := t.Connect(packet.RC)
 			t.needOperation(packet.OpRead)
 			q.do(FetchAdd(big))
-			t.expectWord("word in memory", big, q.readRegion()[:wordLen])
+			if held := q.readRegion(); held != nil {
+				t.expectWord("word in memory", big, held[:wordLen])
+			}
 		}},
 		{"responder/atomic/duplicate-add", "A duplicate fetch-and-add gets the saved answer and adds nothing.", fromDuplicate, func(t *T) {
 			q := t.Connect(packet.RC)
@@ -188,12 +190,17 @@ func responderAtomicCases() []Case {
 		{"responder/atomic/misaligned", "An atomic at an address that is no multiple of 8 draws an invalid-request NAK.", "rxe_resp.c rxe_receiver", func(t *T) {
 			q := t.Connect(packet.RC, Destructive())
 			q.expectRefusal(packet.NAKInvalidRequest, q.requestAt(FetchAdd(1), 4).first())
-			q.ExpectMemory()
+			q.alsoExpectMemory()
 		}},
 		{"responder/atomic/write", "An ATOMIC WRITE stores its 8 bytes, and is answered by an empty READ response.", "rxe_resp.c atomic_write_reply and acknowledge", func(t *T) {
 			q := t.Connect(packet.RC, Destructive())
 			m := q.Request(Work{Op: packet.OpAtomicWrite, Length: wordLen})
-			q.exchangeOptional(m)
+			q.Inject(m.Packets...)
+			// A device that does not know an opcode may refuse it in any way, or drop it.
+			if got := t.peek(t.patience(), newerThan(q.settled)); got == nil || got.isNAK() {
+				t.Skip("the device has no ATOMIC_WRITE: it is dropped or refused")
+			}
+			q.Expect(m.Responses...)
 			q.ExpectMemory(m)
 		}},
 		{"responder/flush/answered", "A FLUSH is answered by an empty READ response.", fromFLUSH, func(t *T) { flush(t) }},
@@ -201,14 +208,6 @@ func responderAtomicCases() []Case {
 			q, m := flush(t)
 			q.exchange(m)
 		}},
-	}
-}
-
-// exchangeOptional is exchange for an operation that no attribute says a device has.
-func (q *QP) exchangeOptional(m *Message) {
-	q.Inject(m.Packets...)
-	if q.expect(m.Responses[0], q.acknowledge(q.tester, m.first().PSN, packet.NAKInvalidRequest)).isNAK() {
-		q.t.Skip(fmt.Sprintf("the device has no %v", m.work.Op))
 	}
 }
 
@@ -220,6 +219,9 @@ func flush(t *T) (*QP, *Message) {
 	q := t.Connect(packet.RC, qpAccess(access), regionAccess(access))
 	q.do(Write(32))
 	m := q.requestAt(Work{Op: packet.OpFlush, Length: 32}, wordLen)
-	q.exchangeOptional(m)
+	q.Inject(m.Packets...)
+	if q.expect(m.Responses[0], q.acknowledge(q.tester, m.first().PSN, packet.NAKInvalidRequest)).isNAK() {
+		t.Skip("the device has no FLUSH")
+	}
 	return q, m
 }

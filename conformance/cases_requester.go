@@ -10,7 +10,7 @@ import (
 // served makes a case of work that the device must send as expected, and complete when it is answered.
 func served(transport packet.Transport, work func(*QP) []Work) func(*T) {
 	return func(t *T) {
-		t.needHost()
+		t.needPost()
 		q := t.Connect(transport)
 		for _, w := range work(q) {
 			q.serve(q.Post(w))
@@ -20,7 +20,7 @@ func served(transport packet.Transport, work func(*QP) []Work) func(*T) {
 
 // requester connects an RC QP for a case in which the device sends the requests.
 func requester(t *T, options ...Option) *QP {
-	t.needHost()
+	t.needPost()
 	return t.Connect(packet.RC, options...)
 }
 
@@ -40,7 +40,7 @@ func requesterMessageCases() []Case {
 		{"requester/send/immediate", "The immediate data of a SEND travels in its last packet.", fromRequest,
 			served(packet.RC, func(q *QP) []Work { return []Work{Send(8).withImm(), Send(q.threePackets()).withImm()} })},
 		{"requester/send/invalidate", "The key that a SEND revokes travels in its last packet.", "rxe_req.c init_req_packet", func(t *T) {
-			if !t.needHost().WindowsType2 {
+			if h := t.tester.host; h != nil && !h.WindowsType2 {
 				t.Skip("the device has no keys that can be invalidated")
 			}
 			q := requester(t)
@@ -123,6 +123,7 @@ func requesterMessageCases() []Case {
 			q.serve(q.Post(Write(8)))
 		}},
 		{"requester/error/bad-lkey", "A SEND with a bad lkey sends nothing, and ends with LOC_PROT_ERR.", "rxe_req.c rxe_requester; IBM's jVerbs manual, WorkCompletion.Status", func(t *T) {
+			t.needHost()
 			q := requester(t)
 			q.ExpectCompletion(q.postBadKey(), LocalProtectionError)
 			q.ExpectState(Error)
@@ -204,13 +205,13 @@ func requesterAckCases() []Case {
 			for range 2 {
 				m := q.sent(Write(8))
 				m.Responses[0].AETH.Syndrome = 0
-				q.finish(m)
+				q.complete(m)
 			}
 		}},
 		{"requester/ack/unsignaled", "Unsignaled work that succeeds leaves no completion.", "ibv_post_send(3); rxe_comp.c do_complete", func(t *T) {
 			q := requester(t)
 			q.sent(Work{Op: packet.OpWrite, Length: 8, Unsignaled: true})
-			q.finish(q.sent(Write(8)))
+			q.complete(q.sent(Write(8)))
 		}},
 		{"requester/nak/unsignaled", "Unsignaled work that fails leaves a completion all the same.", "rxe_comp.c do_complete, quoting 10.7.3.1", func(t *T) {
 			q := requester(t)
@@ -232,22 +233,23 @@ func requesterAckCases() []Case {
 			m := q.sent(Write(8))
 			q.Respond(m.first().PSN, reserved)
 			t.settle(t.quiet())
-			got := t.poll(q.sendCQ, 0)
-			if got != nil {
-				oneOf(t, "completion status", statusOf(*got), RemoteOperationError, BadResponse)
+			if !q.seesCompletions() {
 				return
 			}
-			q.Inject(m.Responses...) // a slow device may yet fail on the NAK
-			if q.expectCompleted(q.sendCQ, m.local.id, Success, RemoteOperationError, BadResponse).Status == agent.StatusSuccess {
-				t.Saw("the NAK is dropped")
+			if got := q.nextStatus(0); got != "" {
+				oneOf(t, "completion status", got, RemoteOperationError, BadResponse)
+				return
 			}
+			t.Saw("the NAK is dropped, or is slow to act")
+			q.Inject(m.Responses...)
+			q.ExpectCompletion(m, Success, RemoteOperationError, BadResponse)
 		}},
 		{"requester/nak/stale", "A fatal NAK for work that has already completed is ignored.", "rxe_comp.c check_psn; qib_rc.c qib_rc_rcv_resp", func(t *T) {
 			q := requester(t)
 			a, b := q.sent(Write(q.threePackets())), q.sent(Write(8))
 			q.finish(a)
 			q.Respond(a.first().PSN, packet.NAKRemoteAccess)
-			q.finish(b)
+			q.complete(b)
 		}},
 	}
 	for _, nak := range []struct {
@@ -275,6 +277,6 @@ func requesterAckCases() []Case {
 // expectFailed expects work to end in an error that also ends the connection.
 func (q *QP) expectFailed(m *Message, statuses ...Status) {
 	q.ExpectCompletion(m, statuses...)
-	q.ExpectState(Error)
+	q.alsoExpectState(Error)
 	q.ExpectSilence()
 }

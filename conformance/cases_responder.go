@@ -54,7 +54,7 @@ func responderMessageCases() []Case {
 			m := q.Request(Write(0))
 			m.first().RETH = packet.RETH{}
 			q.exchange(m)
-			q.ExpectMemory()
+			q.alsoExpectMemory()
 		}},
 		{"responder/write/takes-no-receive", "A WRITE without immediate data leaves the receive queue alone.", fromResource, func(t *T) {
 			q := t.Connect(packet.RC)
@@ -85,9 +85,7 @@ func responderMessageCases() []Case {
 			q.PostRecv(q.threePackets())
 			m := q.Request(Send(q.threePackets()))
 			q.Inject(m.Packets[:2]...)
-			if t.tester.host != nil {
-				q.ExpectNoCompletion()
-			}
+			q.ExpectNoCompletion()
 			q.Inject(m.last())
 			q.Expect(m.Responses...)
 			q.ExpectReceive(m)
@@ -160,7 +158,7 @@ func responderMessageCases() []Case {
 			fmt.Sprintf("At an MTU of %d, WRITEs arrive and READs are answered in packets of that size.", mtu), fromReadReply,
 			func(t *T) {
 				q := t.Connect(packet.RC, MTU(mtu))
-				q.ExpectMemory(q.do(Write(mtu)), q.do(Write(2*mtu)))
+				q.alsoExpectMemory(q.do(Write(mtu)), q.do(Write(2*mtu)))
 				for _, length := range []int{mtu, mtu + 4, 3 * mtu} {
 					q.do(Read(length))
 				}

@@ -27,8 +27,7 @@ func responderSequenceCases() []Case {
 			q.expectMSNSteps(Write(16), Write(q.threePackets()), Write(16))
 		}},
 		{"responder/msn/first", "The first message on a QP is acknowledged with MSN 1.", fromExecute, func(t *T) {
-			t.needHost()
-			q := t.Connect(packet.RC)
+			q := t.Connect(packet.RC, unused)
 			equal(t, "MSN", 1, q.exchange(q.Request(Write(16))).AETH.MSN)
 		}},
 		{"responder/msn/mid-message", "An ACK in the middle of a message does not count that message.", fromExecute, func(t *T) {
@@ -71,6 +70,9 @@ func responderSequenceCases() []Case {
 			q.expectGap(lost.first(), a.first())
 			q.Inject(b.first())
 			q.ExpectSilence()
+			q.exchange(lost) // a NAK that is merely slow comes before this ACK
+			q.exchange(a)
+			q.exchange(b)
 		}},
 		{"responder/gap/second", "Once a gap is filled, the next gap draws a NAK of its own.", fromPSN, func(t *T) {
 			q := t.Connect(packet.RC)
@@ -147,7 +149,7 @@ func responderSequenceCases() []Case {
 
 		{"responder/wrap/write", "PSN 0 follows 0xffffff within a message.", fromPSN, func(t *T) {
 			q := t.Connect(packet.RC, FirstPSN(packet.MaxPSN-1))
-			q.ExpectMemory(q.do(Write(q.threePackets())))
+			q.alsoExpectMemory(q.do(Write(q.threePackets())))
 		}},
 		{"responder/wrap/read", "The PSNs of READ responses wrap, and a duplicate of that READ is still known.", fromReadReply, func(t *T) {
 			q := t.Connect(packet.RC, FirstPSN(packet.MaxPSN))
@@ -165,41 +167,44 @@ func responderSequenceCases() []Case {
 		}},
 
 		{"responder/rnr/nak", "A SEND that finds no receive draws an RNR NAK with its PSN and the QP's timer code.", fromResource, func(t *T) {
+			t.needOperation(packet.OpSend)
 			for _, code := range []uint8{0, 1, 31} {
-				q := t.Connect(packet.RC, func(s *setup) { s.attr.MinRNRTimer = code })
+				q := t.Connect(packet.RC, noReceives, func(s *setup) { s.attr.MinRNRTimer = code })
 				q.expectRNR(q.Request(Send(16)).first())
+				q.release()
 			}
 		}},
 		{"responder/rnr/recovers", "After any number of RNR NAKs, the same SEND is accepted once there is a receive.", fromResource, func(t *T) {
-			t.needHost()
-			q := t.Connect(packet.RC)
+			t.needOperation(packet.OpSend)
+			q := t.Connect(packet.RC, noReceives)
 			m := q.Request(Send(16))
 			for range 9 {
 				q.expectRNR(m.first())
 			}
 			q.PostRecv(16)
 			q.exchange(m)
-			q.ExpectReceive(m)
+			t.aside(func() { q.ExpectReceive(m) })
 		}},
 		{"responder/rnr/write-immediate", "A WRITE with immediate data needs its receive only at its last packet, and resumes there.", fromResource, func(t *T) {
-			t.needHost()
-			q := t.Connect(packet.RC)
+			t.needOperation(packet.OpSend)
+			q := t.Connect(packet.RC, noReceives)
 			m := q.Request(Write(q.threePackets()).withImm())
 			q.Inject(m.Packets[:2]...)
 			q.expectRNR(m.last())
 			q.PostRecv(0)
 			q.Inject(m.last())
 			q.Expect(m.Responses...)
-			q.ExpectReceive(m)
-			q.ExpectMemory(m)
+			t.aside(func() { q.ExpectReceive(m) })
+			q.alsoExpectMemory(m)
 		}},
 		{"responder/rnr/then-silence", "The packets behind one that drew an RNR NAK draw no sequence NAK, which would ask for a resend at once.", "qib_rc.c qib_rc_rcv_error", func(t *T) {
-			t.needHost()
-			q := t.Connect(packet.RC)
+			t.needOperation(packet.OpSend)
+			q := t.Connect(packet.RC, noReceives)
 			m := q.Request(Send(q.threePackets()))
 			q.expectRNR(m.first())
 			q.Inject(m.Packets[1:]...)
 			q.ExpectSilence()
+			q.expectRNR(m.first()) // a NAK that is merely slow comes before this one
 		}},
 	}
 }

@@ -15,7 +15,6 @@ func stateCases() []Case {
 			q := t.Connect(packet.RC, inState(state))
 			q.Inject(q.Request(Write(16)).Packets...)
 			q.ExpectSilence()
-			t.overtake()
 			q.advance(state, agent.StateRTS)
 			q.nextRequest = q.attr.RQPSN
 			q.ExpectMemory(q.do(Write(16)))
@@ -37,18 +36,18 @@ func stateCases() []Case {
 			q.ExpectMemory(q.do(Write(16)))
 		}},
 		{"state/sqd-responds", "A QP in SQD is still a responder.", fromStateFilter, func(t *T) {
-			q := requester(t)
+			q := driven(t)
 			q.drain()
 			q.ExpectMemory(q.do(Write(16)))
 		}},
 		{"state/sqd-holds-work", "Work that is posted in SQD is not started.", fromSQD, func(t *T) {
-			q := requester(t)
+			q := driven(t)
 			q.drain()
 			q.Post(Write(16))
 			q.ExpectSilence()
 		}},
 		{"state/sqd-resumes", "Work that SQD held back starts when the QP returns to RTS.", "core/verbs.c qp_state_table; rxe_req.c req_next_wqe", func(t *T) {
-			q := requester(t)
+			q := driven(t)
 			q.drain()
 			q.expectDrained()
 			m := q.Post(Write(16))
@@ -57,7 +56,7 @@ func stateCases() []Case {
 			q.serve(m)
 		}},
 		{"state/sqd-drains", "In SQD, work that has been sent still completes, and only then is the queue reported drained.", fromSQD, func(t *T) {
-			q := requester(t)
+			q := driven(t)
 			m := q.sent(Write(16))
 			q.drain()
 			equal(t, "SQ_DRAINED before the ACK", false, q.drained(t.quiet()))
@@ -65,14 +64,14 @@ func stateCases() []Case {
 			q.expectDrained()
 		}},
 		{"state/error-is-silent", "A QP in ERR carries out and answers nothing.", "rxe_resp.c rxe_receiver", func(t *T) {
-			q := requester(t)
+			q := driven(t)
 			q.moveTo(agent.StateError)
 			q.Inject(q.Request(Write(16)).Packets...)
 			q.ExpectSilence()
 			q.ExpectMemory()
 		}},
 		{"state/error-flushes", "Entering ERR flushes all work in order, signaled or not.", fromFlush, func(t *T) {
-			q := requester(t)
+			q := driven(t)
 			q.PostRecv(8)
 			q.PostRecv(8)
 			a, b := q.sent(Work{Op: packet.OpWrite, Length: 8, Unsignaled: true}), q.sent(Write(8))
@@ -83,12 +82,12 @@ func stateCases() []Case {
 			}
 		}},
 		{"state/error-flushes-new-work", "Work that is posted in ERR is flushed, and nothing is sent.", fromFlush, func(t *T) {
-			q := requester(t)
+			q := driven(t)
 			q.moveTo(agent.StateError)
 			q.expectFailed(q.Post(Write(8)), Flushed)
 		}},
 		{"state/reset-forgets-requests", "RESET forgets a half-received message and the MSN.", "rxe_qp.c rxe_qp_reset", func(t *T) {
-			q := requester(t)
+			q := driven(t)
 			q.do(Write(8))
 			half := q.Request(Write(q.threePackets())).first()
 			half.AckReq = true
@@ -98,7 +97,7 @@ func stateCases() []Case {
 			equal(t, "MSN", 1, q.exchange(q.Request(Write(8))).AETH.MSN)
 		}},
 		{"state/reset-forgets-work", "RESET discards unfinished work without a completion, and new work then goes out as posted.", "rxe_qp.c rxe_qp_reset", func(t *T) {
-			q := requester(t)
+			q := driven(t)
 			q.sent(Write(8))
 			q.reconnect()
 			q.serve(q.Post(Write(16)))
@@ -107,10 +106,16 @@ func stateCases() []Case {
 			q := requester(t, FirstPSN(7))
 			m := q.sent(Read(16))
 			q.do(Read(16))
-			q.ExpectMemory(q.do(Write(16)))
+			q.alsoExpectMemory(q.do(Write(16)))
 			q.finish(m)
 		}},
 	}
+}
+
+// driven connects an RC QP for a case that changes its state.
+func driven(t *T) *QP {
+	t.needHost()
+	return t.Connect(packet.RC)
 }
 
 // drain moves the QP to SQD, a state that some devices lack.

@@ -99,7 +99,6 @@ func noReceive(transport packet.Transport) func(*T) {
 	return func(t *T) {
 		q := t.Connect(transport)
 		q.do(Send(16))
-		t.overtake()
 		q.ExpectSilence()
 		q.PostRecv(24)
 		q.survives()

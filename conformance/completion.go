@@ -45,11 +45,36 @@ func (t *T) poll(cq agent.CQ, limit time.Duration) (found *agent.Completion) {
 	return found
 }
 
+func (q *QP) noCompletion() string {
+	return fmt.Sprint("no completion within ", q.patience().Round(time.Millisecond))
+}
+
+// seesCompletions reports whether the end of work that the device sends can be seen.
+func (q *QP) seesCompletions() bool {
+	f := q.t.tester.fixed
+	if f != nil && f.Poll == nil {
+		q.t.cannotSee("the completion", "that needs an agent or --poll")
+		return false
+	}
+	return true
+}
+
+// nextStatus returns how the next work that the device sent ends, or "" after limit.
+func (q *QP) nextStatus(limit time.Duration) Status {
+	if f := q.t.tester.fixed; f != nil {
+		return f.poll(q.t, limit)
+	}
+	if got := q.t.poll(q.sendCQ, limit); got != nil {
+		return statusOf(*got)
+	}
+	return ""
+}
+
 func (q *QP) expectCompleted(cq agent.CQ, id uint64, statuses ...Status) agent.Completion {
 	t := q.t
-	got := t.poll(cq, t.patience())
+	got := t.poll(cq, q.patience())
 	if got == nil {
-		t.Fail(fmt.Sprintf("work request #%d completes with %s", id, either(statuses)), "no completion within "+t.patience().String())
+		t.Fail(fmt.Sprintf("work request #%d completes with %s", id, either(statuses)), q.noCompletion())
 	}
 	equal(t, "work request that completes", id, got.ID)
 	oneOf(t, "completion status", statusOf(*got), statuses...)
@@ -59,17 +84,39 @@ func (q *QP) expectCompleted(cq agent.CQ, id uint64, statuses ...Status) agent.C
 
 // ExpectCompletion expects posted work to be the next to complete, with one of
 // the statuses. With none it expects success, and that the work's buffer holds
-// what a READ or an atomic returned.
+// what a READ or an atomic returned. A fixed QP shows no buffer, and without
+// [FixedQP.Poll] no completion either, which leaves the case [Unchecked].
 func (q *QP) ExpectCompletion(m *Message, statuses ...Status) {
 	t := q.t
 	if len(statuses) == 0 {
 		statuses = []Status{Success}
 	}
-	got := q.expectCompleted(q.sendCQ, m.local.id, statuses...)
+	if !q.seesCompletions() {
+		return
+	}
+	if m.local == nil {
+		got := q.nextStatus(q.patience())
+		if got == "" {
+			t.Fail(fmt.Sprintf("work request #%d completes with %s", m.id, either(statuses)), q.noCompletion())
+		}
+		oneOf(t, "completion status", got, statuses...)
+		return
+	}
+	got := q.expectCompleted(q.sendCQ, m.id, statuses...)
 	if got.Status != agent.StatusSuccess {
 		return
 	}
-	equal(t, "opcode of the completion", verbsOf[m.work.Op].completed, got.Opcode)
+	equal(t, "opcode of the completion", m.work.request().Completed(), got.Opcode)
+	q.expectStored(m)
+}
+
+// expectStored expects the buffer of work that has completed to hold what it should.
+func (q *QP) expectStored(m *Message) {
+	t := q.t
+	if m.local == nil {
+		t.cannotSee("the work request's buffer", "that needs an agent")
+		return
+	}
 	held := t.read(m.local.MR)
 	if m.work.isAtomic() {
 		t.expectWord("result buffer", binary.BigEndian.Uint64(m.data), held[:wordLen])
@@ -92,7 +139,10 @@ func (t *T) expectWord(where string, want uint64, got []byte) {
 
 // ExpectNoCompletion expects none of the QP's work, sent or received, to complete for a while.
 func (q *QP) ExpectNoCompletion() {
-	q.t.needHost()
+	if q.t.tester.fixed != nil {
+		q.expectNoFixedCompletion()
+		return
+	}
 	q.t.settle(q.t.quiet())
 	for _, cq := range []agent.CQ{q.sendCQ, q.recvCQ} {
 		if got := q.t.poll(cq, 0); got != nil {
@@ -101,11 +151,26 @@ func (q *QP) ExpectNoCompletion() {
 	}
 }
 
+func (q *QP) expectNoFixedCompletion() {
+	if len(q.posted) == 0 {
+		q.t.cannotSee("the receive", "that needs an agent")
+	} else if q.seesCompletions() {
+		q.t.settle(q.t.quiet())
+		if got := q.nextStatus(0); got != "" {
+			q.t.Fail("no completion", "work completes with "+string(got))
+		}
+	}
+}
+
 // PostRecv has the device post a receive with room for length bytes, and on a UD
 // QP for the GRH area before them. A fixed QP that has SEND keeps its own posted.
 func (q *QP) PostRecv(length int) {
-	if q.t.needOperation(packet.OpSend); q.t.tester.fixed == nil {
+	q.t.needOperation(packet.OpSend)
+	if f := q.t.tester.fixed; f == nil {
 		q.postRecvAltered(length, func(*agent.RecvWR) {})
+	} else if q.noReceives {
+		q.t.event("post a receive of %d B", length)
+		f.post(q.t, Posting{Work: Send(length), Receive: true}, "a receive")
 	}
 }
 
@@ -131,10 +196,10 @@ func (q *QP) grhLen() int {
 }
 
 // ExpectReceive expects the oldest receive to complete with a request of the
-// tester's: a SEND, or a WRITE with immediate data.
+// tester's: a SEND, or a WRITE with immediate data. On a fixed QP, the case is [Unchecked].
 func (q *QP) ExpectReceive(m *Message) {
 	if q.t.tester.fixed != nil {
-		q.t.Saw("the receive was not checked: the device cannot be asked for it")
+		q.t.cannotSee("the receive", "that needs an agent")
 		return
 	}
 	b, held := q.expectReceived(m)

@@ -14,13 +14,21 @@ func (q *QP) Inject(packets ...*packet.Packet) {
 	encoded := make([][]byte, len(packets))
 	for i, p := range packets {
 		encoded[i] = p.Append(nil)
+		if p.Opcode == packet.RCAck && p.AETH.Syndrome.IsRNR() {
+			q.rnrWait = p.AETH.Syndrome.RNRTimer().Duration()
+		}
 	}
+	if len(packets) > 0 && packets[0].Opcode.IsRequest() {
+		q.t.needResponder()
+	}
+	q.t.prompt = prompt{at: q.t.now()}
 	q.t.send(nil, encoded...)
 }
 
 // InjectDamaged sends a packet whose bytes, from BTH to ICRC, damage has changed
 // after the ICRC was computed.
 func (q *QP) InjectDamaged(p *packet.Packet, damage func(roce []byte)) {
+	q.t.prompt = prompt{at: q.t.now()}
 	q.t.send(damage, p.Append(nil))
 }
 
@@ -69,7 +77,7 @@ func (q *QP) expect(choices ...*packet.Packet) *frame {
 	got := q.next(either(descriptions), earlier)
 	for i, want := range choices {
 		if describe(&got.Packet) == descriptions[i] {
-			q.t.equalBytes("payload of "+descriptions[i], want.Payload, got.Payload)
+			q.t.equalBytes("payload of "+descriptions[i], q.payloadFor(want, got), got.Payload)
 			q.noteAnswered(got)
 			return got
 		}
@@ -78,12 +86,24 @@ func (q *QP) expect(choices ...*packet.Packet) *frame {
 	return nil
 }
 
+// payloadFor returns what got must carry. A fixed QP sends what it likes, but the same each time.
+func (q *QP) payloadFor(want *packet.Packet, got *frame) []byte {
+	if q.payloads == nil || !want.Opcode.IsRequest() {
+		return want.Payload
+	}
+	if _, again := q.payloads[got.PSN]; !again {
+		q.payloads[got.PSN] = got.Payload
+	}
+	return q.payloads[got.PSN]
+}
+
 // next returns the next packet that is more than an ACK of earlier, or of something before that.
 func (q *QP) next(expected string, earlier packet.PSN) *frame {
-	got := q.t.take(q.t.patience(), newerThan(earlier))
+	got := q.t.take(q.patience(), newerThan(earlier))
 	if got == nil {
-		q.t.Fail(expected, q.t.nothing())
+		q.t.Fail(expected, fmt.Sprint("nothing within ", q.patience().Round(time.Millisecond)))
 	}
+	q.t.timeAnswer(got)
 	q.t.checkIntact(got)
 	return got
 }
@@ -103,6 +123,7 @@ func (q *QP) noteAnswered(f *frame) {
 	psn := f.PSN
 	if f.isNAK() {
 		psn = psn.Add(-1)
+		q.failed = q.failed || f.AETH.Syndrome != packet.NAKSequence && !f.AETH.Syndrome.IsRNR()
 	}
 	if f.Opcode.IsResponse() && psn.Sub(q.settled) > 0 {
 		q.settled = psn
@@ -142,6 +163,8 @@ func (q *QP) ExpectNAK(psn packet.PSN, syndrome packet.Syndrome, others ...packe
 }
 
 // ExpectSilence expects no packet for a while, but for CNPs and repeats of earlier ACKs.
+// The while is at least three of the device's round trips, and starts when it has
+// answered a later request on another QP, if it can have one.
 func (q *QP) ExpectSilence() { q.expectSilenceFor(q.t.quiet()) }
 
 func (q *QP) expectSilenceFor(d time.Duration) {
@@ -191,6 +214,12 @@ func (q *QP) serve(m *Message) (frames []*frame) {
 // finish answers a message of the device, and expects it to complete.
 func (q *QP) finish(m *Message) {
 	q.Inject(m.Responses...)
+	q.t.aside(func() { q.ExpectCompletion(m) })
+}
+
+// complete is finish where the completion is the case's point.
+func (q *QP) complete(m *Message) {
+	q.Inject(m.Responses...)
 	q.ExpectCompletion(m)
 }
 
@@ -198,15 +227,18 @@ func (q *QP) finish(m *Message) {
 func (q *QP) expectRefusal(syndrome packet.Syndrome, packets ...*packet.Packet) {
 	q.Inject(packets...)
 	q.ExpectNAK(packets[len(packets)-1].PSN, syndrome)
-	q.ExpectState(Error)
+	q.alsoExpectState(Error)
 }
 
 // expectNotBefore fails the case if a packet came sooner than a timer allows. The
 // time runs from a moment before the timer can have started, so a slow tester
-// can only make it seem longer. A clock that ticks coarsely may be a little early.
+// can only make it seem longer.
 func (t *T) expectNotBefore(f *frame, since time.Time, wait time.Duration) {
-	if took := f.at.Sub(since); took < wait*8/10 {
+	if took := f.at.Sub(since); early(took, wait) {
 		t.Fail(fmt.Sprintf("a wait of %v before %s", wait.Round(time.Millisecond/10), f.describe()),
 			fmt.Sprintf("a wait of %v", took.Round(time.Millisecond/10)))
 	}
 }
+
+// early allows for a clock that ticks coarsely.
+func early(took, due time.Duration) bool { return took < due*8/10 }

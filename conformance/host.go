@@ -9,7 +9,6 @@ import (
 	"time"
 
 	"github.com/gorxe/gorxe/internal/agent"
-	"github.com/gorxe/gorxe/packet"
 )
 
 // A host is the software that drives a device: an agent, or gorxe's own verbs.
@@ -106,23 +105,4 @@ func (t *T) allocPD() agent.PD {
 func (t *T) newID() uint64 {
 	t.lastID++
 	return t.lastID
-}
-
-// overtake has a WRITE acknowledged on another QP, by when the device has also
-// seen the packets that went before it.
-func (t *T) overtake() { t.Connect(packet.RC).do(Write(4)) }
-
-// settle waits long enough to believe that the device has done all that it will.
-// A verb on each side of the wait keeps a host that is held up from seeming silent.
-func (t *T) settle(d time.Duration) {
-	roundTrip := func() {
-		if t.session != nil && len(t.qps) > 0 {
-			_, err := t.session.QueryQP(t.qps[0].handle)
-			t.must(err)
-		}
-	}
-	roundTrip()
-	t.pause(d)
-	roundTrip()
-	t.collect(0)
 }

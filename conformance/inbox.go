@@ -2,6 +2,7 @@ package conformance
 
 import (
 	"fmt"
+	"slices"
 	"time"
 
 	"github.com/gorxe/gorxe/packet"
@@ -13,6 +14,10 @@ const maxInbox = 1 << 14
 // admit files a packet that has come from the device.
 func (t *T) admit(f *frame) {
 	if !f.runt && f.DestQP >= t.tester.firstQPN && f.DestQP < t.firstQPN {
+		return
+	}
+	if t.witness != nil && !f.runt && f.DestQP == t.witness.tester {
+		t.witnessed++
 		return
 	}
 	t.tester.wire.judgeICRC(f)
@@ -44,12 +49,27 @@ func (t *T) take(limit time.Duration, wanted func(*frame) bool) (found *frame) {
 	return found
 }
 
+// peek is take, but leaves the packet to be taken again.
+func (t *T) peek(limit time.Duration, wanted func(*frame) bool) *frame {
+	found := t.take(limit, wanted)
+	if found != nil {
+		t.inbox = slices.Insert(t.inbox, 0, found)
+	}
+	return found
+}
+
 // knock repeats a packet, for a device that may still be starting, until an answer is wanted.
 func (t *T) knock(p *packet.Packet, wanted func(*frame) bool) (answer *frame) {
 	const tries = 10
-	for try := 0; try < tries && answer == nil; try++ {
+	var sent time.Time
+	interval := max(t.patience()/tries, 2*t.tester.roundTrips.slowest())
+	for waited := time.Duration(0); waited < t.patience() && answer == nil; waited += interval {
+		sent = t.now()
 		t.send(nil, p.Append(nil))
-		answer = t.take(t.patience()/tries, wanted)
+		answer = t.take(interval, wanted)
+	}
+	if answer != nil {
+		t.tester.roundTrips.add(answer.at.Sub(sent))
 	}
 	return answer
 }
@@ -62,6 +82,7 @@ func (t *T) checkIntact(f *frame) {
 	case len(f.bytes)%4 != 0:
 		t.Fail("a packet padded to a multiple of 4 bytes", fmt.Sprintf("%d bytes: %s", len(f.bytes), f.describe()))
 	case f.badICRC && !t.ignoreICRC:
+		t.Saw("--icrc off admits a wrong ICRC in the cases that are not about it")
 		expected := fmt.Sprintf("ICRC %#08x", f.envelope.ICRC(f.bytes))
 		if f.envelope.Dst.Is4() && !t.tester.wire.seesHeader() {
 			expected += " if the IPv4 ID is 0; no other ID explains it either"

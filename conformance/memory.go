@@ -64,10 +64,10 @@ func (r *region) applyAtomic(w Work) []byte {
 
 // ExpectMemory expects the device's region to hold the data of these WRITEs, and
 // to be as it was everywhere else. Atomics that were carried out may be listed too.
+// On a fixed QP that cannot be READ, the case is [Unchecked].
 func (q *QP) ExpectMemory(done ...*Message) {
 	got := q.readRegion()
 	if got == nil {
-		q.t.Saw("memory was not checked: the device cannot be asked for it")
 		return
 	}
 	want := slices.Clone(q.region.initial)
@@ -81,11 +81,20 @@ func (q *QP) ExpectMemory(done ...*Message) {
 	q.t.equalBytes("the device's region", want, got)
 }
 
+// alsoExpectMemory is ExpectMemory where that is not the case's point.
+func (q *QP) alsoExpectMemory(done ...*Message) { q.t.aside(func() { q.ExpectMemory(done...) }) }
+
+// readRegion returns nil if the region cannot be seen.
 func (q *QP) readRegion() []byte {
-	if f := q.t.tester.fixed; f != nil {
-		return f.readRegion(q)
+	f := q.t.tester.fixed
+	if f == nil {
+		return q.t.read(q.region.MR)
 	}
-	return q.t.read(q.region.MR)
+	data, whyNot := f.readRegion(q)
+	if data == nil {
+		q.t.cannotSee("memory", whyNot)
+	}
+	return data
 }
 
 func (t *T) read(mr agent.MR) []byte {

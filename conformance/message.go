@@ -58,7 +58,8 @@ type Message struct {
 	work   Work
 	data   []byte  // what is sent, or what a READ or an atomic returns
 	offset int     // in the device's region, of the tester's request
-	local  *buffer // of work that the device posted
+	id     uint64  // of work that the device posted
+	local  *buffer // the same; nil on a fixed QP
 }
 
 func (m *Message) first() *packet.Packet { return m.Packets[0] }
@@ -100,10 +101,17 @@ func (t *T) needOperation(op packet.Operation) {
 	if h := t.tester.host; h != nil {
 		lacks = (Work{Op: op}).isAtomic() && !h.Atomics || op == packet.OpRead && min(h.MaxInitiatorDepth, h.MaxResponderDepth) == 0
 	} else {
-		lacks = slices.Contains(t.tester.fixed.Lacks, op)
+		t.needResponder()
+		lacks = !t.tester.fixed.has(op)
 	}
 	if lacks {
 		t.Skip(fmt.Sprintf("the device has no %v", op))
+	}
+}
+
+func (t *T) needResponder() {
+	if f := t.tester.fixed; f != nil && !f.responds() {
+		t.Skip("the device has no responder")
 	}
 }
 
@@ -191,73 +199,75 @@ const (
 )
 
 // Post has the device post work, and returns the packets that it should then send.
-func (q *QP) Post(w Work) *Message { return q.postAltered(w, func(*agent.SendWR) {}) }
+func (q *QP) Post(w Work) *Message {
+	t, f := q.t, q.t.tester.fixed
+	if f == nil {
+		return q.postAltered(w, func(*agent.SendWR) {})
+	}
+	t.needPost()
+	t.timerUnknown = !q.namesTimeout
+	if q.payloads == nil {
+		q.payloads = map[packet.PSN][]byte{}
+	}
+	m := &Message{work: w, id: t.newID(), data: make([]byte, w.Length)}
+	addr := q.plan(m)
+	f.post(t, Posting{Work: w, VA: addr, RKey: testerKey}, w.describe())
+	t.prompt = prompt{at: t.now(), posted: true}
+	return m
+}
+
+// plan builds the packets of work that the device is about to post, and returns the address that it aims at.
+func (q *QP) plan(m *Message) (addr uint64) {
+	t, w := q.t, m.work
+	if w.isAtomic() {
+		m.data = binary.BigEndian.AppendUint64(nil, testerWord)
+	} else if w.Op == packet.OpRead {
+		m.data = t.pattern(w.Length)
+	}
+	addr = testerAddr + uint64(len(q.posted))<<24
+	q.build(m, &q.nextPosted, q.device, q.tester, packet.RETH{Addr: addr, RKey: testerKey})
+	q.posted = append(q.posted, m)
+	for _, p := range m.Responses {
+		p.AETH.MSN = packet.MSN(len(q.posted))
+	}
+	t.event("post #%d: %s", m.id, w.describe())
+	t.lastPost = t.now()
+	return addr
+}
 
 func (q *QP) postAltered(w Work, change func(*agent.SendWR)) *Message {
 	t := q.t
 	t.needHost()
 	t.needOperation(w.Op)
-	m := &Message{work: w, local: t.newBuffer(w.Length)}
-	switch {
-	case w.isAtomic():
-		m.data = binary.BigEndian.AppendUint64(nil, testerWord)
-	case w.Op == packet.OpRead:
-		m.data = t.pattern(w.Length)
-	default:
-		m.data = m.local.initial[:w.Length]
-	}
+	b := t.newBuffer(w.Length)
+	m := &Message{work: w, id: b.id, local: b, data: b.initial[:w.Length]}
 	wr := agent.SendWR{
-		ID: m.local.id, Opcode: w.opcode(), Flags: w.flags(), SGEs: m.local.sges(), Imm: w.Imm, InvalidateKey: w.Invalidate,
-		RemoteAddr: testerAddr + uint64(len(q.posted))<<24, RKey: testerKey, CompareAdd: w.SwapAdd,
+		ID: m.id, SGEs: b.sges(), Imm: w.Imm, InvalidateKey: w.Invalidate,
+		RemoteAddr: q.plan(m), RKey: testerKey, CompareAdd: w.SwapAdd,
 		AH: q.ah, RemoteQPN: q.tester, RemoteQKey: q.attr.QKey,
 	}
+	wr.Opcode, wr.Flags = w.request().Verb()
 	switch w.Op {
 	case packet.OpCompareSwap:
 		wr.CompareAdd, wr.Swap = w.Compare, w.SwapAdd
 	case packet.OpAtomicWrite:
 		wr.SGEs, wr.AtomicWrite = nil, [wordLen]byte(m.data)
 	}
-	q.build(m, &q.nextPosted, q.device, q.tester, packet.RETH{Addr: wr.RemoteAddr, RKey: wr.RKey})
-	q.posted = append(q.posted, m)
-	for _, p := range m.Responses {
-		p.AETH.MSN = packet.MSN(len(q.posted))
-	}
 	change(&wr)
-	t.event("post #%d: %v of %d B", wr.ID, wr.Opcode, w.Length)
-	t.lastPost = t.now()
-	t.must(t.verbs().PostSend(q.handle, []agent.SendWR{wr}))
+	t.prompt = prompt{at: t.now(), posted: true}
+	err := t.verbs().PostSend(q.handle, []agent.SendWR{wr})
+	if w.Op == packet.OpAtomicWrite { // no attribute says whether a device has it
+		t.skipUnless(err, w.Op.String())
+	}
+	t.must(err)
 	return m
 }
 
-// verbsOf names each operation as a work request, plain and with immediate data, and as a completion.
-var verbsOf = map[packet.Operation]struct {
-	plain, withImm agent.Opcode
-	completed      agent.CompletionOpcode
-}{
-	packet.OpSend:        {agent.OpSend, agent.OpSendImm, agent.CompletedSend},
-	packet.OpWrite:       {agent.OpWrite, agent.OpWriteImm, agent.CompletedWrite},
-	packet.OpRead:        {plain: agent.OpRead, completed: agent.CompletedRead},
-	packet.OpCompareSwap: {plain: agent.OpCompareSwap, completed: agent.CompletedCompareSwap},
-	packet.OpFetchAdd:    {plain: agent.OpFetchAdd, completed: agent.CompletedFetchAdd},
-	packet.OpAtomicWrite: {plain: agent.OpAtomicWrite, completed: agent.CompletedAtomicWrite},
-	packet.OpFlush:       {plain: agent.OpFlush, completed: agent.CompletedFlush},
+func (w Work) request() agent.Request {
+	return agent.Request{Op: w.Op, Imm: w.Imm != 0, Invalidate: w.Invalidate != 0, Solicited: w.Solicited, Fence: w.Fence, Unsignaled: w.Unsignaled}
 }
 
-func (w Work) opcode() agent.Opcode {
-	switch {
-	case w.Imm != 0:
-		return verbsOf[w.Op].withImm
-	case w.Invalidate != 0:
-		return agent.OpSendInvalidate
-	}
-	return verbsOf[w.Op].plain
-}
-
-func (w Work) flags() (flags agent.SendFlags) {
-	for flag, set := range map[agent.SendFlags]bool{agent.SendFence: w.Fence, agent.SendSignaled: !w.Unsignaled, agent.SendSolicited: w.Solicited} {
-		if set {
-			flags |= flag
-		}
-	}
-	return flags
+func (w Work) describe() string {
+	opcode, _ := w.request().Verb()
+	return fmt.Sprintf("%v of %d B", opcode, w.Length)
 }

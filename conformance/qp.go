@@ -22,10 +22,13 @@ type QP struct {
 	settled     packet.PSN // the latest PSN that the device has been seen to answer
 	receives    []*buffer
 	failed      bool // it should be in ERR
+	untouched   bool // a fixed QP whose region the tester could not fill
 
 	// The device as requester.
 	nextPosted packet.PSN
 	posted     []*Message
+	payloads   map[packet.PSN][]byte // what a fixed QP chose to send
+	rnrWait    time.Duration         // that the tester last asked for
 
 	handle         agent.QPHandle
 	sendCQ, recvCQ agent.CQ
@@ -40,10 +43,13 @@ type setup struct {
 	regionLen    int
 	regionAccess agent.Access
 	destructive  bool
+
+	// What an agent's QP has anyway, and a fixed QP must be told.
+	namesDepth, namesTimeout, noReceives, unused bool
 }
 
-// An Option changes how [T.Connect] sets up the device's QP. A fixed QP cannot
-// be set up, so there every Option but [Destructive] and its own [MTU] skips the case.
+// An Option changes how [T.Connect] sets up the device's QP. On a fixed QP with
+// no [FixedQP.Setup], every Option but [Destructive] and its own [MTU] skips the case.
 type Option func(*setup)
 
 // MTU sets the path MTU in bytes. The default is 1024, or the most that the device allows.
@@ -54,7 +60,9 @@ func FirstPSN(psn packet.PSN) Option { return func(s *setup) { s.attr.RQPSN, s.a
 
 // Timeout sets the ACK timeout to 4.096 µs × 2^code, raised by the time scale.
 // The default is 0: the device never resends unless it is told to.
-func Timeout(code uint8) Option { return func(s *setup) { s.attr.Timeout = code } }
+func Timeout(code uint8) Option {
+	return func(s *setup) { s.attr.Timeout, s.namesTimeout = code, true }
+}
 
 // Retries sets how often the device may resend after a timeout or a gap. The default is 6.
 func Retries(n uint8) Option { return func(s *setup) { s.attr.RetryCount = n } }
@@ -64,12 +72,18 @@ func RNRRetries(n uint8) Option { return func(s *setup) { s.attr.RNRRetry = n } 
 
 // Depth sets how many READs and atomics may be outstanding each way. The default is 1.
 func Depth(n uint8) Option {
-	return func(s *setup) { s.attr.MaxRdAtomic, s.attr.MaxDestRdAtomic = n, n }
+	return func(s *setup) { s.attr.MaxRdAtomic, s.attr.MaxDestRdAtomic, s.namesDepth = n, n, true }
 }
 
 // Destructive says that the case may leave the QP unusable. A fixed QP gets such
 // a case only if it can be reset.
 func Destructive() Option { return func(s *setup) { s.destructive = true } }
+
+// noReceives is for a case that needs the receive queue empty until it posts to it.
+func noReceives(s *setup) { s.noReceives = true }
+
+// unused is for a case that must send the QP's very first request.
+func unused(s *setup) { s.unused = true }
 
 func inState(state agent.QPState) Option { return func(s *setup) { s.attr.State = state } }
 
@@ -80,6 +94,7 @@ func regionAccess(access agent.Access) Option { return func(s *setup) { s.region
 const (
 	defaultQKey     packet.QKey     = 0x11223344
 	defaultRNRTimer packet.RNRTimer = 14
+	defaultRetries                  = 6
 	queueLen                        = 32
 	maxSGEs                         = 3
 )
@@ -94,7 +109,7 @@ func (t *T) Connect(transport packet.Transport, options ...Option) *QP {
 		attr: agent.QPAttr{
 			State: agent.StateRTS, Access: agent.AccessRemote, QKey: defaultQKey, PathMTU: min(1024, t.tester.maxMTU),
 			RQPSN: 1000, SQPSN: 5000, MaxRdAtomic: 1, MaxDestRdAtomic: 1,
-			MinRNRTimer: uint8(defaultRNRTimer), RetryCount: 6, RNRRetry: 6,
+			MinRNRTimer: uint8(defaultRNRTimer), RetryCount: defaultRetries, RNRRetry: defaultRetries,
 			Path: agent.Path{Local: t.route.Dst, Remote: t.route.Src, HopLimit: t.route.HopLimit},
 		},
 	}
@@ -106,10 +121,11 @@ func (t *T) Connect(transport packet.Transport, options ...Option) *QP {
 	for _, option := range options {
 		option(&q.setup)
 	}
+	q.attr.Timeout = t.scaledTimeout(q.attr.Timeout)
 	if t.tester.fixed != nil {
 		t.tester.fixed.connect(q, plain)
 	} else {
-		q.create()
+		t.setUp(q.create)
 	}
 	return q
 }
@@ -127,6 +143,9 @@ func (q *QP) create() {
 		Type: qpTypes[q.transport], SendCQ: q.sendCQ, RecvCQ: q.recvCQ, SRQ: q.srq,
 		MaxSendWR: queueLen, MaxRecvWR: queueLen, MaxSendSGE: sges, MaxRecvSGE: sges,
 	})
+	if q.transport != packet.RC {
+		t.skipUnless(err, q.transport.String())
+	}
 	t.must(err)
 	q.handle, q.device, q.tester = created.Handle, created.QPN, t.tester.nextQPN
 	t.tester.nextQPN++
@@ -158,15 +177,27 @@ func (q *QP) fitToDevice() {
 	if q.transport == packet.UC {
 		q.attr.Access &= agent.AccessRemoteWrite
 	}
-	if q.attr.Timeout != 0 {
-		q.attr.Timeout = t.scaledCode(q.attr.Timeout)
+}
+
+// scaledTimeout is scaledCode for an ACK timeout, where 0 means never.
+func (t *T) scaledTimeout(code uint8) uint8 {
+	if code == 0 {
+		return 0
 	}
+	return t.scaledCode(code)
 }
 
 // scaledCode raises a timer code, of which each step doubles the time, by the time scale.
+// A timer that is meant to outlast an exchange is also raised for a slow device.
 func (t *T) scaledCode(code uint8) uint8 {
-	return min(31, code+uint8(max(0, math.Ceil(math.Log2(t.tester.config.TimeScale)))))
+	scaled := int(code) + int(max(0, math.Ceil(math.Log2(t.tester.config.TimeScale))))
+	for code >= mediumTimeout && scaled < 31 && timerTick<<scaled < 4*t.tester.roundTrips.slowest() {
+		scaled++
+	}
+	return uint8(min(31, scaled))
 }
+
+const timerTick = 4096 * time.Nanosecond
 
 // advance takes the device's QP up from one state to another, at most RTS.
 func (q *QP) advance(from, to agent.QPState) {
@@ -191,7 +222,20 @@ func (q *QP) startAt(request, posted packet.PSN) {
 // MTU returns the path MTU in bytes.
 func (q *QP) MTU() int { return q.attr.PathMTU }
 
-func (q *QP) timeout() time.Duration { return 4096 * time.Nanosecond << q.attr.Timeout }
+// timeout returns the ACK timeout, or 0 if there is none.
+func (q *QP) timeout() time.Duration {
+	if q.attr.Timeout == 0 {
+		return 0
+	}
+	return timerTick << q.attr.Timeout
+}
+
+// release ends the case's use of the QP, so that a fixed one can be connected anew.
+func (q *QP) release() {
+	if f := q.t.tester.fixed; f != nil {
+		q.t.qps, f.stale = nil, true
+	}
+}
 
 // A State is the state of a QP, by its name in libibverbs.
 type State string
@@ -204,13 +248,15 @@ const (
 )
 
 // ExpectState expects the device's QP to be in a state, or to leave RTS for it
-// soon. A fixed QP cannot be asked, so nothing is checked there.
+// soon. A fixed QP cannot be asked, so there the case is [Unchecked].
 func (q *QP) ExpectState(want State) {
-	if q.failed = want == Error; q.t.tester.fixed != nil {
+	q.failed = want == Error
+	if q.t.tester.fixed != nil {
+		q.t.cannotSee("the QP's state", "that needs an agent")
 		return
 	}
 	var got State
-	q.t.await(q.t.patience(), func(wait time.Duration) bool {
+	q.t.await(q.patience(), func(wait time.Duration) bool {
 		if got = q.state(); got == ReadyToSend && got != want {
 			q.t.pause(min(wait, 2*time.Millisecond))
 			return false
@@ -220,6 +266,9 @@ func (q *QP) ExpectState(want State) {
 	q.t.event("QP is in %s", got)
 	equal(q.t, "QP state", want, got)
 }
+
+// alsoExpectState is ExpectState where that is not the case's point.
+func (q *QP) alsoExpectState(want State) { q.t.aside(func() { q.ExpectState(want) }) }
 
 func (q *QP) state() State {
 	attr, err := q.t.verbs().QueryQP(q.handle)

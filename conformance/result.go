@@ -1,7 +1,6 @@
 package conformance
 
 import (
-	"bufio"
 	"fmt"
 	"io"
 	"strings"
@@ -17,6 +16,8 @@ const (
 	Fail  Outcome = "fail"
 	Skip  Outcome = "skip"  // the device lacks the feature
 	Known Outcome = "known" // it failed, and [Config.Known] lists it
+	// Unchecked is no verdict: the case's point could not be observed, or it could not be set up.
+	Unchecked Outcome = "unchecked"
 )
 
 // A Result is what came of one case.
@@ -26,12 +27,13 @@ type Result struct {
 	Rule     string        `json:"rule"`
 	Source   string        `json:"source"`
 	Duration time.Duration `json:"duration_ns"`
-	Reason   string        `json:"reason,omitempty"` // why it was skipped, or is known to fail
+	Reason   string        `json:"reason,omitempty"` // why it was skipped or unchecked, or is known to fail
 	Seen     []string      `json:"seen,omitempty"`   // what the device did where it had a choice
 
 	// The rest describe a failure, known or not.
 	Expected string `json:"expected,omitempty"`
 	Actual   string `json:"actual,omitempty"`
+	Line     string `json:"line,omitempty"`   // FILE:NUMBER, if the case is a text script
 	Ladder   string `json:"ladder,omitempty"` // a diagram of the exchange
 	Capture  string `json:"pcap,omitempty"`   // the path of its packets
 }
@@ -47,7 +49,7 @@ func (t *T) report(r *Result) {
 	if r.Outcome != Fail {
 		return
 	}
-	r.Ladder = t.ladder()
+	r.Ladder, r.Line = t.ladder(), t.line
 	if t.overflowed > 0 {
 		r.Seen = append(r.Seen, fmt.Sprintf("the tester lost %d packets to a full buffer; raise net.core.rmem_max", t.overflowed))
 	}
@@ -79,6 +81,7 @@ func (r Result) String() string {
 	fmt.Fprintf(&s, "FAIL  %s", r.Name)
 	field("rule", r.Rule)
 	field("source", r.Source)
+	field("line", r.Line)
 	field("expected", r.Expected)
 	field("actual", r.Actual)
 	field("seen", strings.Join(r.Seen, "; "))
@@ -89,22 +92,23 @@ func (r Result) String() string {
 
 // ParseKnown reads a list of known failures for [Config.Known]. Each line has
 // the name of a case and then the reason. Empty lines, and those that start with
-// #, are ignored.
+// #, are ignored. The text may be UTF-8 or UTF-16, with any kind of line end.
 func ParseKnown(r io.Reader) (map[string]string, error) {
+	const limit = 64 << 20
+	lines, err := readLines(r, limit)
+	if err != nil {
+		return nil, err
+	}
 	known := map[string]string{}
-	lines, n := bufio.NewScanner(r), 1
-	for ; lines.Scan(); n++ {
-		words := strings.Fields(lines.Text())
+	for i, line := range lines {
+		words := strings.Fields(line)
 		if len(words) == 0 || strings.HasPrefix(words[0], "#") {
 			continue
 		}
 		if _, twice := known[words[0]]; twice {
-			return nil, fmt.Errorf("line %d: %.80q is listed twice", n, words[0])
+			return nil, fmt.Errorf("line %d: %.80q is listed twice", i+1, words[0])
 		}
 		known[words[0]] = strings.Join(words[1:], " ")
-	}
-	if err := lines.Err(); err != nil {
-		return nil, fmt.Errorf("line %d: %w", n, err)
 	}
 	return known, nil
 }

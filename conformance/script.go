@@ -11,12 +11,6 @@ import (
 	"github.com/gorxe/gorxe/packet"
 )
 
-// How long the tester waits, at a time scale of 1.
-const (
-	patience = 3 * time.Second       // for something that must happen
-	quiet    = 40 * time.Millisecond // to believe that something will not
-)
-
 // T is a case in progress. Its methods, and those of its QPs, must be called
 // from the goroutine that runs the script.
 type T struct {
@@ -26,6 +20,14 @@ type T struct {
 	ending ending
 	took   time.Duration
 	seen   []string
+
+	// What bears on the verdict; see verdict.go.
+	settingUp, asides int
+	unseen            string // the first essential check that could not be made
+	timerUnknown      bool   // the device was given work, with an ACK timer that the case did not set
+	streaming         bool
+	wasReset          bool   // just before the case
+	line              string // of a text script, the one being played
 
 	route      packet.Envelope // of the packets that the tester sends
 	inbox      []*frame        // arrived, and not yet looked at
@@ -37,7 +39,11 @@ type T struct {
 	pd       agent.PD
 	lastID   uint64    // of a work request
 	lastPost time.Time // just before the device was last given work, which may start a timer
+	prompt   prompt
 	qps      []*QP
+
+	witness   *QP // see overtake
+	witnessed int // how many packets it has sent
 
 	patterns int // how many have been made
 }
@@ -46,7 +52,8 @@ type T struct {
 type ending struct {
 	outcome          Outcome
 	expected, actual string // of a failure
-	reason           string // for a skip
+	reason           string // for a skip, or for no verdict
+	inSetUp          bool   // the case never came to its point
 	err              error  // ends the whole run
 }
 
@@ -67,9 +74,9 @@ func (r *Tester) play(ctx context.Context, script func(*T)) (t *T) {
 		t.took = t.now().Sub(t.start)
 		switch end := stopped.(type) {
 		case nil:
-			t.ending.outcome = Pass
+			t.ending = t.judge(ending{outcome: Pass})
 		case ending:
-			t.ending = end
+			t.ending = t.judge(end)
 		default:
 			panic(stopped)
 		}
@@ -153,30 +160,4 @@ func either[V any](values []V) string {
 	return text
 }
 
-func (t *T) now() time.Time { return t.tester.wire.now() }
-
-func (t *T) patience() time.Duration { return t.tester.patience }
-
-func (t *T) quiet() time.Duration { return t.tester.quiet }
-
 func (t *T) nothing() string { return fmt.Sprintf("nothing within %v", t.patience()) }
-
-// await calls try until it reports true or limit has passed. It offers try short
-// waits, so that a cancelled run ends soon, and one last look after the limit,
-// so that a tester that was itself held up does not blame the device.
-func (t *T) await(limit time.Duration, try func(wait time.Duration) bool) bool {
-	for deadline := t.now().Add(limit); ; t.checkContext() {
-		wait := max(0, min(deadline.Sub(t.now()), 250*time.Millisecond))
-		if try(wait) {
-			return true
-		}
-		if wait == 0 {
-			return false
-		}
-	}
-}
-
-// pause lets time pass, collecting the packets that arrive.
-func (t *T) pause(d time.Duration) {
-	t.await(d, func(wait time.Duration) bool { t.collect(wait); return false })
-}

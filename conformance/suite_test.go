@@ -2,15 +2,18 @@ package conformance
 
 import (
 	"cmp"
+	"encoding/binary"
 	"fmt"
 	"go/parser"
 	"go/token"
+	"maps"
 	"os"
 	"path/filepath"
 	"slices"
 	"strings"
 	"sync"
 	"testing"
+	"unicode/utf16"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
@@ -54,6 +57,11 @@ func together(t *testing.T, n, atOnce int, subtest func(i int) (string, func(*te
 		})
 	}
 	running.Wait()
+}
+
+func togetherByName(t *testing.T, subtests map[string]func(*testing.T)) {
+	names := slices.Sorted(maps.Keys(subtests))
+	together(t, len(names), len(names), func(i int) (string, func(*testing.T)) { return names[i], subtests[names[i]] })
 }
 
 func TestGorxePassesEveryCase(t *testing.T) {
@@ -115,6 +123,35 @@ func TestTesterSharesNoStateMachineWithTheEngine(t *testing.T) {
 	}
 }
 
+func TestKnownFilesAsEditorsSaveThem(t *testing.T) {
+	const text = "# a list\na/b  why né\n\nc/d\n"
+	inUTF16 := func(order binary.AppendByteOrder, text string) string {
+		var data []byte
+		for _, unit := range utf16.Encode([]rune(text)) {
+			data = order.AppendUint16(data, unit)
+		}
+		return string(data)
+	}
+	for name, saved := range map[string]string{
+		"BOM":          "\ufeff" + text,
+		"joined":       strings.Replace(text, "c/d", "\ufeffc/d", 1),
+		"CR":           strings.ReplaceAll(text, "\n", "\r"),
+		"CRLF and ^Z":  strings.ReplaceAll(text, "\n", "\r\n") + "\x1a",
+		"UTF-16LE":     inUTF16(binary.LittleEndian, "\ufeff"+text),
+		"UTF-16BE":     inUTF16(binary.BigEndian, "\ufeff"+text),
+		"UTF-16, bare": inUTF16(binary.LittleEndian, text),
+	} {
+		known, err := ParseKnown(strings.NewReader(saved))
+		require.NoError(t, err, name)
+		require.Equal(t, map[string]string{"a/b": "why né", "c/d": ""}, known, name)
+	}
+	known, err := ParseKnown(strings.NewReader("a/b n\xe9"))
+	require.NoError(t, err)
+	require.Equal(t, map[string]string{"a/b": "n\xe9"}, known)
+	_, err = ParseKnown(strings.NewReader("\xff\xfea\x00b"))
+	require.ErrorContains(t, err, "half a character")
+}
+
 func FuzzParseKnown(f *testing.F) {
 	f.Add("# comment\n\na/b  two  words\r\nc\n")
 	f.Add("a\na\n")
@@ -125,6 +162,7 @@ func FuzzParseKnown(f *testing.F) {
 			return
 		}
 		var again strings.Builder
+		again.WriteString("# UTF-8\n")
 		for name, reason := range known {
 			fmt.Fprintln(&again, name, reason)
 		}

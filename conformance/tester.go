@@ -34,6 +34,9 @@ type Config struct {
 	Known map[string]string
 	// CaptureDir, if set, receives a pcap file for each case that fails.
 	CaptureDir string
+	// EarlyResend accepts a requester that resends sooner and more often than its
+	// ACK timeout says, as ConnectX adapters can. It must still not give up sooner.
+	EarlyResend bool
 
 	// Stream, if set, is a link such as "stream:PATH,clock", to a simulator or QEMU; see docs/simulation.md.
 	// Open waits for the other end to connect.
@@ -52,7 +55,7 @@ func (c *Config) check() error {
 	case c.Addr.IsUnspecified() || c.Addr.IsMulticast():
 		return fmt.Errorf("%w: the tester needs a unicast address of this host, not %v", ErrConfig, c.Addr)
 	case c.Fixed != nil:
-		return c.Fixed.check()
+		return c.Fixed.check(c.stream().Reset)
 	}
 	return nil
 }
@@ -72,12 +75,14 @@ type Tester struct {
 	host            *host         // drives the device; nil for a fixed QP
 	fixed           *fixed        // nil otherwise
 	patience, quiet time.Duration // scaled
-	maxMTU          int           // the largest that both the device and the path carry
+	roundTrips      roundTrips
+	maxMTU          int // the largest that both the device and the path carry
 
 	// Each connection gets a QP number of its own at the tester's end, so a packet
 	// left over from an earlier case is known for what it is.
 	firstQPN, nextQPN packet.QPN
 	stopped           error
+	previous          string // the last case that used the device
 }
 
 // Open reaches the device and checks that packets get to it and back.
@@ -120,7 +125,7 @@ func (r *Tester) attach(ctx context.Context) (err error) {
 		r.maxMTU /= 2
 	}
 	if r.fixed != nil {
-		return r.errand(ctx, r.fixed.restart)
+		return r.fixed.open(ctx, r)
 	}
 	return r.errand(ctx, checkAlive)
 }
@@ -143,41 +148,74 @@ func (r *Tester) Run(ctx context.Context, c Case) (Result, error) {
 		return result, r.stopped
 	}
 	t := r.play(ctx, c.Script)
-	if r.stopped = t.ending.err; r.stopped == nil {
-		t.report(&result)
-		r.stopped = r.prepareNext(ctx, t)
+	if t.ending.inSetUp && r.fixed != nil && r.fixed.canReset() && !t.wasReset {
+		r.fixed.stale = true
+		t = r.play(ctx, c.Script)
+	}
+	r.stopped = t.ending.err
+	if r.stopped != nil {
+		return result, r.wire.explain(r.stopped)
+	}
+	r.stopped = r.prepareNext(ctx, t)
+	t.report(&result)
+	if len(t.qps) > 0 {
+		r.previous = c.Name
 	}
 	return result, r.wire.explain(r.stopped)
 }
 
-// prepareNext makes sure that what a case did will not be blamed on the next.
+// prepareNext makes sure that what a case did will not be blamed on the next, nor
+// what an earlier one did on this one. It may change the verdict.
 func (r *Tester) prepareNext(ctx context.Context, last *T) error {
-	switch {
-	case r.fixed != nil:
-		return r.fixed.recover(ctx, r, last)
-	case last.ending.outcome == Fail:
-		return r.errand(ctx, checkAlive)
+	end := last.ending
+	if f := r.fixed; f != nil {
+		if end.inSetUp && !f.stale { // with no settings of its own, so the next case would fare no better
+			return fmt.Errorf("cannot test %v%s: %s", r, r.since(), end.reason)
+		}
+		if end.outcome == Fail && !last.wasReset && r.previous != "" && f.canReset() {
+			last.Saw("the QP was not reset after %s; --reset-each rules that out as the cause", r.previous)
+		}
+		return f.recover(ctx, r, last)
 	}
-	return nil
+	if end.outcome != Fail && !end.inSetUp {
+		return nil
+	}
+	err := r.errand(ctx, checkAlive)
+	if err != nil && ctx.Err() == nil && end.outcome == Fail && !last.heardFromDevice() {
+		last.ending = ending{outcome: Unchecked, reason: "the device has sent nothing" + r.since()}
+	}
+	return err
+}
+
+func (r *Tester) since() string {
+	if r.previous == "" {
+		return ""
+	}
+	return " after " + r.previous
 }
 
 // errand plays a script of the tester's own, whose failure is an error.
 func (r *Tester) errand(ctx context.Context, script func(*T)) error {
 	end := r.play(ctx, script).ending
-	if end.err == nil && end.outcome != Pass {
-		return fmt.Errorf("cannot test %v: expected %s, but got %s", r, cmp.Or(end.expected, "an RC queue pair"), cmp.Or(end.actual, end.reason))
+	switch {
+	case end.err != nil || end.outcome == Pass:
+		return end.err
+	case end.outcome == Fail:
+		return fmt.Errorf("cannot test %v: expected %s, but got %s", r, end.expected, end.actual)
 	}
-	return end.err
+	return fmt.Errorf("cannot test %v: %s", r, end.reason)
 }
 
-// checkAlive asks only that a request draws some packet, right or wrong.
+// checkAlive has two WRITEs in a row acknowledged, which a device that is stuck cannot do.
 func checkAlive(t *T) {
 	q := t.Connect(packet.RC)
-	m := q.Request(Write(4))
-	if t.knock(m.first(), func(*frame) bool { return true }) == nil {
+	p := q.Request(Write(4)).first()
+	got := t.knock(p, func(f *frame) bool { return f.DestQP != packet.GSIQPN })
+	if got == nil {
 		t.stop(fmt.Errorf("%v does not answer a WRITE: check that UDP port %d is open both ways, that nothing translates addresses on the way, and the time scale if it is slow",
 			t.tester, packet.Port))
 	}
+	q.ask(q.Request(Write(4)))
 }
 
 // TB is the part of [testing.TB] that [Tester.Test] needs.
@@ -189,7 +227,7 @@ type TB interface {
 	Fatal(args ...any)
 }
 
-// Test runs one case as a Go test. A known failure skips it.
+// Test runs one case as a Go test. It skips that unless the case passes or fails.
 func (r *Tester) Test(t TB, c Case) {
 	t.Helper()
 	result, err := r.Run(t.Context(), c)

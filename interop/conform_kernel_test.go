@@ -4,9 +4,7 @@ package interop
 
 import (
 	"bytes"
-	"context"
 	"encoding/json"
-	"errors"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -17,9 +15,8 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/gorxe/gorxe/conformance"
-	"github.com/gorxe/gorxe/internal/agent"
+	"github.com/gorxe/gorxe/internal/testing/board"
 	"github.com/gorxe/gorxe/internal/testing/lab"
-	"github.com/gorxe/gorxe/packet"
 )
 
 // conformResults runs `gorxe conform`, which must succeed, and returns its results by name.
@@ -46,14 +43,19 @@ func conformAllPass(t *testing.T, results map[string]conformance.Result, atLeast
 	}
 }
 
-func TestConformFindsExactlyTheKernelsKnownFailures(t *testing.T) {
+// kernelsKnownFailures returns a copy of the list that any user can read, and what it says.
+func kernelsKnownFailures(t *testing.T) (string, map[string]string) {
 	list, err := os.ReadFile("../conformance/known/linux-rxe.txt")
 	require.NoError(t, err)
 	readable := filepath.Join(lab.TempDir(t), "known.txt")
 	require.NoError(t, os.WriteFile(readable, list, 0o644))
 	known, err := conformance.ParseKnown(bytes.NewReader(list))
 	require.NoError(t, err)
+	return readable, known
+}
 
+func TestConformFindsExactlyTheKernelsKnownFailures(t *testing.T) {
+	readable, known := kernelsKnownFailures(t)
 	address, token := lab.AgentAddress(t)
 	results := conformResults(t, lab.Unprivileged, "--agent", address, "--token", token, "--known", readable, "--time-scale", "1.5")
 	for _, c := range conformance.Cases() {
@@ -96,35 +98,26 @@ func TestConformOverTheRawLinkAndIPv6(t *testing.T) {
 	}
 }
 
-// The agent only sets the QP up and resets it; the tester has nothing but the wire.
+// The agent only stands in for the commands that a fixed QP can be given.
 func TestConformTreatsTheKernelAsAFixedQP(t *testing.T) {
-	v := lab.Agent(t)
-	pd, errPD := v.AllocPD()
-	cq, errCQ := v.CreateCQ(16)
-	mr, errMR := v.RegMR(pd, agent.MRSpec{Length: 1 << 16, Access: agent.AccessLocalWrite | agent.AccessRemote})
-	qp, errQP := v.CreateQP(pd, agent.QPSpec{Type: agent.RC, SendCQ: cq, RecvCQ: cq, MaxSendWR: 1, MaxRecvWR: 1, MaxSendSGE: 1, MaxRecvSGE: 1})
-	require.NoError(t, errors.Join(errPD, errCQ, errMR, errQP))
-	fixed := conformance.FixedQP{
-		Addr: lab.GuestIPv4, QPN: qp.QPN, TesterQPN: 0x11, PSN: 7, PKey: packet.DefaultPKey, MTU: 1024,
-		RKey: mr.RKey, VA: mr.Addr, Length: mr.Length, Lacks: []packet.Operation{packet.OpSend},
-	}
-	fixed.Reset = func(context.Context) error {
-		return errors.Join(
-			v.ModifyQP(qp.Handle, agent.QPAttr{State: agent.StateReset}, agent.QPMaskState),
-			agent.Advance(v, qp.Handle, agent.RC, agent.StateReset, agent.QPAttr{
-				State: agent.StateRTR, Access: agent.AccessRemote, Path: agent.Path{Local: fixed.Addr, Remote: lab.HostIPv4, HopLimit: 64},
-				PathMTU: fixed.MTU, DestQPN: fixed.TesterQPN, RQPSN: fixed.PSN, MaxDestRdAtomic: 1,
-			}))
-	}
-	tester, err := conformance.Open(t.Context(), conformance.Config{Fixed: &fixed, TimeScale: 1.5})
+	b := board.New(t, lab.Agent(t), lab.GuestIPv4, lab.HostIPv4, 1<<16)
+	b.Equip()
+	config := b.Config()
+	config.TimeScale = 1.5
+	_, config.Known = kernelsKnownFailures(t)
+	tester, err := conformance.Open(t.Context(), config)
 	require.NoError(t, err)
 	defer tester.Close()
-	results := map[conformance.Outcome][]string{}
+	counts := map[conformance.Outcome]int{}
 	for _, c := range conformance.Cases() {
 		result, err := tester.Run(t.Context(), c)
 		require.NoError(t, err, "%v", result)
-		results[result.Outcome] = append(results[result.Outcome], c.Name)
+		assert.NotEqual(t, conformance.Fail, result.Outcome, "%v", result)
+		if _, listed := config.Known[c.Name]; listed {
+			assert.NotEqual(t, conformance.Pass, result.Outcome, "%v", result)
+		}
+		counts[result.Outcome]++
 	}
-	require.Equal(t, []string{"responder/read/resumed-starts-afresh"}, results[conformance.Fail])
-	require.Greater(t, len(results[conformance.Pass]), 80)
+	t.Log(counts)
+	require.Greater(t, counts[conformance.Pass], 190)
 }

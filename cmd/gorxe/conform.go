@@ -10,37 +10,32 @@ import (
 	"net"
 	"net/netip"
 	"os"
-	"os/exec"
 	"regexp"
 	"slices"
 	"strconv"
 	"time"
 
 	"github.com/spf13/cobra"
-	"github.com/spf13/pflag"
 
 	"github.com/gorxe/gorxe/conformance"
 	"github.com/gorxe/gorxe/internal/agent"
 	"github.com/gorxe/gorxe/internal/link"
 	"github.com/gorxe/gorxe/internal/link/stream"
-	"github.com/gorxe/gorxe/packet"
 )
 
 func init() { commands = append(commands, newConformCommand) }
 
 type conformFlags struct {
-	config            conformance.Config
-	fixed             fixedQP
-	fixedFlags        *pflag.FlagSet
-	ops               []string
-	reset, link, icrc string
-	patterns, known   []string
-	junit             string
-	list, json        bool
+	config          conformance.Config
+	fixed           fixedDevice
+	link, icrc      string
+	patterns, known []string
+	junit           string
+	list, json      bool
 }
 
 func newConformCommand() *cobra.Command {
-	f := conformFlags{fixedFlags: pflag.NewFlagSet("", pflag.ContinueOnError)}
+	var f conformFlags
 	cmd := &cobra.Command{
 		Use:   "conform",
 		Short: "Test a device against the protocol",
@@ -62,6 +57,7 @@ The exit status is 1 if a case fails or the device stops answering.`,
 	flags.StringArrayVar(&f.patterns, "run", nil, "run only the cases whose names match `REGEXP` (may be repeated)")
 	flags.StringArrayVar(&f.known, "known", nil, "`FILE` of cases that are known to fail, one to a line with the reason (may be repeated)")
 	flags.Float64Var(&c.TimeScale, "time-scale", 1, "multiply every wait by `N`, from 0.1 to 1000, for a slow device")
+	flags.BoolVar(&c.EarlyResend, "early-resend", false, "accept a device that resends before its ACK timeout, as ConnectX adapters can")
 	flags.BoolVar(&f.json, "json", false, "print the results as JSON")
 	flags.StringVar(&f.junit, "junit", "", "also save the results to `FILE` as JUnit XML")
 	flags.StringVar(&c.CaptureDir, "pcap-dir", "conform-failures", "`directory` that gets a pcap for each failure")
@@ -72,10 +68,8 @@ The exit status is 1 if a case fails or the device stops answering.`,
 	flags.StringVar(&c.Token, "token", "", "the agent's `secret` (default $"+agent.TokenVariable+")")
 	flags.TextVar(&c.DeviceAddr, "device-addr", netip.Addr{}, "the `IP` address to test the device on, if it has several")
 
-	f.fixed.register(f.fixedFlags)
-	f.fixedFlags.StringSliceVar(&f.ops, "ops", []string{"write", "read", "atomic"}, "`list` of what the --peer device has, of write, read, atomic and send")
-	f.fixedFlags.StringVar(&f.reset, "reset", "", "shell `command` that restores the --peer device's QP, so that it can get every responder case")
-	flags.AddFlagSet(f.fixedFlags)
+	flags.AddFlagSet(f.fixed.register())
+	cmd.MarkFlagsMutuallyExclusive("reset", "setup")
 	cmd.MarkFlagsMutuallyExclusive("peer", "agent")
 	cmd.MarkFlagsMutuallyExclusive("peer", "device-addr")
 	return cmd
@@ -89,7 +83,8 @@ func (f *conformFlags) run(cmd *cobra.Command) error {
 	if f.list {
 		return listCases(cmd.OutOrStdout(), cases, f.json)
 	}
-	if err := cmp.Or(f.configureTester(), f.configureFixed(cmd.ErrOrStderr()), mergeRepeats(cmd, "--known", f.known, f.addKnown), checkWritable("--junit", f.junit)); err != nil {
+	f.config.Fixed, err = f.fixed.configure(shell{cmd.ErrOrStderr(), f.config.TimeScale})
+	if err := cmp.Or(f.configureTester(), err, mergeRepeats(cmd, "--known", f.known, f.addKnown), checkWritable("--junit", f.junit)); err != nil {
 		return err
 	}
 	ctx, stop := untilInterrupted(cmd.Context())
@@ -128,12 +123,12 @@ func (f *conformFlags) test(ctx context.Context, cases []conformance.Case, repor
 	}
 	defer tester.Close()
 	report.Device = tester.String()
-	fmt.Fprintf(progress, "Testing %v\n", tester)
+	fmt.Fprintf(progress, "Testing %s\n", visible(report.Device))
 	for i, c := range cases {
 		result, err := tester.Run(ctx, c)
 		if result.Outcome != "" {
 			report.Cases = append(report.Cases, result)
-			fmt.Fprintf(progress, "%3d/%d %v\n", i+1, len(cases), result)
+			fmt.Fprintf(progress, "%3d/%d %s\n", i+1, len(cases), visible(result.String()))
 		}
 		if err != nil {
 			return fmt.Errorf("stopped at %s: %w", c.Name, err)
@@ -178,59 +173,6 @@ func (f *conformFlags) configureTester() error {
 		return usageErrorf("--icrc must be loose or off, not %q", f.icrc)
 	case c.TimeScale == 0:
 		return usageErrorf("--time-scale must be from 0.1 to 1000, not 0")
-	}
-	return nil
-}
-
-var operationsByName = map[string][]packet.Operation{
-	"write": {packet.OpWrite}, "read": {packet.OpRead}, "send": {packet.OpSend},
-	"atomic": {packet.OpCompareSwap, packet.OpFetchAdd, packet.OpAtomicWrite},
-}
-
-func (f *conformFlags) configureFixed(stderr io.Writer) (err error) {
-	q := &f.fixed
-	if !q.peer.IsValid() {
-		f.fixedFlags.VisitAll(func(flag *pflag.Flag) {
-			if flag.Changed {
-				err = usageErrorf("--%s describes a device with a fixed QP, and needs --peer", flag.Name)
-			}
-		})
-		return err
-	}
-	if err := q.check(); err != nil {
-		return err
-	}
-	for _, name := range []string{"rkey", "va", "length"} {
-		if !f.fixedFlags.Changed(name) {
-			return usageErrorf("--%s is missing: the cases need a region of the device's memory to write", name)
-		}
-	}
-	lacks := maps.Clone(operationsByName)
-	for _, name := range f.ops {
-		if operationsByName[name] == nil {
-			return usageErrorf("--ops takes write, read, atomic and send, not %q", name)
-		}
-		delete(lacks, name)
-	}
-	f.config.Fixed = &conformance.FixedQP{
-		Addr: q.peer, QPN: q.qpn, TesterQPN: q.localQPN, PSN: q.psn, PKey: q.pkey, MTU: q.mtu,
-		RKey: q.rkey, VA: q.va, Length: int(q.length), Lacks: slices.Concat(slices.Collect(maps.Values(lacks))...),
-	}
-	if f.reset != "" {
-		f.config.Fixed.Reset = func(ctx context.Context) error { return f.runReset(ctx, stderr) }
-	}
-	return nil
-}
-
-func (f *conformFlags) runReset(ctx context.Context, stderr io.Writer) error {
-	limit := time.Duration(max(1, f.config.TimeScale) * float64(time.Minute))
-	ctx, cancel := context.WithTimeoutCause(ctx, limit, fmt.Errorf("it took more than %v", limit))
-	defer cancel()
-	reset := exec.CommandContext(ctx, "sh", "-c", f.reset)
-	// What the command leaves running, such as the device itself, may keep its output open.
-	reset.Stdout, reset.Stderr, reset.WaitDelay = stderr, stderr, 100*time.Millisecond
-	if err := reset.Run(); err != nil && !errors.Is(err, exec.ErrWaitDelay) {
-		return fmt.Errorf("--reset %q: %w", f.reset, cmp.Or(context.Cause(ctx), err))
 	}
 	return nil
 }

@@ -14,25 +14,29 @@ import (
 
 // conformReport is the result of a run, as --json prints it.
 type conformReport struct {
-	Device string               `json:"device"`
-	Pass   int                  `json:"pass"`
-	Fail   int                  `json:"fail"`
-	Skip   int                  `json:"skip"`
-	Known  int                  `json:"known"`
-	NotRun int                  `json:"not_run"`
-	Error  string               `json:"error,omitempty"` // why the run stopped early
-	Cases  []conformance.Result `json:"cases"`
+	Device    string               `json:"device"`
+	Pass      int                  `json:"pass"`
+	Fail      int                  `json:"fail"`
+	Skip      int                  `json:"skip"`
+	Known     int                  `json:"known"`
+	Unchecked int                  `json:"unchecked"`
+	NotRun    int                  `json:"not_run"`
+	Error     string               `json:"error,omitempty"` // why the run stopped early
+	Cases     []conformance.Result `json:"cases"`
 
 	took time.Duration
 }
 
 func (r *conformReport) finish(chosen int, took time.Duration, err error) {
 	r.took = took
-	counts := map[conformance.Outcome]*int{conformance.Pass: &r.Pass, conformance.Fail: &r.Fail, conformance.Skip: &r.Skip, conformance.Known: &r.Known}
+	counts := map[conformance.Outcome]*int{
+		conformance.Pass: &r.Pass, conformance.Fail: &r.Fail, conformance.Skip: &r.Skip, conformance.Known: &r.Known, conformance.Unchecked: &r.Unchecked,
+	}
 	for _, c := range r.Cases {
 		*counts[c.Outcome]++
 	}
-	if r.NotRun = chosen - len(r.Cases); err != nil {
+	r.NotRun = chosen - len(r.Cases)
+	if err != nil {
 		r.Error = err.Error()
 	}
 }
@@ -41,10 +45,13 @@ func (r *conformReport) writeSummary(w io.Writer) {
 	fmt.Fprintln(w)
 	for _, c := range r.Cases {
 		if c.Outcome == conformance.Fail {
-			fmt.Fprintf(w, "FAIL  %s\n", c.Name)
+			fmt.Fprintf(w, "FAIL  %s\n", visible(c.Name))
 		}
 	}
 	fmt.Fprintf(w, "%d passed, %d failed, %d known, %d skipped", r.Pass, r.Fail, r.Known, r.Skip)
+	if r.Unchecked > 0 {
+		fmt.Fprintf(w, ", %d unchecked", r.Unchecked)
+	}
 	if r.NotRun > 0 {
 		fmt.Fprintf(w, ", %d not run", r.NotRun)
 	}
@@ -59,7 +66,7 @@ func listCases(w io.Writer, cases []conformance.Case, asJSON bool) error {
 	for _, c := range cases {
 		fmt.Fprintf(&text, "%-40s %s [%s]\n", c.Name, c.Rule, c.Source)
 	}
-	_, err := io.WriteString(w, text.String())
+	_, err := io.WriteString(w, visible(text.String()))
 	return err
 }
 
@@ -89,13 +96,13 @@ type junitMessage struct {
 	Text    string `xml:",chardata"`
 }
 
-// saveJUnit counts a known failure as skipped, and a run that stopped early as one more case, with an error.
+// saveJUnit counts a known failure and an unchecked case as skipped, and a run that stopped early as one more case, with an error.
 func (r *conformReport) saveJUnit(name string) error {
 	if name == "" {
 		return nil
 	}
 	seconds := func(d time.Duration) string { return fmt.Sprintf("%.3f", d.Seconds()) }
-	suite := junitSuite{Name: "gorxe conform", Failures: r.Fail, Skipped: r.Skip + r.Known, Time: seconds(r.took)}
+	suite := junitSuite{Name: "gorxe conform", Failures: r.Fail, Skipped: r.Skip + r.Known + r.Unchecked, Time: seconds(r.took)}
 	for _, c := range r.Cases {
 		j := junitCase{Name: c.Name, Class: path.Dir(c.Name), Time: seconds(c.Duration), Output: strings.Join(c.Seen, "\n")}
 		switch c.Outcome {
@@ -103,6 +110,8 @@ func (r *conformReport) saveJUnit(name string) error {
 			j.Failure = &junitMessage{fmt.Sprintf("expected %s, but got %s", c.Expected, c.Actual), c.String()}
 		case conformance.Known:
 			j.Skipped = &junitMessage{Message: "known failure: " + c.Reason}
+		case conformance.Unchecked:
+			j.Skipped = &junitMessage{Message: "unchecked: " + c.Reason}
 		case conformance.Skip:
 			j.Skipped = &junitMessage{Message: c.Reason}
 		}

@@ -56,6 +56,11 @@ func TestConformRefusesBadUsage(t *testing.T) {
 		fixed:                                "--length is missing",
 		fixed + "--length 8":                 "at least 64 bytes",
 		fixed + "--length 64 --ops read":     "needs WRITE",
+		fixed + "--ops none":                 "a way to make it send",
+		fixed + "--ops none --post true":     "a way to reset it",
+		fixed + "--length 64 --poll true":    "a way to post work",
+		fixed + "--length 64 --reset-each":   "a way to reset it",
+		fixed + "--streams --post true":      "not both",
 		fixed + "--length 64 --ops teleport": "--ops takes",
 	} {
 		require.Contains(t, commandOutput(t, exitUsage, strings.Fields("conform "+args)...), want)
@@ -93,7 +98,7 @@ func (v deafToFences) PostSend(qp agent.QPHandle, wrs []agent.SendWR) error {
 
 // faultyAgent serves a device that ignores fences, and that dies after so many sessions.
 func faultyAgent(t *testing.T, sessions int32) (address string) {
-	device, err := rxe.Open(rxe.Config{Addr: testnet.Addr(t)})
+	device, err := rxe.Open(rxe.Config{Addr: testnet.Addr(t), Recovery: rxe.RecoveryClassic})
 	require.NoError(t, err)
 	var opened atomic.Int32
 	server := agent.Server{Open: func() (agent.Verbs, error) {

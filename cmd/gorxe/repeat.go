@@ -29,7 +29,7 @@ func mergeRepeats(cmd *cobra.Command, flag string, values []string, add func(str
 		case i == len(values)-1:
 			return usageErrorf("%s: %w", flag, err)
 		default:
-			fmt.Fprintf(cmd.ErrOrStderr(), "%s: ignoring %s %q: %v\n", cmd.CommandPath(), flag, value, err)
+			fmt.Fprintf(cmd.ErrOrStderr(), "%s: ignoring %s %q: %s\n", cmd.CommandPath(), flag, value, visible(err.Error()))
 		}
 	}
 	return nil

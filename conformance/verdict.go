@@ -1,0 +1,89 @@
+package conformance
+
+import (
+	"cmp"
+	"fmt"
+	"slices"
+
+	"github.com/gorxe/gorxe/packet"
+)
+
+// A case passes or fails only on what it saw of its own rule. This file holds the
+// ways in which it can end with neither.
+
+// setUp takes steps that come before the case's point. A failure in them is no verdict.
+func (t *T) setUp(steps func()) {
+	t.settingUp++
+	steps()
+	t.settingUp--
+}
+
+// aside makes checks that are not the case's point: it can pass if they cannot be made.
+func (t *T) aside(checks func()) {
+	t.asides++
+	checks()
+	t.asides--
+}
+
+// cannotSee stands in for a check that this device does not allow. The case goes
+// on, since it may yet fail on something else.
+func (t *T) cannotSee(what, why string) {
+	note := fmt.Sprintf("%s was not checked: %s", what, why)
+	if t.asides > 0 {
+		t.Saw("%s", note)
+	} else {
+		t.unseen = cmp.Or(t.unseen, note)
+	}
+}
+
+// judge gives the outcome of a script that stopped as end says.
+func (t *T) judge(end ending) ending {
+	unchecked := func(why string) ending {
+		return ending{outcome: Unchecked, reason: fmt.Sprintf("%s: expected %s, but got %s", why, end.expected, end.actual)}
+	}
+	switch {
+	case end.outcome == Pass && t.unseen != "":
+		return ending{outcome: Unchecked, reason: t.unseen}
+	case end.outcome != Fail:
+	case t.settingUp > 0:
+		end = unchecked("the set-up failed")
+		end.inSetUp = true
+	case t.streaming && t.overflowed > 0:
+		return unchecked("the device sends faster than the tester can receive")
+	case t.timerUnknown && !t.streaming && t.resentUnasked():
+		return unchecked("the device's ACK timer ran out during the case, so lengthen it")
+	}
+	return end
+}
+
+// resentUnasked reports whether the device repeated a request with nothing from the tester in between.
+func (t *T) resentUnasked() bool {
+	sent := map[packet.PSN]bool{}
+	for _, e := range t.entries {
+		switch f := e.frame; {
+		case f == nil || f.runt:
+		case !e.fromDevice:
+			clear(sent)
+		case f.Opcode.IsRequest():
+			if sent[f.PSN] {
+				return true
+			}
+			sent[f.PSN] = true
+		}
+	}
+	return false
+}
+
+// blame fails a case that had not failed, for what a check after it found.
+func (t *T) blame(check *T) {
+	t.ending = ending{outcome: Fail, expected: "a device that still works after the case: " + check.ending.expected, actual: check.ending.actual}
+	t.record(entry{at: check.start, event: "the case is over; does the device still work?"})
+	for _, e := range check.entries {
+		t.record(e)
+	}
+}
+
+// heardFromDevice reports whether the device sent any packet during the case.
+func (t *T) heardFromDevice() bool {
+	return slices.ContainsFunc(t.entries, func(e entry) bool { return e.fromDevice && e.frame != nil })
+}

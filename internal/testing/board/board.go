@@ -1,0 +1,132 @@
+// Package board dresses a device that has verbs as one with a fixed QP, so that
+// the tester's side of that can be tried on gorxe and on the kernel.
+package board
+
+import (
+	"context"
+	"errors"
+	"net/netip"
+	"slices"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/require"
+
+	"github.com/gorxe/gorxe/conformance"
+	"github.com/gorxe/gorxe/internal/agent"
+	"github.com/gorxe/gorxe/packet"
+)
+
+// A Board has only a responder with no SEND and no reset, until it is given more.
+type Board struct {
+	conformance.FixedQP
+	Tester netip.Addr
+	Resets int
+
+	verbs          agent.Verbs
+	pd             agent.PD
+	sendCQ, recvCQ agent.CQ
+	qp             agent.QPHandle
+	buffer         agent.MR
+}
+
+const queueLen, bufferLen = 32, 1 << 17
+
+// New connects a QP of the device at addr to the tester, with a region of length bytes.
+func New(t testing.TB, v agent.Verbs, addr, tester netip.Addr, length int) *Board {
+	b := &Board{Tester: tester, verbs: v}
+	var errs [6]error
+	b.pd, errs[0] = v.AllocPD()
+	b.sendCQ, errs[1] = v.CreateCQ(2 * queueLen)
+	b.recvCQ, errs[2] = v.CreateCQ(2 * queueLen)
+	b.buffer, errs[3] = v.RegMR(b.pd, agent.MRSpec{Length: bufferLen, Access: agent.AccessLocalWrite})
+	var region agent.MR
+	region, errs[4] = v.RegMR(b.pd, agent.MRSpec{Length: length, Access: agent.AccessLocalWrite | agent.AccessRemote})
+	var qp agent.QP
+	qp, errs[5] = v.CreateQP(b.pd, agent.QPSpec{
+		Type: agent.RC, SendCQ: b.sendCQ, RecvCQ: b.recvCQ, MaxSendWR: queueLen, MaxRecvWR: queueLen, MaxSendSGE: 1, MaxRecvSGE: 1,
+	})
+	require.NoError(t, errors.Join(errs[:]...))
+	b.qp = qp.Handle
+	b.FixedQP = conformance.FixedQP{
+		Addr: addr, QPN: qp.QPN, TesterQPN: 0x11, PSN: packet.MaxPSN - 100, SendPSN: 300, PKey: packet.DefaultPKey, MTU: 512,
+		RKey: region.RKey, VA: region.Addr, Length: length, Lacks: []packet.Operation{packet.OpSend},
+	}
+	require.NoError(t, b.Restore(t.Context()))
+	return b
+}
+
+// Config returns the configuration that tests the board.
+func (b *Board) Config() conformance.Config {
+	return conformance.Config{Fixed: &b.FixedQP, Addr: b.Tester}
+}
+
+// Equip gives the board SEND, and every way in which the tester can drive a fixed QP.
+func (b *Board) Equip() {
+	b.Lacks, b.Setup, b.Post, b.Poll, b.ResetEach = nil, b.Configure, b.Start, b.NextStatus, true
+}
+
+// Restore is for [conformance.FixedQP.Reset].
+func (b *Board) Restore(ctx context.Context) error {
+	return b.Configure(ctx, conformance.Settings{PSN: b.PSN, SendPSN: b.SendPSN, MTU: b.MTU, Depth: 1, Retries: 6, RNRRetries: 6})
+}
+
+// Configure is for [conformance.FixedQP.Setup].
+func (b *Board) Configure(_ context.Context, s conformance.Settings) error {
+	if s.RegionForbids != 0 { // registering it again would change its key
+		return errors.ErrUnsupported
+	}
+	b.Resets++
+	v := b.verbs
+	forbidden := map[packet.Operation]agent.Access{
+		packet.OpWrite: agent.AccessRemoteWrite, packet.OpRead: agent.AccessRemoteRead, packet.OpFetchAdd: agent.AccessRemoteAtomic,
+	}[s.QPForbids]
+	var err error
+	if b.Resets > 1 { // ERR flushes the queues: the kernel's RESET mishandles work that is outstanding
+		err = errors.Join(v.ModifyQP(b.qp, agent.QPAttr{State: agent.StateError}, agent.QPMaskState), b.drain())
+	}
+	err = errors.Join(err,
+		v.ModifyQP(b.qp, agent.QPAttr{State: agent.StateReset}, agent.QPMaskState), b.drain(),
+		agent.Advance(v, b.qp, agent.RC, agent.StateReset, agent.QPAttr{
+			State: agent.StateRTS, Access: agent.AccessRemote &^ forbidden, PathMTU: s.MTU, DestQPN: b.TesterQPN, RQPSN: s.PSN, SQPSN: s.SendPSN,
+			Path:        agent.Path{Local: b.Addr, Remote: b.Tester, HopLimit: 64, TrafficClass: s.TrafficClass},
+			MaxRdAtomic: s.Depth, MaxDestRdAtomic: s.Depth, MinRNRTimer: uint8(s.RNRTimer),
+			Timeout: s.Timeout, RetryCount: s.Retries, RNRRetry: s.RNRRetries,
+		}))
+	if err != nil || s.NoReceives || len(b.Lacks) > 0 {
+		return err
+	}
+	return v.PostRecv(b.qp, slices.Repeat([]agent.RecvWR{{SGEs: []agent.SGE{b.buffer.SGE(0, 4*s.MTU)}}}, 8))
+}
+
+func (b *Board) drain() error {
+	_, errSend := b.verbs.PollCQ(b.sendCQ, 2*queueLen, 5*time.Millisecond)
+	_, errRecv := b.verbs.PollCQ(b.recvCQ, 2*queueLen, 0)
+	return errors.Join(errSend, errRecv)
+}
+
+// Start is for [conformance.FixedQP.Post].
+func (b *Board) Start(_ context.Context, p conformance.Posting) error {
+	var sges []agent.SGE
+	if p.Length > 0 && p.Op != packet.OpAtomicWrite {
+		sges = []agent.SGE{b.buffer.SGE(0, p.Length)}
+	}
+	if p.Receive {
+		return b.verbs.PostRecv(b.qp, []agent.RecvWR{{SGEs: sges}})
+	}
+	wr := agent.SendWR{SGEs: sges, RemoteAddr: p.VA, RKey: p.RKey, Imm: p.Imm, InvalidateKey: p.Invalidate, CompareAdd: p.SwapAdd}
+	wr.Opcode, wr.Flags = agent.Request{Op: p.Op, Imm: p.Imm != 0, Invalidate: p.Invalidate != 0, Solicited: p.Solicited, Fence: p.Fence, Unsignaled: p.Unsignaled}.Verb()
+	if p.Op == packet.OpCompareSwap {
+		wr.CompareAdd, wr.Swap = p.Compare, p.SwapAdd
+	}
+	return b.verbs.PostSend(b.qp, []agent.SendWR{wr})
+}
+
+// NextStatus is for [conformance.FixedQP.Poll].
+func (b *Board) NextStatus(context.Context) (conformance.Status, error) {
+	done, err := b.verbs.PollCQ(b.sendCQ, 1, 0)
+	if len(done) == 0 {
+		return "", err
+	}
+	return conformance.Status(done[0].Status.String()), err
+}
