@@ -8,6 +8,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/gorxe/gorxe/internal/engine"
 	"github.com/gorxe/gorxe/internal/engine/bridge"
 	"github.com/gorxe/gorxe/internal/provider"
 )
@@ -87,7 +88,7 @@ func (f *runFlags) supervise(cmd *cobra.Command, argv []string) (provider.Exit, 
 		return 0, err
 	}
 	exit, err := provider.Supervise(provider.Config{
-		Argv: argv, Device: bridge.Engine(d.Device), Intercept: f.intercept,
+		Argv: argv, Devices: []*engine.Device{bridge.Engine(d.Device)}, Intercept: f.intercept,
 		Explain: func(err error) { fmt.Fprintf(d.stderr, "%s (--addr %v): %v\n", cmd.CommandPath(), d.Addr(), err) },
 		OnDetach: func() {
 			if d.printStats(); d.capture != nil {

@@ -82,14 +82,17 @@ func makeRunDir() (string, error) {
 }
 
 func (k *kernel) addDevice(config Config) error {
-	device := config.Device
+	device := config.Devices[0]
 	description := sysfs.Device{Addr: device.Addrs()[0]}
 	binary.BigEndian.PutUint64(description.GUID[:], device.GUID())
-	iface, err := link.InterfaceOf(description.Addr)
-	if err != nil {
-		return err
+	description.Interface = "lo"
+	if !config.Private && device.Info().Cable == nil {
+		iface, err := link.InterfaceOf(description.Addr)
+		if err != nil {
+			return err
+		}
+		description.Interface = iface.Name
 	}
-	description.Interface = iface.Name
 	service, err := driver.Of(device)
 	if err != nil {
 		return err

@@ -22,10 +22,16 @@ package provider
 
 import "github.com/gorxe/gorxe/internal/engine"
 
+// MaxDevices is the most devices that one run can have.
+const MaxDevices = 16
+
 // Config says what to run, and on what.
 type Config struct {
-	Argv      []string
-	Device    *engine.Device
+	Argv []string
+	// Devices become rxe0, rxe1 and so on. There are from one to MaxDevices.
+	Devices []*engine.Device
+	// Private says that the devices are on a network of their own, and not on the host's.
+	Private   bool
 	Intercept Intercept
 	// Explain is told what the program cannot find out for itself, such as why a call about an address failed.
 	Explain func(error)
