@@ -26,6 +26,7 @@ var (
 	rounds   = flag.Int("rounds", 5, "how often to run each measurement")
 	duration = flag.Duration("duration", 2*time.Second, "how long each runs")
 	only     = flag.String("only", "", "run only the measurements whose names match this `regexp`")
+	runFlags = flag.String("run", "", "further `flags` for each gorxe run, such as --intercept=seccomp")
 )
 
 // A figure is one measured number. A measurement may yield several.
@@ -63,6 +64,12 @@ var measurements = []measurement{
 	{"send latency, delayed ACKs", gorxeLatency("send", "--delay-acks")},
 	{"UCX latency", ucx("tag_lat", 8, "us")},
 	{"10,000 idle QPs", idleQPs},
+	{"run: ib_send_lat", runLatency("ib_send_lat")},
+	{"run: ib_write_lat", runLatency("ib_write_lat")},
+	{"run: ib_write_bw", runBandwidth(64<<10, "MiB/s")},
+	{"run: ib_write_bw, 64 bytes", runBandwidth(64, "M/s")},
+	{"run: find and cat", smallFiles},
+	{"run: idle rping", idleServer},
 }
 
 // ratios lists what is compared with what, and the project's target for each.
@@ -76,6 +83,10 @@ var ratios = []struct{ of, to, target string }{
 	{"send latency, delayed ACKs", "bare UDP latency", "<= 1.5"}, {"send latency", "bare UDP latency", "<= 2.6"},
 	{"write, 1000 QPs", "write", ">= 0.7"},
 	{"write, 208 KiB buffer", "write", ">= 0.5"},
+	{"run: ib_send_lat", "send latency", "<= 3"}, {"run: ib_send_lat: p99", "send latency", "<= 15"},
+	{"run: ib_write_lat", "send latency", "<= 10"},
+	{"run: ib_write_bw", "write", ">= 0.7"}, {"run: ib_write_bw, 64 bytes", "write, 64 bytes", ">= 0.2"},
+	{"run: find and cat", "bare find and cat", "<= 1.1"},
 }
 
 // roles are the parts that this program plays when it starts itself again.
@@ -123,7 +134,7 @@ func compare() error {
 			}
 			figures, err := m.run(m.name)
 			if errors.Is(err, exec.ErrNotFound) {
-				log.Printf("skipping %s: %v (Debian has ucx-utils and iperf3)", m.name, err)
+				log.Printf("skipping %s: %v (Debian has ucx-utils, iperf3, perftest and rdmacm-utils)", m.name, err)
 			} else if err != nil {
 				return fmt.Errorf("%s: %w", m.name, err)
 			}

@@ -11,6 +11,7 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+	"syscall"
 	"time"
 
 	"github.com/gorxe/gorxe/internal/tool/bench"
@@ -31,12 +32,15 @@ func clientOf(server, client *exec.Cmd) ([]byte, error) {
 	if err := server.Start(); err != nil {
 		return nil, err
 	}
-	defer func() {
-		_ = server.Process.Kill()
-		_ = server.Wait()
-	}()
+	defer stop(server)
 	time.Sleep(300 * time.Millisecond) // for it to bind its port
 	return output(client)
+}
+
+// stop ends a server in a way that lets `gorxe run` free its address first.
+func stop(server *exec.Cmd) {
+	_ = server.Process.Signal(syscall.SIGTERM)
+	_ = server.Wait()
 }
 
 func gorxeBench(args []string, figures func(name string, r bench.Result) []figure) func(string) ([]figure, error) {
