@@ -28,7 +28,7 @@ func Requirements() []Requirement {
 	scope, _ := os.ReadFile("/proc/sys/kernel/yama/ptrace_scope") // absent without Yama
 	_, noFilter := checkFilter()
 	return []Requirement{
-		describeFront(preload.Examine("/bin/sh") == preload.Ordinary, noFilter),
+		describeFront(preload.Examine("/usr/bin/env") == preload.Ordinary, noFilter),
 		{Name: "seccomp", Provides: "notifications work, and no other listener is in the way" + filterWeakness(kernelRelease()), Err: noFilter,
 			Without: "static and Go programs see no device"},
 		{Name: "ptrace scope", Provides: "a parent may reach its descendants' memory", Err: checkPtraceScope(strings.TrimSpace(string(scope)), hasPtraceCapability())},
@@ -37,18 +37,18 @@ func Requirements() []Requirement {
 	}
 }
 
-// describeFront says which front the host's own programs get, judging by its shell.
+// describeFront says which front the host's own programs get, judging by one that every host has.
 func describeFront(glibc bool, noFilter error) Requirement {
 	r := Requirement{Name: "front"}
 	switch {
 	case glibc && noFilter == nil:
-		r.Provides = "the preloaded library, since /bin/sh loads glibc; the seccomp filter for static and Go programs"
+		r.Provides = "the preloaded library, since /usr/bin/env loads glibc; the seccomp filter for static and Go programs"
 	case glibc:
-		r.Provides = "the preloaded library alone, since /bin/sh loads glibc and there is no seccomp filter"
+		r.Provides = "the preloaded library alone, since /usr/bin/env loads glibc and there is no seccomp filter"
 	case noFilter == nil:
-		r.Provides = "the seccomp filter, since /bin/sh does not load glibc; the preloaded library for programs that do"
+		r.Provides = "the seccomp filter, since /usr/bin/env does not load glibc; the preloaded library for programs that do"
 	default:
-		r.Err = errors.New("/bin/sh does not load glibc, and there is no seccomp filter; see the next check")
+		r.Err = errors.New("/usr/bin/env does not load glibc, and there is no seccomp filter; see the next check")
 		r.Without = "only programs that load glibc see a device"
 	}
 	return r
