@@ -40,7 +40,7 @@ func TestAnalyzeOutputs(t *testing.T) {
 	require.Contains(t, out, "22 resent after a sequence NAK, 9 resent after a timeout")
 	html, err := os.ReadFile(page)
 	require.NoError(t, err)
-	require.Equal(t, 131, strings.Count(string(html), `class="step `))
+	require.Equal(t, 131, strings.Count(string(html), `class="step arrow `))
 
 	out = commandOutput(t, 0, "analyze", "--frame", "57", lossCapture)
 	require.Regexp(t, `PSN +24 b +1979855`, out)

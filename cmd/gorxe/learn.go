@@ -12,11 +12,13 @@ import (
 	"os"
 	"os/exec"
 	"runtime"
+	"strings"
 	"time"
 
 	"github.com/spf13/cobra"
 
 	"github.com/gorxe/gorxe/internal/tool/learn"
+	"github.com/gorxe/gorxe/internal/tool/learn/server"
 )
 
 func init() { commands = append(commands, newLearnCommand) }
@@ -24,6 +26,7 @@ func init() { commands = append(commands, newLearnCommand) }
 type learnFlags struct {
 	json, serve bool
 	pcap, html  string
+	settings    []string
 	port        uint16
 }
 
@@ -31,13 +34,13 @@ func newLearnCommand() *cobra.Command {
 	var f learnFlags
 	cmd := &cobra.Command{
 		Use:   "learn [LESSON]",
-		Short: "Learn RoCE from short runs of the engine on the simulator",
+		Short: "Learn RDMA and RoCE from short runs of the engine on the simulator",
 		Long: `List the lessons, or play one. Each is a real run of the engine on a simulated
 network, explained step by step from the engine's own events.
 
 With --serve the lessons are a page on loopback, where you can look inside each
 packet, drop, duplicate or corrupt it, and see what the engine does then.`,
-		Example: "  gorxe learn\n  gorxe learn loss --pcap loss.pcap\n  gorxe learn --serve",
+		Example: "  gorxe learn\n  gorxe learn loss --pcap loss.pcap\n  gorxe learn loss --set mtu=512 --set faults=drop:2,drop:9 --html loss.html\n  gorxe learn --serve",
 		Args:    cobra.MaximumNArgs(1),
 		RunE:    f.run,
 	}
@@ -48,6 +51,7 @@ packet, drop, duplicate or corrupt it, and see what the engine does then.`,
 	flags.BoolVar(&f.json, "json", false, "list the lessons as JSON")
 	flags.StringVar(&f.pcap, "pcap", "", "save the lesson's packets to a pcap `FILE`")
 	flags.StringVar(&f.html, "html", "", "save the lesson to `FILE` as a page")
+	flags.StringArrayVar(&f.settings, "set", nil, "change the run with a `NAME=VALUE` of the page's address, such as faults=drop:3 (may be repeated)")
 	flags.BoolVar(&f.serve, "serve", false, "serve the lessons on loopback, until interrupted")
 	flags.Uint16Var(&f.port, "port", 0, "TCP port `N` for --serve (default: any that is free)")
 	cmd.MarkFlagsMutuallyExclusive("serve", "json", "pcap")
@@ -63,8 +67,10 @@ func (f *learnFlags) run(cmd *cobra.Command, args []string) (err error) {
 		}
 	}
 	switch {
+	case len(f.settings) > 0 && len(args) == 0:
+		return usageErrorf("name the lesson to change, as in `gorxe learn loss --set mtu=512`")
 	case f.serve:
-		return serveLessons(cmd, f.port, lesson)
+		return f.serveFrom(cmd, lesson)
 	case f.port != 0:
 		return usageErrorf("--port needs --serve")
 	case len(args) == 1 && f.json:
@@ -76,8 +82,8 @@ func (f *learnFlags) run(cmd *cobra.Command, args []string) (err error) {
 	case f.json:
 		return printJSON(out, learn.Lessons)
 	}
-	for i, l := range learn.Lessons {
-		fmt.Fprintf(out, "%2d  %-13s %s\n", i+1, l.Name, l.Title)
+	for _, l := range learn.Lessons {
+		fmt.Fprintf(out, "%2d  %-13s %s\n", l.Number, l.Name, l.Title)
 	}
 	fmt.Fprintf(cmd.ErrOrStderr(), "\nStart with `gorxe learn %s`, or try them in a browser: `gorxe learn --serve`.\n", lesson.Name)
 	return nil
@@ -87,11 +93,22 @@ func (f *learnFlags) play(out io.Writer, lesson *learn.Lesson) error {
 	if f.pcap != "" && f.pcap == f.html {
 		return usageErrorf("--pcap and --html name the same file; give each its own")
 	}
-	run, err := lesson.Play(lesson.Defaults())
+	run, err := f.changed(lesson)
 	if err != nil {
 		return err
 	}
 	return errors.Join(saveFile("--pcap", f.pcap, run.WritePcap), saveFile("--html", f.html, run.Page().WriteHTML), run.WriteText(out))
+}
+
+func (f *learnFlags) query() string { return strings.Join(f.settings, "&") }
+
+// changed plays a lesson with the settings of --set.
+func (f *learnFlags) changed(lesson *learn.Lesson) (*learn.Run, error) {
+	run, err := lesson.Play(f.query())
+	if errors.As(err, new(*learn.SettingError)) {
+		return nil, usageErrorf("--set: %w", err)
+	}
+	return run, err
 }
 
 // saveFile makes the whole content before it touches the file that a flag names, if it names one.
@@ -110,23 +127,26 @@ func saveFile(flag, name string, write func(io.Writer) error) error {
 	return nil
 }
 
-func serveLessons(cmd *cobra.Command, port uint16, first *learn.Lesson) error {
-	listener, err := net.ListenTCP("tcp", net.TCPAddrFromAddrPort(netip.AddrPortFrom(netip.MustParseAddr("127.0.0.1"), port)))
+func (f *learnFlags) serveFrom(cmd *cobra.Command, first *learn.Lesson) error {
+	if _, err := f.changed(first); err != nil {
+		return err
+	}
+	listener, err := net.ListenTCP("tcp", net.TCPAddrFromAddrPort(netip.AddrPortFrom(netip.MustParseAddr("127.0.0.1"), f.port)))
 	if err != nil {
 		return usageErrorf("%w; choose another --port, or leave it out", err)
 	}
 	ctx, stop := untilInterrupted(cmd.Context())
 	defer stop()
-	server := &http.Server{Handler: learn.Handler(), ReadHeaderTimeout: 10 * time.Second}
-	context.AfterFunc(ctx, func() { _ = server.Close() })
+	site := &http.Server{Handler: server.Handler(), ReadHeaderTimeout: 10 * time.Second}
+	context.AfterFunc(ctx, func() { _ = site.Close() })
 
-	address := fmt.Sprintf("http://%v/%s", listener.Addr(), first.Name)
+	address := fmt.Sprintf("http://%v%s", listener.Addr(), learn.Served.Address(first.Name, f.query()))
 	fmt.Fprintln(cmd.OutOrStdout(), address)
 	fmt.Fprintln(cmd.ErrOrStderr(), "The lessons are at this address until you press Ctrl-C.")
 	if writesToTerminal(cmd.OutOrStdout()) {
 		go openBrowser(address)
 	}
-	if err := server.Serve(listener); !errors.Is(err, http.ErrServerClosed) {
+	if err := site.Serve(listener); !errors.Is(err, http.ErrServerClosed) {
 		return err
 	}
 	return nil

@@ -17,7 +17,7 @@ import (
 func TestLearnListsAndPlaysEveryLesson(t *testing.T) {
 	var lessons []struct{ Name, Title string }
 	require.NoError(t, json.Unmarshal([]byte(commandOutput(t, 0, "learn", "--json")), &lessons))
-	require.Len(t, lessons, 11)
+	require.Len(t, lessons, 15)
 	list, pcap, page := commandOutput(t, 0, "learn"), filepath.Join(t.TempDir(), "l.pcap"), filepath.Join(t.TempDir(), "l.html")
 	for _, l := range lessons {
 		require.Regexp(t, l.Name+" +"+l.Title, list)
@@ -29,10 +29,26 @@ func TestLearnListsAndPlaysEveryLesson(t *testing.T) {
 	}
 }
 
+func TestLearnSavesAChangedRun(t *testing.T) {
+	page := filepath.Join(t.TempDir(), "l.html")
+	text := commandOutput(t, 0, "learn", "loss", "--set", "mtu=512", "--set", "faults=drop:2", "--set", "faults=drop:9", "--html", page)
+	html, err := os.ReadFile(page)
+	require.NoError(t, err)
+	for _, saved := range []string{text, string(html)} {
+		require.Contains(t, saved, "MTU: 512")
+		require.Contains(t, saved, "psn 101  512 B")
+		require.Contains(t, saved, "the ACK timer expired")
+	}
+}
+
 func TestLearnUsage(t *testing.T) {
 	for want, args := range map[string][]string{
-		"choose from packet": {"nothing"},
+		"choose from rdma":   {"nothing"},
 		"name the lesson":    {"--pcap", "out.pcap"},
+		"lesson to change":   {"--set", "mtu=512"},
+		`no setting "mut"`:   {"loss", "--set", "mut=512"},
+		"must be one of 256": {"loss", "--set", "mtu=1500", "--serve"},
+		"given 2 times":      {"loss", "--set", "mtu=512", "--set", "mtu=256"},
 		"needs --serve":      {"--port", "8080"},
 		"--json lists":       {"loss", "--json"},
 		"the same file":      {"loss", "--pcap", "out", "--html", "out"},

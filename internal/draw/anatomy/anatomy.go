@@ -22,6 +22,7 @@ type Field struct {
 	Bits    string // a character for each, most significant first
 	Value   string
 	Meaning string
+	Was     string // what Bits were when the packet was sent, if they have changed
 }
 
 // Dissect returns the layers of a packet of length bytes, of which roce holds
@@ -56,12 +57,28 @@ func Dissect(e packet.Envelope, roce []byte, length int) []Header {
 	}
 	if len(roce) == length && payloadLen >= 0 {
 		trailer := icrc.read(roce[length-packet.ICRCLen:])
-		if trailer.Fields[0].Value += " (right)"; !e.Verify(roce) {
-			trailer.Fields[0].Value = strings.Replace(trailer.Fields[0].Value, "right", "wrong", 1)
+		verdict := " (wrong)"
+		if e.Verify(roce) {
+			verdict = " (right)"
 		}
+		trailer.Fields[0].Value += verdict
 		headers = append(headers, trailer)
 	}
 	return headers
+}
+
+// DissectDamaged is Dissect for a packet that was changed on its way, but kept
+// its opcode and length. The fields that differ say what they were.
+func DissectDamaged(e packet.Envelope, sent, arrived []byte) []Header {
+	before, after := Dissect(e, sent, len(sent)), Dissect(e, arrived, len(arrived))
+	for i, h := range after {
+		for j, f := range h.Fields {
+			if was := before[i].Fields[j]; was.Bits != f.Bits {
+				h.Fields[j].Was, h.Fields[j].Value = was.Bits, fmt.Sprintf("%s (sent as %s)", f.Value, was.Value)
+			}
+		}
+	}
+	return after
 }
 
 func payload(b []byte, length, pad int) Header {
@@ -73,11 +90,13 @@ func payload(b []byte, length, pad int) Header {
 	b = b[:min(len(b), shown)]
 	characters := make([]byte, len(b))
 	for i, c := range b {
-		if characters[i] = c; c < ' ' || c > '~' {
+		characters[i] = c
+		if c < ' ' || c > '~' {
 			characters[i] = '.'
 		}
 	}
-	if h.Text = fmt.Sprintf("% x  %s", b, characters); len(b) < length {
+	h.Text = fmt.Sprintf("% x  %s", b, characters)
+	if len(b) < length {
 		h.Text += "…"
 	}
 	return h

@@ -36,6 +36,7 @@ type Kind uint8
 const (
 	Arrow    Kind = iota // a packet that crosses to the other side
 	Lost                 // a packet that leaves and never arrives
+	Missing              // a packet that should be here, though nobody saw it leave or vanish
 	Local                // something that happens at one end
 	Heading              // a line of text between parts of the conversation; it has no time or side
 	renaming             // new names for the rails: see Rename
@@ -59,9 +60,14 @@ type Step struct {
 	From  Side
 	Label string // a few words, drawn on the arrow
 	Note  string // a sentence or two of explanation, drawn under it
+	Code  string // a line of a program, drawn under it
 	Tone  Tone
 
-	Detail *Detail // what HTML shows when the step is chosen; may be nil
+	Number int // of a packet, drawn before the label unless it is 0
+
+	// Only HTML has these.
+	ID     string  // lets a Link to "#ID" choose the step; unique in the page
+	Detail *Detail // shown when the step is chosen; may be nil
 }
 
 // Rename returns a step that gives the rails new names, for a ladder that moves

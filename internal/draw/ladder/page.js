@@ -1,7 +1,14 @@
 "use strict";
-const steps = [...document.querySelectorAll(".step")];
-const detail = document.getElementById("detail");
-const folded = new Set(["IPv4", "IPv6", "UDP"]);
+// Every listener is on the document or the window, so another script may
+// replace the body. It must then call showPage.
+
+const all = (selector, within = document) => [...within.querySelectorAll(selector)];
+const byID = (id) => document.getElementById(id);
+const element = (tag, properties) => Object.assign(document.createElement(tag), properties);
+
+// Steps
+
+const folded = new Set(["IPv4", "IPv6", "UDP", "key"]);
 let chosen;
 
 function choose(step) {
@@ -13,60 +20,152 @@ function choose(step) {
   chosen = step;
   step.setAttribute("aria-current", "step");
   step.tabIndex = 0; // Tab visits the ladder once, then goes on to the detail
-  document.getElementById("chosen").textContent = step.querySelector(".label").textContent;
-  const template = step.nextElementSibling;
-  detail.replaceChildren(template ? template.content.cloneNode(true) : "");
-  for (const field of detail.querySelectorAll("[data-width]")) {
-    field.style.gridColumn = "span " + field.dataset.width;
-    const bits = field.querySelector("code");
-    bits.replaceChildren(...[...bits.textContent].map((bit) => Object.assign(document.createElement("i"), { textContent: bit })));
-  }
-  for (const header of detail.querySelectorAll("details")) {
+  byID("chosen").textContent = step.querySelector(".label").textContent;
+  markTerms(byID("chosen"), true);
+  const detail = byID("detail");
+  detail.replaceChildren(step.nextElementSibling?.content.cloneNode(true) ?? "");
+  all("[data-width]", detail).forEach(drawBits);
+  for (const header of all("details", detail)) {
     const name = header.dataset.header;
-    const legend = document.getElementById("legend-" + name);
-    if (legend) header.append(legend.content.cloneNode(true));
+    header.append(byID("legend-" + name)?.content.cloneNode(true) ?? "");
     header.open = !folded.has(name);
     header.addEventListener("toggle", () => (header.open ? folded.delete(name) : folded.add(name)));
   }
+  for (const cell of all(".state th, .state td", detail)) markTerms(cell, false);
 }
 
-function go(step) {
+function drawBits(field) {
+  field.style.gridColumn = "span " + field.dataset.width;
+  const bits = field.querySelector("code");
+  const was = field.dataset.was ?? bits.textContent;
+  bits.replaceChildren(...[...bits.textContent].map((bit, i) => element("i", { textContent: bit, className: bit === was[i] ? "" : "flipped" })));
+}
+
+// In a narrow window the detail is a sheet over the ladder. In a wide one this changes nothing.
+const openDetail = (open) => document.body.classList.toggle("open", open);
+
+function go(step, block = "nearest") {
   if (!step) return;
   choose(step);
-  step.focus();
+  openDetail(true);
+  step.focus({ preventScroll: true });
+  step.scrollIntoView({ block });
 }
 
-for (const step of steps) step.addEventListener("click", () => choose(step));
+// Terms
+
+let glossary = [];
+let anyTerm;
+let explained;
+
+// markTerms wraps the first use of each term in an element's own text.
+function markTerms(parent, focusable) {
+  if (glossary.length === 0) return;
+  const marked = new Set();
+  for (const node of [...parent.childNodes].filter((n) => n.nodeType === Node.TEXT_NODE)) {
+    node.replaceWith(...node.data.split(anyTerm).map((text, i) => {
+      const term = i % 2 === 1 && glossary.find((t) => t.whole.test(text));
+      if (!term || marked.has(term)) return text;
+      marked.add(term);
+      const span = element("span", { className: "term", textContent: text });
+      span.dataset.meaning = term.meaning;
+      if (focusable) span.tabIndex = 0;
+      return span;
+    }));
+  }
+}
+
+function readGlossary() {
+  const names = all("#glossary dt");
+  glossary = names.map((dt) => ({ whole: new RegExp(`^(?:${dt.dataset.pattern})$`), meaning: `${dt.textContent}: ${dt.nextSibling.textContent}` }));
+  // A later term may contain an earlier one, as "RNR NAK" does, so it is tried first.
+  anyTerm = new RegExp(`\\b(${names.map((dt) => dt.dataset.pattern).reverse().join("|")})\\b`);
+}
+
+// explain shows the meaning of a term beside it, or hides it if there is no term.
+function explain(term) {
+  const tip = byID("tip");
+  explained?.removeAttribute("aria-describedby");
+  explained = term;
+  tip.hidden = !term;
+  if (!term) return;
+  term.setAttribute("aria-describedby", "tip");
+  tip.textContent = term.dataset.meaning;
+  const box = term.getBoundingClientRect();
+  const above = box.top - tip.offsetHeight - 6;
+  tip.style.left = Math.max(8, Math.min(box.left, document.documentElement.clientWidth - tip.offsetWidth - 8)) + "px";
+  tip.style.top = (above < 0 ? box.bottom + 6 : above) + "px";
+}
+
+for (const type of ["mouseover", "focusin", "click"]) document.addEventListener(type, (event) => explain(event.target.closest(".term")));
+document.addEventListener("scroll", () => explain(explained), true);
+
+// Moving about
+
+// place names an element and its height in the window, for the next page to put it back there.
+const place = (e) => `#${e.id}@${Math.round(e.getBoundingClientRect().top)}`;
+
+function followHash() {
+  const [id, top] = location.hash.slice(1).split("@");
+  const target = byID(id);
+  if (!target) return;
+  if (top) scrollBy(0, target.getBoundingClientRect().top - Number(top));
+  if (target.matches(".step")) go(target, top ? "nearest" : "start");
+  else target.focus();
+}
+
+document.addEventListener("click", (event) => {
+  const step = event.target.closest(".step");
+  const link = event.target.closest("a");
+  if (step) {
+    choose(step);
+    openDetail(true);
+    if (getComputedStyle(byID("close")).display !== "none") step.scrollIntoView({ block: "nearest" });
+  } else if (event.target.id === "close") {
+    openDetail(false);
+    chosen?.focus({ preventScroll: true });
+  } else if (link?.dataset.key) {
+    link.href = link.getAttribute("href").split("#")[0] + place(chosen);
+  } else if (link?.getAttribute("href") === location.hash) {
+    followHash(); // the browser tells of no change
+  }
+});
 
 document.addEventListener("keydown", (event) => {
-  if (event.ctrlKey || event.metaKey || event.altKey || event.target.matches("select")) return;
+  if (event.ctrlKey || event.metaKey || event.altKey || event.target.matches("select, input")) return;
   const onLadder = event.target === document.body || event.target.matches(".step");
   const move = { j: 1, k: -1, ...(onLadder && { ArrowDown: 1, ArrowUp: -1 }) }[event.key];
-  const action = [...detail.querySelectorAll("[data-key]")].find((a) => a.dataset.key === event.key);
-  if (move) go(steps[steps.indexOf(chosen) + move]);
+  const action = all("#detail [data-key]").find((a) => a.dataset.key === event.key);
+  const steps = all(".step");
+  if (event.key === "Escape" && explained) explain(null);
+  else if (event.key === "Escape") openDetail(false);
+  else if (move && chosen) go(steps[steps.indexOf(chosen) + move]);
   else if (action) action.click();
   else return;
   event.preventDefault();
 });
 
-for (const select of document.querySelectorAll("select")) {
-  select.id = select.name;
-  select.addEventListener("change", () => {
-    select.form.action = `#${select.id}@${Math.round(scrollY)}`; // so that it has the focus again afterwards
-    select.form.submit();
-  });
-}
-
-// An action loads a new page, which should open just where this one was.
-detail.addEventListener("click", (event) => {
-  const action = event.target.closest("[data-key]");
-  if (action) action.hash = `${chosen.id}@${Math.round(scrollY)}`;
+document.addEventListener("change", ({ target }) => {
+  if (!target.matches("select")) return;
+  target.form.action = place(target);
+  target.form.requestSubmit();
 });
 
-const [id, scrolled] = location.hash.slice(1).split("@");
-const target = document.getElementById(id);
-choose(steps.includes(target) ? target : steps.find((s) => !s.matches(".local")) || steps[0]);
-const lesson = document.querySelector("nav [aria-current]");
-if (lesson) lesson.closest("ol").scrollLeft = lesson.offsetLeft - 40; // in a narrow window the menu is one row
-if (scrolled) scrollTo(0, Number(scrolled));
-if (target) target.focus();
+addEventListener("hashchange", followHash);
+// Back may bring a page as it was left, with a list that shows the setting of the page after it.
+addEventListener("pageshow", () => all("form").forEach((form) => form.reset()));
+
+function showPage() {
+  const { address } = document.body.dataset;
+  if (address) history.replaceState(null, "", address + location.hash);
+  readGlossary();
+  for (const text of all(".prose, label span")) markTerms(text, true);
+  for (const text of all(".label, .note, .ends b")) markTerms(text, false);
+  chosen = undefined;
+  choose(document.querySelector(".step:not(.local)") ?? document.querySelector(".step"));
+  const lesson = document.querySelector("nav [aria-current]");
+  if (lesson) lesson.closest("ol").scrollLeft = lesson.offsetLeft - 40; // in a narrow window the menu is one row
+  followHash();
+}
+
+showPage();

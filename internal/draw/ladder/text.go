@@ -18,7 +18,9 @@ const (
 // WriteText draws the ladder for a terminal.
 func (l *Ladder) WriteText(w io.Writer) error {
 	text := NewText(w)
-	text.Ends(l.Left, l.Right)
+	if l.Left != "" { // otherwise the first step names them
+		text.Ends(l.Left, l.Right)
+	}
 	for _, step := range l.Steps {
 		text.Step(step)
 	}
@@ -41,6 +43,9 @@ func (t *Text) Ends(left, right string) {
 // Step draws one step.
 func (t *Text) Step(s Step) {
 	label, at := printable(s.Label), formatTime(s.Time)
+	if s.Number != 0 {
+		label = fmt.Sprintf("#%d %s", s.Number, label)
+	}
 	switch s.Kind {
 	case renaming:
 		fmt.Fprintln(t.w)
@@ -62,7 +67,10 @@ func (t *Text) Step(s Step) {
 			at, dot = "", "│"
 		}
 	default:
-		t.row(at, arrow(s.From, label, s.Kind == Lost))
+		t.row(at, arrow(s.From, label, s.Kind))
+	}
+	for _, line := range Wrap(printable(s.Code), span-6) {
+		t.row("", "│"+align("   "+line+"   ", s.From)+"│")
 	}
 	for _, line := range Wrap(printable(s.Note), span-6) {
 		t.row("", "│"+align("   "+line, Left)+"│")
@@ -74,10 +82,13 @@ func (t *Text) Flush() error { return t.w.Flush() }
 
 func (t *Text) row(at, body string) { fmt.Fprintf(t.w, "%*s %s\n", timeWidth, at, body) }
 
-func arrow(from Side, label string, lost bool) string {
+func arrow(from Side, label string, kind Kind) string {
 	toRight, toLeft := ">", "<"
-	if lost {
+	switch kind {
+	case Lost:
 		toRight, toLeft = "X lost ", " lost X"
+	case Missing:
+		toRight, toLeft = "? missing ", " missing ?"
 	}
 	shaft := strings.Repeat("─", max(1, span-width(label)-4-len(toRight)))
 	if from == Left {

@@ -1,139 +1,331 @@
 //go:build browser
 
-package learn
+package learn_test
 
 import (
-	"bytes"
+	"fmt"
+	"net/http"
 	"net/http/httptest"
-	"net/netip"
 	"os"
+	"os/exec"
 	"path/filepath"
+	"regexp"
 	"strings"
 	"testing"
-	"time"
 
 	"github.com/stretchr/testify/require"
 
-	"github.com/gorxe/gorxe/conformance/analyze"
-	"github.com/gorxe/gorxe/internal/draw/ladder"
-	"github.com/gorxe/gorxe/internal/link/capture"
-	"github.com/gorxe/gorxe/internal/tool/report"
-	"github.com/gorxe/gorxe/packet"
+	"github.com/gorxe/gorxe/internal/tool/learn"
+	"github.com/gorxe/gorxe/internal/tool/learn/server"
 )
 
-func TestPageInChromium(t *testing.T) {
-	server := httptest.NewServer(Handler())
-	defer server.Close()
-	b := startBrowser(t)
-	inChromium := func(name string, test func(*testing.T)) {
-		t.Run(name, func(t *testing.T) {
-			b.t, b.requests, b.errors = t, nil, nil
-			test(t)
-			require.Empty(t, b.errors)
-			for _, url := range b.requests {
-				require.Regexp(t, `^(file:|data:|`+server.URL+`/)`, url, "the page needs no network")
-			}
-		})
-	}
+// A visit is a browser at one of the two sites.
+type visit struct {
+	*browser
+	site learn.Site
+	root string
+}
 
-	inChromium("a click drops a packet", func(t *testing.T) {
-		b.open(server.URL)
-		b.screenshot("packet")
-		b.loading(func() { b.click("nav a", "Messages and packets") })
-		require.NotContains(t, b.text(".ladder"), "NAK")
-		b.click(".step", "WRITE Middle  psn 101")
-		require.Contains(t, strings.ReplaceAll(b.text(".bits"), "\n", ""), "PSN101000000000000000001100101")
-		require.Regexp(t, `Next PSN to send\s+104\s+500`, b.text(".state"))
+// lesson opens a page by its address.
+func (v visit) lesson(name, query string) {
+	v.t.Helper()
+	v.open(v.root + v.site.Address(name, query))
+}
 
-		b.loading(func() { b.click(".actions a", "Drop") })
-		require.Contains(t, b.text(".lost[aria-current]"), "WRITE Middle  psn 101")
-		require.Contains(t, b.text(".ladder"), "NAK (sequence error)  psn 101")
-		require.Contains(t, b.text(".ladder"), "psn 103  428 B  again")
-		var scrolled int
-		b.evaluate("scrollY", &scrolled)
-		require.Zero(t, scrolled, "the page stays where it was")
+func (v visit) harm(action string, number any) {
+	v.t.Helper()
+	v.click(".step", fmt.Sprintf("#%v ", number))
+	v.loading(func() { v.press(map[string]string{"drop": "d", "duplicate": "u", "corrupt": "c"}[action]) })
+}
 
-		b.loading(func() { b.click(".change", "drop packet 2") })
-		require.NotContains(t, b.text(".ladder"), "NAK")
-	})
-
-	inChromium("a NAK shows its syndrome and what changed", func(t *testing.T) {
-		defer b.resize(1400, 860)
-		b.resize(1340, 790)
-		b.open(server.URL + "/loss")
-		b.click(".step", "NAK (sequence error)")
-		require.Contains(t, strings.ReplaceAll(b.text(".bits"), "\n", ""), "NAK (sequence error)01100000")
-		require.Equal(t, "101", b.text(".changed"), "the PSN that the server expects")
-		b.screenshot("learn") // docs/learn.png
-	})
-
-	inChromium("the keyboard does it all", func(t *testing.T) {
-		b.open(server.URL + "/packet")
-		b.press("ArrowDown")
-		b.press("j")
-		require.Equal(t, "ACK  psn 100", b.text("#chosen"))
-		b.loading(func() { b.press("c") })
-		require.Contains(t, b.text(".ladder"), "its ICRC is wrong")
-		require.Contains(t, b.text(".ladder"), "the ACK timer expired")
-
-		b.press("Tab") // from the chosen step to its actions
-		b.press("Tab")
-		require.Contains(t, b.text(":focus"), "Duplicate")
-		b.loading(func() { b.press("Enter") })
-		require.Contains(t, b.text(".ladder"), "already settled")
-
-		b.open(server.URL + "/loss#mtu")
-		b.loading(func() { b.press("ArrowUp") })
-		require.Contains(t, b.text(".lost"), "psn 101  512 B", "the MTU changes and the fault stays")
-		b.press("Tab")
-		b.loading(func() { b.press("ArrowUp") })
-		require.Equal(t, "512\n1.05ms", b.text("option:checked"))
-	})
-
-	inChromium("every lesson fits the window", func(t *testing.T) {
-		defer b.resize(1400, 860)
-		for name, width := range map[string]int{"laptop": 1200, "tablet": 1000, "phone": 400} {
-			b.resize(width, 720)
-			for _, l := range Lessons {
-				b.open(server.URL + "/" + l.Name)
-				var overflow int
-				b.evaluate("document.documentElement.scrollWidth - innerWidth", &overflow)
-				require.LessOrEqual(t, overflow, 0, "%s on a %s", l.Name, name)
-				if l.Name == "loss" || l.Name == "cm" {
-					b.screenshot(l.Name + "-" + name)
-				}
-			}
+// run makes a subtest, in which the page may throw no error and ask nothing of another site.
+func (v visit) run(t *testing.T, name string, test func(*testing.T, visit)) {
+	t.Run(name, func(t *testing.T) {
+		v.t, v.requests, v.errors = t, nil, nil
+		v.resize(1400, 860)
+		test(t, v)
+		require.Empty(t, v.errors)
+		for _, url := range v.requests {
+			require.Regexp(t, `^(file:|data:|blob:|`+regexp.QuoteMeta(v.root)+`)`, url, "the page needs no network")
 		}
 	})
+}
 
-	openSaved := func(t *testing.T, page *ladder.Page) {
-		var html bytes.Buffer
-		require.NoError(t, page.WriteHTML(&html))
-		name := filepath.Join(t.TempDir(), "saved.html")
-		require.NoError(t, os.WriteFile(name, html.Bytes(), 0o600))
-		b.open("file://" + name)
+// onBothSites is what must hold wherever the engine runs.
+func (v visit) onBothSites(t *testing.T) {
+	v.run(t, "every challenge can be solved", solveTheCourse)
+	v.run(t, "a click drops a packet", clickDropsAPacket)
+	v.run(t, "the keyboard does it all", keyboardDoesItAll)
+	v.run(t, "a mistake is named", mistakeIsNamed)
+	v.run(t, "Back restores the lists", backRestoresTheLists)
+	v.run(t, "a changed run tells one story", changedRunTellsOneStory)
+	v.run(t, "damage shows", damageShows)
+	v.run(t, "terms are explained", termsAreExplained)
+	v.run(t, "a phone can close the detail", phoneCanCloseTheDetail)
+	v.run(t, "a changed run is saved", changedRunIsSaved)
+}
+
+func TestServedSite(t *testing.T) {
+	host := httptest.NewServer(server.Handler())
+	defer host.Close()
+	v := visit{startBrowser(t), learn.Served, host.URL}
+	v.onBothSites(t)
+	v.run(t, "every page fits the window", everyPageFits)
+	v.run(t, "a slash too many", func(t *testing.T, v visit) {
+		v.lesson("loss/", "")
+		require.Contains(t, v.text("#mistake"), "no slash")
+		v.follow("#mistake a", "Loss and go-back-N")
+		require.Contains(t, v.text(".lost"), "psn 101")
+	})
+	v.run(t, "a NAK shows its syndrome and what changed", func(t *testing.T, v visit) {
+		v.resize(1340, 1000)
+		v.lesson("loss", "")
+		v.click(".step", "NAK (sequence error)")
+		require.Contains(t, strings.ReplaceAll(v.text(".bits"), "\n", ""), "NAK (sequence error)01100000")
+		require.Equal(t, "101", v.text(".changed"), "the PSN that the server expects")
+		v.screenshot("learn") // docs/learn.png
+	})
+	v.run(t, "a saved analysis leads to its frames", func(t *testing.T, v visit) {
+		v.open("file://" + savedAnalysis(t, writeLoss(t)))
+		analysisLeadsToItsFrames(t, v)
+	})
+	v.run(t, "text from a capture stays text", capturedTextStaysText)
+}
+
+func TestStaticSite(t *testing.T) {
+	dir := t.TempDir()
+	out, err := exec.Command("../../../scripts/site", dir).CombinedOutput()
+	require.NoError(t, err, "%s", out)
+	t.Logf("%s", out)
+	const path = "/any/sub-path/"
+	host := httptest.NewServer(http.StripPrefix(path, http.FileServer(http.Dir(dir))))
+	defer host.Close()
+	v := visit{startBrowser(t), learn.Static, host.URL + path}
+	v.onBothSites(t)
+
+	v.run(t, "a dropped capture is analysed here", func(t *testing.T, v visit) {
+		v.lesson("analyze", "")
+		v.screenshot("analyze-picker")
+		v.requests = nil
+		v.drop(writeLoss(t))
+		require.Equal(t, "write-loss.pcap", v.text("h1"))
+		analysisLeadsToItsFrames(t, v)
+
+		junk := filepath.Join(t.TempDir(), "junk.txt")
+		require.NoError(t, os.WriteFile(junk, []byte("no capture at all"), 0o600))
+		v.drop(junk)
+		require.Equal(t, "junk.txt cannot be read", v.text("h1"))
+		require.Contains(t, v.text("#mistake"), "pcap")
+		for _, url := range v.requests {
+			require.True(t, strings.HasPrefix(url, "data:"), "nothing is uploaded, but the page asked for %s", url)
+		}
+	})
+	v.run(t, "opened as a file, it says what to do", func(t *testing.T, v visit) {
+		v.call("Page.navigate", object{"url": "file://" + dir + "/index.html"}, nil)
+		v.until(`document.getElementById("mistake")?.innerText.includes("serve this folder")`)
+		require.Contains(t, v.text("#mistake"), "did not load")
+	})
+}
+
+func solveTheCourse(t *testing.T, v visit) {
+	v.open(v.root)
+	for _, l := range learn.Lessons {
+		require.Equal(t, l.Title, v.text("h1"))
+		for _, move := range learn.Solutions[l.Name] {
+			require.NotContains(t, v.text("#challenge h2"), "solved", l.Name)
+			if name, value, _ := strings.Cut(move, " "); name == "drop" || name == "duplicate" {
+				v.harm(name, value)
+			} else {
+				v.choose(name, value)
+			}
+		}
+		require.Equal(t, "Challenge: solved", v.text("#challenge h2"), l.Name)
+		v.screenshot("solved-" + l.Name)
+		v.follow("#onward a", "Next")
 	}
-	inChromium("a saved lesson stands alone", func(t *testing.T) {
-		openSaved(t, play(t, "rnr", nil).Page())
-		b.click(".step", "RNR NAK (wait")
-		require.Contains(t, b.text("#detail"), "Syndrome")
-		require.Empty(t, b.text("a, form"))
-	})
+	require.Contains(t, v.text("h1"), "Lab")
+}
 
-	inChromium("text from a capture stays text", func(t *testing.T) {
-		const markup = "</pre><u>x</u>"
-		send := packet.Packet{BTH: packet.BTH{Opcode: packet.RCSendOnly, DestQP: 2}}
-		send.SetPayload([]byte(markup))
-		var pcap bytes.Buffer
-		w, host := capture.NewWriter(&pcap), netip.MustParseAddr("10.0.0.1")
-		w.WritePacket(time.Now(), packet.Envelope{Src: host, Dst: host.Next()}, send.Append(nil))
-		require.NoError(t, w.Close())
-		var page report.Page
-		result, err := analyze.Read(&pcap, analyze.Options{OnPacket: page.Add})
-		require.NoError(t, err)
-		openSaved(t, page.Finish(markup, result))
-		require.Equal(t, markup, b.text("h1"))
-		require.Contains(t, b.text("#detail"), markup)
-		require.Empty(t, b.text("u"))
-	})
+func clickDropsAPacket(t *testing.T, v visit) {
+	const top = `document.querySelector(".step[aria-current]").getBoundingClientRect().top`
+	v.lesson("packet", "")
+	v.follow("nav a", "Messages and packets")
+	require.NotContains(t, v.text(".ladder"), "NAK")
+	v.click(".step", "posts a WRITE")
+	require.Contains(t, v.text(".code"), "IBV_WR_RDMA_WRITE")
+	v.click(".step", "#2 WRITE Middle  psn 101")
+	require.Contains(t, strings.ReplaceAll(v.text(".bits"), "\n", ""), "PSN101000000000000000001100101")
+	require.Regexp(t, `Next PSN to send\s+104\s+500`, v.text(".state"))
+
+	before := v.number(top)
+	v.follow("#detail a", "Drop")
+	require.Contains(t, v.text(".lost[aria-current]"), "#2 WRITE Middle  psn 101")
+	require.Contains(t, v.text(".ladder"), "NAK (sequence error)  psn 101")
+	require.Contains(t, v.text(".ladder"), "psn 103  428 B  again")
+	require.InDelta(t, before, v.number(top), 1, "the packet stays where it was")
+
+	v.follow(".change", "drop #2")
+	require.NotContains(t, v.text(".ladder"), "NAK")
+}
+
+func keyboardDoesItAll(t *testing.T, v visit) {
+	v.lesson("packet", "")
+	v.press("ArrowDown")
+	v.press("j")
+	require.Equal(t, "#2 ACK  psn 100", v.text("#chosen"))
+	v.loading(func() { v.press("c") })
+	require.Contains(t, v.text(".ladder"), "its ICRC is wrong")
+	require.Contains(t, v.text(".ladder"), "the ACK timer expired")
+
+	for _, next := range []string{"ACK", "psn", "Drop", "Duplicate"} { // from the chosen step to its terms and its actions
+		v.press("Tab")
+		require.Contains(t, v.text(":focus"), next)
+	}
+	v.loading(func() { v.press("Enter") })
+	require.Contains(t, v.text(".ladder"), "already settled")
+
+	v.open(v.root + v.site.Address("loss", "") + "#mtu")
+	v.loading(func() { v.press("ArrowUp") })
+	require.Contains(t, v.text(".lost"), "psn 101  512 B", "the MTU changes and the fault stays")
+	v.press("Tab") // to the next list's label
+	v.press("Tab")
+	v.loading(func() { v.press("ArrowUp") })
+	require.Equal(t, "512\n1.05ms", v.text("option:checked"))
+}
+
+func mistakeIsNamed(t *testing.T, v visit) {
+	for query, want := range map[string]string{"mut=512": `no setting "mut"; it has mtu`, "fault=drop:3": `no setting "fault"`} {
+		v.lesson("loss", query)
+		require.Contains(t, v.text("#mistake"), want)
+		v.screenshot("mistake")
+		v.follow("#mistake a", "Loss and go-back-N")
+		require.Contains(t, v.text(".lost"), "psn 101")
+	}
+	v.lesson("lots", "")
+	require.Contains(t, v.text("#mistake"), `no lesson "lots"`)
+}
+
+func backRestoresTheLists(t *testing.T, v visit) {
+	v.lesson("loss", "")
+	v.number("window.kept = 1")
+	v.choose("mtu", "512")
+	v.back()
+	require.Equal(t, 1.0, v.number("window.kept ?? 0"), "the page came from the back/forward cache, or never left")
+	v.until(`document.getElementById("mtu").value == "1024"`)
+	require.Contains(t, v.text(".lost"), "1024 B")
+}
+
+func changedRunTellsOneStory(t *testing.T, v visit) {
+	v.lesson("atomics", "")
+	v.choose("timeout", "0")
+	require.Contains(t, v.text(".ladder li:last-child"), "waits for ever")
+	require.NotContains(t, v.text("main"), "succeeded")
+	require.Contains(t, v.text("#changed"), "never finishes")
+
+	v.lesson("loss", "")
+	v.choose("mtu", "4096")
+	require.Empty(t, v.text(".lost, .change, #moral"))
+	require.Contains(t, v.text("#changed"), "no packet like the earlier “WRITE Middle psn 101")
+	require.NotContains(t, v.text("main > section:first-of-type, #changed, .ladder"), "NAK")
+
+	v.lesson("loss", "")
+	v.harm("drop", 5)
+	require.Contains(t, v.text(".change"), "drop #5 (NAK")
+	v.choose("mtu", "512")
+	require.Regexp(t, `(?s)^[^#]*#2 WRITE Middle  psn 101[^#]*#9 NAK[^#]*$`, v.text(".lost"))
+	require.Contains(t, v.text(".change"), "drop #9 (NAK")
+}
+
+func damageShows(t *testing.T, v visit) {
+	v.lesson("packet", "")
+	v.harm("corrupt", 1)
+	for _, step := range []string{"#1 SEND", "its ICRC is wrong"} {
+		v.click(".step", step)
+		require.Equal(t, "1", v.text(".flipped"))
+		require.Contains(t, v.text("[data-was]"), "101 (sent as 100)")
+		require.Contains(t, v.text("[data-header=ICRC]"), "(wrong)")
+	}
+	v.screenshot("corrupt")
+
+	v.lesson("uc-ud", "faults=duplicate:2")
+	require.Contains(t, v.text(".ladder"), "PSN 101 is a duplicate")
+	require.NotContains(t, v.text(".ladder"), "gap")
+
+	v.lesson("cm", "")
+	v.harm("duplicate", 3)
+	require.Regexp(t, "Request: connect my QP.*twice", v.text(".step[aria-current]"))
+	require.Contains(t, v.text(".ladder"), "this CM REQ is a duplicate")
+}
+
+func termsAreExplained(t *testing.T, v visit) {
+	const tip = "#tip:not([hidden])"
+	v.lesson("rnr", "")
+	v.mouse(v.find(".prose .term", "RNR NAK"), "mouseMoved")
+	require.Contains(t, v.text(tip), "Receiver not ready")
+	v.screenshot("term")
+	v.mouse(point{1, 1}, "mouseMoved")
+	require.Empty(t, v.text(tip))
+
+	v.number(`document.querySelector("nav li:last-child a").focus(), 0`)
+	v.press("Tab")
+	require.Contains(t, v.text(tip), "SEND: A request")
+	v.press("Escape")
+	require.Empty(t, v.text(tip))
+
+	v.tap(".prose .term", "responder")
+	v.until(`document.querySelector("` + tip + `")?.innerText.includes("carries it out")`)
+
+	v.click(".key summary", "Key")
+	require.Contains(t, v.text(".key"), "A resend starts here")
+}
+
+func phoneCanCloseTheDetail(t *testing.T, v visit) {
+	const height = `document.querySelector("aside").offsetHeight`
+	v.resize(390, 800)
+	v.lesson("loss", "")
+	require.Zero(t, v.number(height))
+	v.tap(".step", "#5 NAK")
+	v.until(height)
+	require.LessOrEqual(t, v.number(`document.querySelector(".step[aria-current]").getBoundingClientRect().bottom`), 800-v.number(height), "the step is not covered")
+	require.GreaterOrEqual(t, v.number(`Math.min(...[...document.querySelectorAll("a, button, select, summary")].map(e => e.offsetHeight))`), 44.0)
+	v.screenshot("phone-detail")
+	v.tap("#close", "")
+	v.until(height + " == 0")
+}
+
+func changedRunIsSaved(t *testing.T, v visit) {
+	v.lesson("rnr", "")
+	v.harm("drop", 2)
+	pcap, page := v.download("Save its packets", "rnr.pcap"), v.download("Save this run", "rnr.html")
+	v.open("file://" + savedAnalysis(t, pcap))
+	require.Contains(t, v.text(".listing"), "after a timeout")
+
+	v.open("file://" + page)
+	v.click(".lost", "RNR NAK (wait")
+	require.Contains(t, v.text("#detail"), "Syndrome")
+	require.Contains(t, v.text("#changed"), "drop #2")
+	require.Empty(t, v.text("a, form"), "it stands alone")
+}
+
+func everyPageFits(t *testing.T, v visit) {
+	defer v.dark(false)
+	names := []string{"lab"}
+	for _, l := range learn.Lessons {
+		names = append(names, l.Name)
+	}
+	for _, name := range names {
+		v.lesson(name, "")
+		for _, width := range []int{1400, 1000, 390} {
+			v.resize(width, 720)
+			require.LessOrEqual(t, v.number("document.documentElement.scrollWidth - innerWidth"), 0.0, "%s at %d pixels", name, width)
+			if os.Getenv("SCREENSHOTS") == "" {
+				continue
+			}
+			v.resize(width, int(v.number("document.documentElement.scrollHeight")))
+			for scheme, dark := range map[string]bool{"light": false, "dark": true} {
+				v.dark(dark)
+				v.screenshot(fmt.Sprintf("%s-%d-%s", name, width, scheme))
+			}
+		}
+	}
 }

@@ -1,14 +1,16 @@
 //go:build browser
 
-package learn
+package learn_test
 
 import (
 	"bufio"
 	"cmp"
 	"encoding/json"
+	"errors"
 	"fmt"
 	"os"
 	"os/exec"
+	"path/filepath"
 	"testing"
 	"time"
 
@@ -24,7 +26,6 @@ type browser struct {
 	replies  *bufio.Reader
 	lastID   int
 	session  string
-	loads    int
 	requests []string // every URL that the page asked for
 	errors   []string // exceptions, and whatever the page's policy refused
 }
@@ -65,11 +66,17 @@ func startBrowser(t *testing.T) *browser {
 	for _, domain := range []string{"Page", "Network", "Runtime", "Log"} {
 		b.call(domain+".enable", nil, nil)
 	}
-	b.resize(1400, 860)
+	b.call("Emulation.setFocusEmulationEnabled", object{"enabled": true}, nil)
 	return b
 }
 
 func (b *browser) call(method string, params object, result any) {
+	b.t.Helper()
+	require.NoError(b.t, b.try(method, params, result), method)
+}
+
+// try is call for a command that the browser may refuse, as it does between two pages.
+func (b *browser) try(method string, params object, result any) error {
 	b.t.Helper()
 	b.lastID++
 	command := object{"id": b.lastID, "method": method, "params": params}
@@ -81,16 +88,19 @@ func (b *browser) call(method string, params object, result any) {
 	_, err = b.commands.Write(append(text, 0))
 	require.NoError(b.t, err)
 	for {
-		if id, reply := b.receive(); id == b.lastID {
-			if result != nil {
-				require.NoError(b.t, json.Unmarshal(reply, result))
-			}
-			return
+		switch id, reply, refusal := b.receive(); {
+		case id != b.lastID:
+		case refusal != nil:
+			return errors.New(string(refusal))
+		case result == nil:
+			return nil
+		default:
+			return json.Unmarshal(reply, result)
 		}
 	}
 }
 
-func (b *browser) receive() (id int, result json.RawMessage) {
+func (b *browser) receive() (id int, result, refusal json.RawMessage) {
 	b.t.Helper()
 	require.NoError(b.t, b.pipe.SetReadDeadline(time.Now().Add(time.Minute)))
 	text, err := b.replies.ReadBytes(0)
@@ -101,33 +111,68 @@ func (b *browser) receive() (id int, result json.RawMessage) {
 		Result, Error json.RawMessage
 		Params        struct {
 			Request struct{ URL string }
-			Entry   struct{ Level string }
+			Entry   struct{ Level, Source string }
 		}
 	}
 	require.NoError(b.t, json.Unmarshal(text[:len(text)-1], &m))
-	require.Empty(b.t, string(m.Error))
 	switch {
-	case m.Method == "Page.loadEventFired":
-		b.loads++
 	case m.Method == "Network.requestWillBeSent":
 		b.requests = append(b.requests, m.Params.Request.URL)
-	case m.Method == "Runtime.exceptionThrown", m.Params.Entry.Level == "error":
+	case m.Method == "Runtime.exceptionThrown", m.Params.Entry.Level == "error" && m.Params.Entry.Source != "network":
 		b.errors = append(b.errors, string(text))
 	}
-	return m.ID, m.Result
+	return m.ID, m.Result, m.Error
 }
 
-// loading does something that loads a page, and waits for it.
+// until waits for a script to be true.
+func (b *browser) until(script string) {
+	b.t.Helper()
+	for deadline := time.Now().Add(time.Minute); ; time.Sleep(10 * time.Millisecond) {
+		var reply struct{ Result struct{ Value bool } }
+		if b.try("Runtime.evaluate", object{"expression": "Boolean(" + script + ")"}, &reply) == nil && reply.Result.Value {
+			return
+		}
+		require.True(b.t, time.Now().Before(deadline), "never true: %s; errors: %v", script, b.errors)
+	}
+}
+
+// loading does something that brings another page, and waits for it. The static
+// site changes only the body, and the back/forward cache brings one that has been marked before.
 func (b *browser) loading(action func()) {
 	b.t.Helper()
-	before := b.loads
-	for action(); b.loads == before; {
-		b.receive()
-	}
+	mark := b.lastID
+	b.evaluate(fmt.Sprint("document.body.mark = ", mark), new(int))
+	action()
+	b.until(fmt.Sprintf(`document.readyState == "complete" && document.body.mark != %d && !document.getElementById("loading")`, mark))
 }
 
 func (b *browser) open(url string) {
+	b.t.Helper()
 	b.loading(func() { b.call("Page.navigate", object{"url": url}, nil) })
+}
+
+func (b *browser) back() {
+	b.t.Helper()
+	b.loading(func() { b.evaluate("setTimeout(() => history.back())", new(int)) })
+}
+
+func (b *browser) number(script string) (n float64) {
+	b.t.Helper()
+	b.evaluate(script, &n)
+	return n
+}
+
+// choose picks a value from a list, which loads the page again.
+func (b *browser) choose(list, value string) {
+	b.t.Helper()
+	b.loading(func() {
+		b.evaluate(fmt.Sprintf(`{ const e = document.getElementById(%q); e.value = %q; e.dispatchEvent(new Event("change", {bubbles: true})) }`, list, value), new(bool))
+	})
+}
+
+func (b *browser) dark(on bool) {
+	scheme := map[bool]string{false: "light", true: "dark"}[on]
+	b.call("Emulation.setEmulatedMedia", object{"features": []object{{"name": "prefers-color-scheme", "value": scheme}}}, nil)
 }
 
 func (b *browser) resize(width, height int) {
@@ -152,23 +197,71 @@ func (b *browser) text(selector string) (text string) {
 	return text
 }
 
-// click presses the mouse on the first element that matches and shows the words.
-func (b *browser) click(selector, words string) {
+type point struct{ X, Y float64 }
+
+// find brings the first element that matches and shows the words into view, and returns a point on it.
+func (b *browser) find(selector, words string) (at point) {
 	b.t.Helper()
-	var at struct{ X, Y float64 }
 	b.evaluate(fmt.Sprintf(`{
 		const e = [...document.querySelectorAll(%q)].find(e => e.innerText.includes(%q));
 		e.scrollIntoView({block: "nearest"});
-		const box = e.getBoundingClientRect();
+		const box = e.getClientRects()[0];
 		({X: box.x + box.width/2, Y: box.y + box.height/2}) }`, selector, words), &at)
-	for _, kind := range []string{"mousePressed", "mouseReleased"} {
+	return at
+}
+
+func (b *browser) mouse(at point, events ...string) {
+	b.t.Helper()
+	for _, kind := range events {
 		b.call("Input.dispatchMouseEvent", object{"type": kind, "x": at.X, "y": at.Y, "button": "left", "clickCount": 1}, nil)
 	}
 }
 
+func (b *browser) click(selector, words string) {
+	b.t.Helper()
+	b.mouse(b.find(selector, words), "mousePressed", "mouseReleased")
+}
+
+func (b *browser) tap(selector, words string) {
+	b.t.Helper()
+	at := b.find(selector, words)
+	b.call("Input.dispatchTouchEvent", object{"type": "touchStart", "touchPoints": []object{{"x": at.X, "y": at.Y}}}, nil)
+	b.call("Input.dispatchTouchEvent", object{"type": "touchEnd", "touchPoints": []object{}}, nil)
+}
+
+// follow clicks a link to another page.
+func (b *browser) follow(selector, words string) {
+	b.t.Helper()
+	b.loading(func() { b.click(selector, words) })
+}
+
+// drop lets go of a file over the page.
+func (b *browser) drop(path string) {
+	b.t.Helper()
+	b.loading(func() {
+		for _, kind := range []string{"dragEnter", "dragOver", "drop"} {
+			b.call("Input.dispatchDragEvent", object{"type": kind, "x": 500, "y": 100, "data": object{"items": []object{}, "files": []string{path}, "dragOperationsMask": 1}}, nil)
+		}
+	})
+}
+
+// download clicks a link, and returns the path of the file that it saves.
+func (b *browser) download(words, filename string) string {
+	b.t.Helper()
+	dir := b.t.TempDir()
+	b.call("Page.setDownloadBehavior", object{"behavior": "allow", "downloadPath": dir}, nil)
+	b.click("a", words)
+	path := filepath.Join(dir, filename)
+	require.Eventually(b.t, func() bool {
+		info, err := os.Stat(path)
+		return err == nil && info.Size() > 0
+	}, time.Minute, 10*time.Millisecond)
+	return path
+}
+
 func (b *browser) press(key string) {
 	b.t.Helper()
-	code := map[string]int{"Tab": 9, "Enter": 13, "ArrowUp": 38, "ArrowDown": 40}[key]
+	code := map[string]int{"Tab": 9, "Enter": 13, "Escape": 27, "ArrowUp": 38, "ArrowDown": 40}[key]
 	for _, kind := range []string{"keyDown", "keyUp"} {
 		b.call("Input.dispatchKeyEvent", object{"type": kind, "key": key, "windowsVirtualKeyCode": code}, nil)
 	}
@@ -179,6 +272,6 @@ func (b *browser) screenshot(name string) {
 	if dir := os.Getenv("SCREENSHOTS"); dir != "" {
 		var shot struct{ Data []byte }
 		b.call("Page.captureScreenshot", nil, &shot)
-		require.NoError(b.t, os.WriteFile(dir+"/"+name+".png", shot.Data, 0o644))
+		require.NoError(b.t, os.WriteFile(filepath.Join(dir, name+".png"), shot.Data, 0o644))
 	}
 }

@@ -2,9 +2,9 @@ package learn
 
 import (
 	"bytes"
-	"net/http"
-	"net/http/httptest"
+	"fmt"
 	"net/url"
+	"slices"
 	"strings"
 	"testing"
 
@@ -15,16 +15,12 @@ import (
 	"github.com/gorxe/gorxe/internal/draw/ladder"
 )
 
-func play(t *testing.T, name string, change func(*Settings)) *Run {
+func play(t *testing.T, name, query string) *Run {
 	t.Helper()
 	lesson, err := Find(name)
 	require.NoError(t, err)
-	settings := lesson.Defaults()
-	if change != nil {
-		change(&settings)
-	}
-	run, err := lesson.Play(settings)
-	require.NoError(t, err, "%+v", settings)
+	run, err := lesson.Play(query)
+	require.NoError(t, err, query)
 	return run
 }
 
@@ -48,6 +44,10 @@ func analysed(t *testing.T, r *Run) *analyze.Report {
 // Each lesson's prose makes claims about its run. These hold it to them.
 func TestLessonsShowWhatTheyClaim(t *testing.T) {
 	claims := map[string][]string{
+		"rdma":         {"registers a region", "posts a WRITE", "stored 5 bytes", "succeeded", `holds "hello"`},
+		"congestion":   {"ECN mark", "CNP", "halves its window"},
+		"windows":      {"bind window succeeded", "stored 8 bytes", "a receive of 4 bytes", "refuses PSN 102", `holds "the data"`},
+		"capture":      {"NAK (sequence error)", "RNR NAK", "READ_RESPONSE"},
 		"packet":       {"SEND Only  psn 100  11 B", "a receive of 11 bytes", "ACK  psn 100"},
 		"states":       {"is refused", "INIT", "RTR", "RTS", "state does not admit it", "timer expired", "succeeded", "ERR", "unused receive is flushed"},
 		"operations":   {"a receive of 8 bytes", "stored 8 bytes", `holds "a parcel"`, "WRITE Only+Imm", "a receive of 10 bytes"},
@@ -62,60 +62,152 @@ func TestLessonsShowWhatTheyClaim(t *testing.T) {
 	}
 	require.Len(t, Lessons, len(claims))
 	for name, phrases := range claims {
-		run := play(t, name, nil)
+		run := play(t, name, "")
 		rest := story(run)
-		require.Equal(t, rest, story(play(t, name, nil)), "a lesson repeats exactly")
+		require.Equal(t, rest, story(play(t, name, "")), "a lesson repeats exactly")
 		for _, phrase := range phrases {
 			_, after, found := strings.Cut(rest, phrase)
 			require.True(t, found, "%s lacks %q in its place:\n%s", name, phrase, story(run))
 			rest = after
 		}
 		for _, step := range run.ladder.Steps {
-			require.True(t, step.Kind == ladder.Heading || len(step.Detail.State) > 0, "%s: %s has no state", name, step.Label)
+			require.True(t, step.Kind == ladder.Heading || run.lesson.noState || len(step.Detail.State) > 0, "%s: %s has no state", name, step.Label)
 		}
-		require.Len(t, run.packets, analysed(t, run).Packets)
+		require.Equal(t, len(run.packets)-len(run.hidden), analysed(t, run).Packets)
 	}
-	require.Equal(t, 1, strings.Count(story(play(t, "lost-ack", nil)), "a receive of"))
+	require.Equal(t, 1, strings.Count(story(play(t, "lost-ack", "")), "a receive of"))
+}
+
+func TestReleasedLessonsKeepTheirNumbers(t *testing.T) {
+	for i, name := range strings.Fields("packet states operations segmentation loss lost-ack rnr atomics protection cm uc-ud") {
+		require.Equal(t, name, play(t, fmt.Sprint(i+1), "").lesson.Name)
+	}
+}
+
+// eachClick plays every run that is one click from a lesson as written.
+func eachClick(t *testing.T, l *Lesson, visit func(query string, run *Run)) {
+	var queries []string
+	for _, k := range l.knobs {
+		for _, choice := range k.choices {
+			if choice.Value != k.get(l.defaults()) {
+				queries = append(queries, k.name+"="+choice.Value)
+			}
+		}
+	}
+	if written := play(t, l.Name, ""); !l.sealed {
+		for i := range written.packets {
+			for _, h := range harms {
+				queries = append(queries, "from=&faults="+written.settings.Faults.toggled(i+1, h.action).String())
+			}
+		}
+	}
+	for _, query := range queries {
+		visit(query, play(t, l.Name, query))
+	}
 }
 
 func TestEveryClickAndSettingHasAnAnswer(t *testing.T) {
 	for _, l := range Lessons {
-		plain := play(t, l.Name, nil)
-		for number := 1; number <= len(plain.packets); number++ {
-			for _, h := range harms {
-				if l.faults[number] == h.action {
-					continue
-				}
-				run := play(t, l.Name, func(s *Settings) { s.Faults[number] = h.action })
-				require.NotEqual(t, plain.ladder, run.ladder)
-				require.Zero(t, analysed(t, run).Violations, "%s, %s %d", l.Name, h.name, number)
-				if l.Name == "atomics" {
-					require.Contains(t, story(run), "holds 42", "%s %d", h.name, number)
-				}
+		written := play(t, l.Name, "")
+		eachClick(t, l, func(query string, run *Run) {
+			if strings.Contains(query, "faults") {
+				require.NotEqual(t, written.ladder, run.ladder)
 			}
-		}
-		for i, timeout := range timeouts {
-			run := play(t, l.Name, func(s *Settings) { s.MTU, s.Timeout = mtus[i], timeout })
-			require.Zero(t, analysed(t, run).Violations)
-		}
+			require.Zero(t, analysed(t, run).Violations, "%s?%s", l.Name, query)
+			if l.Name == "atomics" && !run.stalled {
+				require.Contains(t, story(run), "holds 42", query)
+			}
+			if !l.sealed {
+				require.Equal(t, story(run), story(play(t, l.Name, l.query(run.settings))), "the address that the page shows repeats %s?%s", l.Name, query)
+			}
+		})
 	}
+}
+
+// Solutions has, for each lesson, what a reader does to solve its challenge: a
+// list and the value to choose, or an action and the packet to take it on.
+var Solutions = map[string][]string{
+	"rdma":         {"drop 1"},
+	"packet":       {"timeout 1"},
+	"states":       {"timeout 1"},
+	"operations":   {"drop 6"},
+	"segmentation": {"drop 8"},
+	"loss":         {"drop 2", "drop 4"},
+	"lost-ack":     {"drop 4", "drop 6", "drop 8", "drop 10", "drop 12", "drop 14", "drop 16"},
+	"rnr":          {"drop 2"},
+	"atomics":      {"drop 4"},
+	"protection":   {"drop 5"},
+	"cm":           {"drop 5"},
+	"uc-ud":        {"duplicate 4"},
+	"congestion":   {"mark 192"},
+	"windows":      {"drop 3", "drop 4"},
+	"capture":      {"answer 17"},
+}
+
+func TestChallengesAreSolvedOnlyByTheLastMove(t *testing.T) {
+	for _, l := range Lessons {
+		run := play(t, l.Name, "")
+		for _, move := range Solutions[l.Name] {
+			require.False(t, l.challenge.met(run), "%s before %s", l.Name, move)
+			name, value, _ := strings.Cut(move, " ")
+			query, _ := url.ParseQuery(l.query(run.settings))
+			if name == "drop" || name == "duplicate" {
+				fault, err := parseFaults(name + ":" + value)
+				require.NoError(t, err)
+				number := fault.numbers()[0]
+				name, value = faultsParameter, run.settings.Faults.toggled(number, fault[number]).String()
+			}
+			query.Set(name, value)
+			query.Set(fromParameter, l.query(run.settings))
+			run = play(t, l.Name, query.Encode())
+		}
+		require.True(t, l.challenge.met(run), "%s:\n%s", l.Name, story(run))
+	}
+}
+
+func TestCaptureHasOneRightAnswer(t *testing.T) {
+	report := analysed(t, play(t, "capture", ""))
+	require.Equal(t, captureFrames, report.Frames)
+	timeout := slices.IndexFunc(report.Findings, func(f analyze.Finding) bool { return strings.Contains(f.Message, "ACK timeout expired") })
+	eachClick(t, captureLesson, func(query string, run *Run) {
+		right := run.settings.Answer == report.Findings[timeout].Frame
+		require.Equal(t, right, captureLesson.challenge.met(run), query)
+		require.Equal(t, right, strings.Contains(story(run), "sent again"), "only the right answer brings up the analysis")
+	})
+}
+
+func TestFaultsFollowTheirPackets(t *testing.T) {
+	run := play(t, "loss", "mtu=512&faults=drop:2,drop:5&from=")
+	require.Equal(t, "drop #2 (WRITE Middle), drop #9 (NAK (sequence error))", run.faultList())
+	require.Empty(t, run.notices)
+
+	run = play(t, "loss", "mtu=4096")
+	require.Equal(t, "none", run.faultList())
+	require.Equal(t, []string{"This run has no packet like the earlier “WRITE Middle psn 101 1024 B”, so the fault on it (drop) is gone."}, run.notices)
+
+	require.Equal(t, "drop #2 (ACK)", play(t, "loss", "mtu=4096&faults=drop:2").faultList(), "numbers that were typed are taken as they are")
+	require.Contains(t, play(t, "loss", "faults=drop:99").notices[0], "no packet 99")
 }
 
 func TestGivingUp(t *testing.T) {
-	dropAll := func(s *Settings) {
-		for number := range maxFaults {
-			s.Faults[number+1] = fault.Drop
-		}
+	dropAll := Faults{}
+	for number := range maxFaults {
+		dropAll[number+1] = fault.Drop
 	}
 	for _, l := range Lessons {
-		require.Less(t, len(play(t, l.Name, dropAll).ladder.Steps), maxSteps)
+		if !l.sealed {
+			require.Less(t, len(play(t, l.Name, "faults="+dropAll.String()).ladder.Steps), maxSteps)
+		}
 	}
-	require.Contains(t, story(play(t, "packet", dropAll)), "the SEND failed (retry count exceeded)")
-	require.Contains(t, story(play(t, "lost-ack", func(s *Settings) { s.Timeout = 0 })), "waits for ever")
+	require.Contains(t, story(play(t, "packet", "faults="+dropAll.String())), "the SEND failed (retry count exceeded)")
+	for _, name := range []string{"states", "lost-ack", "atomics"} {
+		steps := play(t, name, "timeout=0").ladder.Steps
+		require.Contains(t, steps[len(steps)-1].Label, "waits for ever", "nothing follows that in %s", name)
+	}
 }
 
 func TestStateFollowsTheEngine(t *testing.T) {
-	run := play(t, "lost-ack", nil)
+	run := play(t, "lost-ack", "")
 	state := map[string][2]string{}
 	for _, row := range run.ladder.Steps[run.packets[2].step].Detail.State { // the SEND again
 		state[row.Name] = row.Values
@@ -127,38 +219,13 @@ func TestStateFollowsTheEngine(t *testing.T) {
 	}, state)
 }
 
-func TestHandler(t *testing.T) {
-	tooMany := Faults{}
-	for number := range maxFaults + 1 {
-		tooMany[number+1] = fault.Drop
-	}
-	for address, want := range map[string]struct {
-		status int
-		text   string
-	}{
-		"http://localhost/":                                  {http.StatusFound, "/packet"},
-		"http://127.0.0.1:1/loss":                            {http.StatusOK, "NAK (sequence error)"},
-		"http://127.0.0.1:1/loss?faults=&mtu=4096":           {http.StatusOK, "WRITE Only  psn 100  4000 B"},
-		"http://127.0.0.1:1/nothing":                         {http.StatusNotFound, "choose from packet, states"},
-		"http://127.0.0.1:1/loss?mtu=1500":                   {http.StatusBadRequest, "one of [256 512 1024 2048 4096]"},
-		"http://127.0.0.1:1/loss?faults=burn:1":              {http.StatusBadRequest, "as in drop:2"},
-		"http://127.0.0.1:1/loss?faults=" + tooMany.String(): {http.StatusBadRequest, "32 faults at most"},
-		"http://example.com/loss":                            {http.StatusForbidden, "localhost"},
-	} {
-		reply := httptest.NewRecorder()
-		Handler().ServeHTTP(reply, httptest.NewRequest(http.MethodGet, address, nil))
-		require.Equal(t, want.status, reply.Code, address)
-		require.Contains(t, reply.Body.String(), want.text, address)
-	}
-}
-
 func FuzzSettings(f *testing.F) {
-	f.Add(uint8(4), "mtu=256&timeout=1&faults=drop:2,corrupt:5,duplicate:6")
-	f.Fuzz(func(t *testing.T, number uint8, text string) {
-		lesson := Lessons[int(number)%len(Lessons)]
-		query, _ := url.ParseQuery(text)
-		if settings, err := parseSettings(query, lesson.Defaults()); err == nil {
-			require.NotEmpty(t, play(t, lesson.Name, func(s *Settings) { *s = settings }).livePage().Ladder.Steps)
+	f.Add(uint8(5), "mtu=256&timeout=1&faults=drop:2,corrupt:5,duplicate:6&from=mtu%3D512")
+	f.Fuzz(func(t *testing.T, number uint8, query string) {
+		reply := Served.Get(Lessons[int(number)%len(Lessons)].Name, query)
+		require.NotEmpty(t, reply.Body)
+		if reply.Err != nil {
+			require.ErrorAs(t, reply.Err, new(*SettingError))
 		}
 	})
 }

@@ -4,7 +4,6 @@ import (
 	"fmt"
 	"slices"
 	"strings"
-	"time"
 
 	"github.com/gorxe/gorxe/fault"
 	"github.com/gorxe/gorxe/internal/draw/anatomy"
@@ -16,128 +15,113 @@ import (
 
 // narrate is each device's tracer. It turns the engine's events into steps.
 func (s *stage) narrate(h *host, e trace.Event) {
-	if s.offstage {
+	if s.offstage || s.run.stalled {
 		return
 	}
-	if s.events++; s.blocked {
+	bare := e
+	bare.Packet = nil
+	s.run.events = append(s.run.events, bare)
+	if s.blocked {
 		s.network.After(0, s.snapshot) // a tracer may not call the device
 	}
 	switch {
 	case e.Kind == trace.PacketSent:
 		s.drawPacket(h, e)
-		return
+	case e.Kind == trace.PacketReceived:
+		s.noteArrival(h, e)
 	case e.QPN == packet.GSIQPN && !e.Kind.IsDrop():
-		return // how CM's own QP carries a message is beside the point
+		// How CM's own QP carries a message is beside the point.
 	case e.Kind == trace.Retransmitted:
 		h.repeats += e.Value
-	case e.Kind == trace.RequestCompleted:
-		h.sends--
+	default:
+		s.drawEvent(h, e)
 	}
-	if text, tone := s.explain(h, e); text != "" {
-		step := ladder.Step{Kind: ladder.Local, From: h.side, Label: text, Tone: tone, Detail: &ladder.Detail{}}
-		if e.Packet != nil {
-			step.Detail.Headers = anatomy.Dissect(e.Envelope, e.Packet, len(e.Packet))
-		}
-		if e.Kind == trace.RequestCompleted && h.qp.Type() != rxe.RC {
-			// The engine decides this as it builds the packets, but publishes it only once they have left.
-			s.unpublished = append(s.unpublished, step)
-			return
-		}
-		s.add(step)
-	}
+	h.last = e.Kind
 }
 
-func (s *stage) drawPacket(h *host, e trace.Event) {
-	r := s.run
-	r.packets = append(r.packets, sentPacket{len(r.ladder.Steps), e.Time, e.Envelope, slices.Clone(e.Packet)})
-	var p packet.Packet
-	_ = p.Decode(e.Packet) // the device built it
-	step := ladder.Packet(0, h.side, &p)
-	step.Detail, step.Note = &ladder.Detail{Headers: anatomy.Dissect(e.Envelope, e.Packet, len(e.Packet))}, explainCM(&p)
-	if h.repeats > 0 && p.Opcode.IsRequest() {
-		h.repeats--
-		step.Label, step.Tone = step.Label+"  again", ladder.Warning
+func (s *stage) drawEvent(h *host, e trace.Event) {
+	if e.Kind == trace.RequestCompleted {
+		h.sends--
 	}
-	switch harm := r.settings.Faults[len(r.packets)]; harm {
-	case fault.Drop:
-		step.Kind = ladder.Lost
-	case fault.Duplicate:
-		step.Note, step.Tone = "The network delivers this packet twice.", ladder.Fault
-	case fault.Corrupt:
-		step.Note, step.Tone = "The network flips one bit of this packet.", ladder.Fault
+	text, tone := h.explain(e)
+	if text == "" {
+		return
+	}
+	step := localStep(h, s.callBehind(h, e), text)
+	step.Tone = tone
+	switch {
+	case e.Kind == trace.DropICRC:
+		step.Detail.Headers = anatomy.DissectDamaged(e.Envelope, flipped(e.Packet), e.Packet)
+	case e.Packet != nil:
+		step.Detail.Headers = anatomy.Dissect(e.Envelope, e.Packet, len(e.Packet))
+	}
+	if e.Kind == trace.RequestCompleted && h.qp.Type() != rxe.RC {
+		// The engine decides this as it builds the packets, but publishes it only once they have left.
+		s.unpublished = append(s.unpublished, step)
+		return
 	}
 	s.add(step)
 }
 
-// explain puts an event into words. It returns "" for one that another event or a packet already shows.
-func (s *stage) explain(h *host, e trace.Event) (string, ladder.Tone) {
-	words := func(tone ladder.Tone, format string, args ...any) (string, ladder.Tone) {
-		return fmt.Sprintf(format, args...), tone
+// callBehind returns the call with which a program causes an event, or learns of it.
+func (s *stage) callBehind(h *host, e trace.Event) call {
+	switch {
+	case e.Kind == trace.RequestCompleted:
+		_, status := outcome(e)
+		return pollCall(status)
+	case e.Kind == trace.RecvCompleted:
+		return pollCall(rxe.StatusSuccess.Name())
+	case e.Kind == trace.StateChanged && s.modifying:
+		return s.modifyCall(h, e.Detail)
 	}
-	switch e.Kind {
-	case trace.StateChanged:
-		if e.Detail == rxe.StateError.String() {
-			return words(ladder.Fault, "the QP goes to %s: all its work is flushed", e.Detail)
-		}
-		return words(ladder.Plain, "the QP goes to %s%s", e.Detail, stateMeanings[e.Detail])
-	case trace.RequestStarted:
-		return words(ladder.Plain, "starts a %s, which takes %s", e.Detail, psns(e.PSN, e.Value))
-	case trace.RequestCompleted:
-		op, status, _ := strings.Cut(e.Detail, ": ")
-		switch {
-		case status != rxe.StatusSuccess.Name():
-			return words(ladder.Fault, "completion: the %s failed (%s)", op, status)
-		case h.qp.Type() != rxe.RC:
-			return words(ladder.Quiet, "completion: the %s has left; that is all %v knows", op, h.qp.Type())
-		}
-		return words(ladder.Quiet, "completion: the %s succeeded", op)
-	case trace.RecvCompleted:
-		return words(ladder.Quiet, "completion: a receive of %d bytes", e.Value)
-	case trace.Executed:
-		switch e.Detail { // a SEND shows as its completion
-		case packet.OpWrite.String():
-			return words(ladder.Plain, "the device has stored %d bytes in memory", e.Value)
-		case packet.OpRead.String():
-			return words(ladder.Plain, "the device fetches %d bytes from memory", e.Value)
-		case packet.OpFetchAdd.String(), packet.OpCompareSwap.String():
-			return words(ladder.Plain, "the device runs the atomic, and saves its answer")
-		}
-	case trace.SequenceNAKSent:
-		return words(ladder.Warning, "expects PSN %d, so drops a later packet and NAKs", e.PSN)
-	case trace.DropOutOfSequence:
-		return words(ladder.Warning, "drops PSN %d, which follows the gap", e.PSN)
-	case trace.DuplicateRequest:
-		return words(ladder.Warning, "PSN %d is a duplicate: not run, but %s", e.PSN, e.Detail)
-	case trace.RNRSent:
-		return words(ladder.Warning, "has no receive buffer for PSN %d: receiver not ready", e.PSN)
-	case trace.RNRReceived:
-		return words(ladder.Warning, "waits %v, as the RNR NAK asks", time.Duration(e.Value)*time.Microsecond)
-	case trace.RNRWaitOver:
-		return words(ladder.Warning, "the wait is over: goes back to PSN %d", e.PSN)
-	case trace.Retry:
-		return words(ladder.Warning, "%s: goes back to PSN %d", e.Detail, e.PSN)
-	case trace.FatalNAKSent:
-		return words(ladder.Fault, "refuses PSN %d: %s", e.PSN, e.Detail)
-	case trace.RetryExceeded, trace.RNRRetryExceeded:
-		return words(ladder.Fault, "%s", e.Kind.Explanation())
-	case trace.DropICRC:
-		return words(ladder.Fault, "drops a packet in silence: %s", e.Kind.Explanation())
-	}
-	if e.Kind.IsDrop() {
-		return words(ladder.Warning, "drops PSN %d: %s", e.PSN, e.Kind.Explanation())
-	}
-	return "", ladder.Plain
+	return call{}
 }
 
-var stateMeanings = map[string]string{
-	rxe.StateInit.String(): ": receives may be posted",
-	rxe.StateRTR.String():  ", ready to receive: it knows its peer",
-	rxe.StateRTS.String():  ", ready to send",
+func (s *stage) drawPacket(h *host, e trace.Event) {
+	var p packet.Packet
+	_ = p.Decode(e.Packet) // the device built it
+	r, id, step := s.run, s.identify(h.side, &p), ladder.Packet(0, h.side, &p)
+	fate := s.fate(id)
+	r.packets = append(r.packets, sentPacket{id, step.Label, len(r.ladder.Steps), e.Time, e.Envelope, slices.Clone(e.Packet)})
+	if s.bulk && id.operation != packet.OpCNP {
+		return
+	}
+	step.Number, step.Note = len(r.packets), explainCM(&p)
+	step.Detail = &ladder.Detail{Headers: anatomy.Dissect(e.Envelope, e.Packet, len(e.Packet))}
+	if h.repeats > 0 && p.Opcode.IsRequest() {
+		h.repeats--
+		step.Label, step.Tone = step.Label+"  again", ladder.Warning
+	}
+	harmed := func(how string) { step.Note, step.Tone = strings.TrimSpace(step.Note+" "+how), ladder.Fault }
+	switch fate {
+	case fault.Drop:
+		step.Kind = ladder.Lost
+	case fault.Duplicate:
+		harmed("The network delivers this packet twice.")
+	case fault.Corrupt:
+		harmed("The network flips the last bit of its PSN, so the ICRC no longer fits.")
+		step.Detail.Headers = anatomy.DissectDamaged(e.Envelope, e.Packet, flipped(e.Packet))
+	}
+	s.add(step)
 }
 
-func psns(first packet.PSN, count int) string {
-	if count == 1 {
-		return fmt.Sprintf("PSN %d", first)
+// noteArrival points out the duplicates that the engine does not. Only RC knows one when it sees it.
+func (s *stage) noteArrival(h *host, e trace.Event) {
+	var p packet.Packet
+	if p.Decode(e.Packet) != nil || p.Opcode.Transport() == packet.RC || p.Opcode == packet.CongestionNotification {
+		return
 	}
-	return fmt.Sprintf("PSNs %d to %d", first, first.Add(count-1))
+	again := slices.Equal(h.lastArrival, e.Packet)
+	h.lastArrival = slices.Clone(e.Packet)
+	h.sawDuplicate = again || h.sawDuplicate && !p.Opcode.StartsMessage()
+	if !again {
+		return
+	}
+	text := fmt.Sprintf("PSN %d is a duplicate, but %v does not look for those", p.PSN, p.Opcode.Transport())
+	if p.DestQP == packet.GSIQPN {
+		text = fmt.Sprintf("this %s is a duplicate, which CM knows by its IDs", ladder.Label(&p, 0))
+	}
+	step := localStep(h, call{}, text)
+	step.Tone = ladder.Warning
+	s.add(step)
 }

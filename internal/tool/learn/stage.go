@@ -2,11 +2,9 @@ package learn
 
 import (
 	"cmp"
-	"errors"
 	"fmt"
 	"time"
 
-	"github.com/gorxe/gorxe/fault"
 	"github.com/gorxe/gorxe/internal/draw/ladder"
 	"github.com/gorxe/gorxe/rxe"
 	"github.com/gorxe/gorxe/rxe/sim"
@@ -14,24 +12,30 @@ import (
 )
 
 const (
-	latency    = 5 * time.Microsecond
-	regionSize = 16 << 10
-	regionAddr = 0x10000
-	allAccess  = rxe.LocalWrite | rxe.RemoteWrite | rxe.RemoteRead | rxe.RemoteAtomic
+	socketBuffer = 512 << 10 // which sets the largest window
+	regionSize   = 16 << 10
+	regionAddr   = 0x10000
+	allAccess    = rxe.LocalWrite | rxe.RemoteWrite | rxe.RemoteRead | rxe.RemoteAtomic
 )
 
-// A stage is two hosts on a simulated network, and the verbs that scripts use.
+// A stage is two hosts on a simulated network, and the ladder that is being drawn of them.
 // The first error is kept for Play, so that scripts read as stories.
 type stage struct {
 	run            *Run
 	network        *sim.Network
 	client, server *host
+	latency        time.Duration
 	err            error
 
-	offstage    bool // setting up: nothing is drawn
-	blocked     bool // a call is stepping the network itself
-	events      int
-	described   int // steps that have their state
+	aims  []aim            // the faults that have yet to meet their packets
+	alike map[identity]int // how many such packets have been sent
+
+	offstage    bool   // setting up: nothing is drawn
+	bulk        bool   // there are too many packets, so only the first CNPs and events are drawn
+	blocked     bool   // a call is stepping the network itself
+	modifying   bool   // the program, not the device or CM, is changing a QP's state
+	watch       func() // if set, is called after each thing that happens
+	described   int    // steps that have their state
 	state       []ladder.StateRow
 	unpublished []ladder.Step // drawn at the next snapshot
 }
@@ -46,18 +50,30 @@ type host struct {
 	firstPSN rxe.PSN
 	qps      rxe.QPN // the number of the latest
 	sends    int     // not yet completed
-	repeats  int     // packets that the engine has said it is about to send again
+
+	repeats      int        // packets that the engine has said it is about to send again
+	last         trace.Kind // of the event before
+	lastArrival  []byte
+	sawDuplicate bool // in this UC message
 }
 
-func newStage(run *Run) (*stage, error) {
-	network, err := sim.New(sim.Config{Latency: latency})
+func newStage(run *Run, aims []aim) (*stage, error) {
+	config := sim.Config{Latency: 5 * time.Microsecond}
+	if run.lesson.network != nil {
+		config = run.lesson.network(run.settings)
+	}
+	network, err := sim.New(config)
 	if err != nil {
 		return nil, err
 	}
-	network.Intercept(func(p sim.Packet) fault.Action { return run.settings.Faults[p.Number] })
-	s := &stage{run: run, network: network, client: &host{side: ladder.Left, firstPSN: 100, qps: 0x10}, server: &host{side: ladder.Right, firstPSN: 500, qps: 0x20}}
+	s := &stage{
+		run: run, network: network, latency: config.Latency, aims: aims, alike: map[identity]int{},
+		client: &host{side: ladder.Left, firstPSN: 100, qps: 0x10}, server: &host{side: ladder.Right, firstPSN: 500, qps: 0x20},
+	}
+	network.Intercept(s.intercept)
 	for _, h := range s.hosts() {
-		if err := h.open(network, func(e trace.Event) { s.narrate(h, e) }); err != nil {
+		device := rxe.Config{SocketBuffer: socketBuffer, Recovery: run.settings.Recovery, Tracer: func(e trace.Event) { s.narrate(h, e) }}
+		if err := h.open(network, device); err != nil {
 			s.close()
 			return nil, err
 		}
@@ -65,8 +81,8 @@ func newStage(run *Run) (*stage, error) {
 	return s, nil
 }
 
-func (h *host) open(network *sim.Network, tracer trace.Tracer) (err error) {
-	if h.device, err = network.Open(rxe.Config{Tracer: tracer}); err != nil {
+func (h *host) open(network *sim.Network, config rxe.Config) (err error) {
+	if h.device, err = network.Open(config); err != nil {
 		return err
 	}
 	if h.pd, err = h.device.AllocPD(); err != nil {
@@ -106,77 +122,30 @@ func (s *stage) check(err error) {
 	s.snapshot()
 }
 
-// connect takes one host's QP to RTS.
-func (s *stage) connect(h *host) {
-	peer := s.hosts()[h.side.Other()]
-	s.check(h.qp.Connect(peer.qp.Endpoint(), func(a *rxe.Attr) {
-		a.SendPSN, a.RecvPSN, a.PathMTU, a.Timeout = h.firstPSN, peer.firstPSN, s.run.settings.MTU, s.run.settings.Timeout
-	}))
-}
-
-const qkey = 0x1234
-
-// ready gives both hosts new QPs in RTS, out of sight.
-func (s *stage) ready(kind rxe.QPType) {
-	s.offstage = true
-	if s.client.qp.State() != rxe.StateReset || kind != rxe.RC {
-		s.check(errors.Join(s.client.newQP(kind), s.server.newQP(kind)))
-	}
-	for _, h := range s.hosts() {
-		if kind == rxe.UD {
-			s.check(h.qp.Activate(qkey))
-		} else {
-			s.connect(h)
-		}
-	}
-	s.offstage, s.state = false, nil
-}
-
 func (s *stage) heading(text string) { s.add(ladder.Step{Kind: ladder.Heading, Label: text}) }
 
-// say draws something that a host's application does or sees.
-func (s *stage) say(h *host, format string, args ...any) {
-	s.add(ladder.Step{Kind: ladder.Local, From: h.side, Label: fmt.Sprintf(format, args...)})
+// say draws something that a host's application sees.
+func (s *stage) say(h *host, format string, args ...any) { s.calls(h, call{}, format, args...) }
+
+// calls draws something that a host's application does, with the call that does it.
+func (s *stage) calls(h *host, c call, format string, args ...any) {
+	s.add(localStep(h, c, fmt.Sprintf(format, args...)))
 	s.snapshot()
 }
 
+func localStep(h *host, c call, text string) ladder.Step {
+	return ladder.Step{Kind: ladder.Local, From: h.side, Label: text, Code: c.name, Detail: &ladder.Detail{Code: c.code}}
+}
+
+// bulkSteps is how much of a bulk transfer is drawn.
+const bulkSteps = 12
+
 func (s *stage) add(step ladder.Step) {
+	if s.run.stalled || s.bulk && len(s.run.ladder.Steps) >= bulkSteps {
+		return
+	}
 	step.Time, step.Detail = s.network.Elapsed(), cmp.Or(step.Detail, &ladder.Detail{})
 	s.run.ladder.Steps = append(s.run.ladder.Steps, step)
-}
-
-// receive has the server post buffers.
-func (s *stage) receive(count int) {
-	const size = 4096
-	for i := range count {
-		s.check(s.server.qp.PostRecv(rxe.RecvWR{SGEs: []rxe.SGE{s.server.mr.SGE(i*size, size)}}))
-	}
-	if count == 1 {
-		s.say(s.server, "posts a receive buffer")
-	} else {
-		s.say(s.server, "posts %d receive buffers", count)
-	}
-}
-
-// request returns a work request for length bytes at the start of both regions.
-func (s *stage) request(op rxe.Op, length int) rxe.SendWR {
-	return rxe.SendWR{Op: op, SGEs: []rxe.SGE{s.client.mr.SGE(0, length)}, Remote: s.server.mr.Remote(0)}
-}
-
-// text is request for a message that people can read.
-func (s *stage) text(op rxe.Op, text string) rxe.SendWR {
-	return s.request(op, copy(s.client.mr.Bytes(), text))
-}
-
-func (s *stage) post(wrs ...rxe.SendWR) {
-	s.client.sends += len(wrs)
-	s.check(s.client.qp.PostSend(wrs...))
-}
-
-// do posts work requests at the client and lets them finish.
-func (s *stage) do(wrs ...rxe.SendWR) {
-	s.post(wrs...)
-	s.settle()
 }
 
 // wait lets virtual time pass, with a snapshot after each thing that happens.
@@ -190,6 +159,9 @@ func (s *stage) wait(d time.Duration) {
 
 // blocking makes a call that steps the network itself, and then lets it settle.
 func (s *stage) blocking(call func()) {
+	if s.run.stalled {
+		return
+	}
 	s.blocked = true
 	call()
 	s.blocked = false
@@ -199,21 +171,27 @@ func (s *stage) blocking(call func()) {
 // maxSteps ends a run that some setting has made endless.
 const maxSteps = 600
 
-// settle runs until the client's requests have completed and the network is empty.
+// settle runs until the requests have completed and the network is empty.
 func (s *stage) settle() {
-	for s.client.sends > 0 && s.err == nil {
+	for s.client.sends+s.server.sends > 0 && s.err == nil && !s.run.stalled {
 		switch {
 		case len(s.run.ladder.Steps) > maxSteps:
-			s.say(s.client, "and so on, for ever")
-			return
+			s.stall("and so on, for ever")
 		case !s.network.Step():
-			s.add(ladder.Step{Kind: ladder.Local, Tone: ladder.Fault, Label: "waits for ever: with no ACK timeout, nothing notices the loss"})
-			s.client.sends = 0
+			s.stall("waits for ever: with no ACK timeout, nothing notices the loss")
+		case s.watch != nil:
+			s.watch()
 		}
 		s.snapshot()
 	}
-	for before := -1; before != s.events && len(s.run.ladder.Steps) <= maxSteps; {
-		before = s.events
-		s.wait(latency)
+	for before := -1; before != len(s.run.events) && len(s.run.ladder.Steps) <= maxSteps; {
+		before = len(s.run.events)
+		s.wait(s.latency)
 	}
+}
+
+// stall ends the story. The script goes on, but no more of it is drawn.
+func (s *stage) stall(why string) {
+	s.add(ladder.Step{Kind: ladder.Local, Tone: ladder.Fault, Label: why})
+	s.run.stalled = true
 }

@@ -33,7 +33,7 @@ func (r *Rails) Steps(p analyze.Packet) (steps []ladder.Step) {
 		step = ladder.Packet(p.Time, from, &decoded)
 		step.Label = ladder.Label(&decoded, max(0, p.Length-decoded.Opcode.HeaderLen()-int(decoded.PadCount)-packet.ICRCLen))
 	}
-	step.Label, step.Note = fmt.Sprintf("#%d %s", p.Frame, step.Label), p.Note
+	step.Number, step.Note = p.Frame, p.Note
 	switch p.Severity {
 	case analyze.Violation:
 		step.Tone = ladder.Fault
@@ -41,34 +41,6 @@ func (r *Rails) Steps(p analyze.Packet) (steps []ladder.Step) {
 		step.Tone = ladder.Warning
 	}
 	return append(steps, step)
-}
-
-// MaxPagePackets is how many packets a page draws, so that a browser can open it.
-const MaxPagePackets = 2000
-
-// A Page gathers packets for an HTML page.
-type Page struct {
-	rails   Rails
-	steps   []ladder.Step
-	packets int
-}
-
-// Add draws the next packet.
-func (p *Page) Add(next analyze.Packet) {
-	if p.packets++; p.packets > MaxPagePackets {
-		return
-	}
-	p.steps = append(p.steps, p.rails.Steps(next)...)
-	p.steps[len(p.steps)-1].Detail = &ladder.Detail{Headers: anatomy.Dissect(next.Envelope, next.Bytes, next.Length)}
-}
-
-// Finish returns the page, with the report's summary on top.
-func (p *Page) Finish(title string, r *analyze.Report) *ladder.Page {
-	page := &ladder.Page{Title: title, Summary: Summary(r, MaxPagePackets), Ladder: ladder.Ladder{Steps: p.steps}}
-	if p.packets > MaxPagePackets {
-		page.Intro = []string{fmt.Sprintf("The ladder shows the first %d of %d packets; --qpn and --addr narrow it. The summary covers them all.", MaxPagePackets, p.packets)}
-	}
-	return page
 }
 
 // Explain lists a packet's fields and shows the working of its ICRC.

@@ -6,11 +6,41 @@ import (
 	"fmt"
 	"net/netip"
 
+	"github.com/gorxe/gorxe/internal/draw/ladder"
 	"github.com/gorxe/gorxe/packet"
 	"github.com/gorxe/gorxe/packet/mad"
 	"github.com/gorxe/gorxe/rxe"
 	"github.com/gorxe/gorxe/rxe/cm"
+	"github.com/gorxe/gorxe/trace"
 )
+
+var cmLesson = &Lesson{
+	Name: "cm", Title: "Connecting with CM", knobs: usualKnobs, script: connectWithCM,
+	intro: []string{
+		"Each end of a connection must learn the other's QP number and first PSN. The connection manager (CM) finds them from " +
+			"an address and a port, with datagrams between the QPs numbered 1, which every device has. Programs use it through the " +
+			"library librdmacm.",
+	},
+	terms: []ladder.Term{
+		{Name: "CM", Pattern: "CM", Meaning: "Connection manager: the protocol that sets up connections and takes them down."},
+		{Name: "REQ, REP, RTU", Pattern: "REQ|REP|RTU", Meaning: "Request, reply and ready to use: the three messages that make a connection."},
+		{Name: "REJ", Pattern: "REJ", Meaning: "Reject: the refusal of a request, with a reason."},
+		{Name: "DREQ, DREP", Pattern: "DREQ|DREP", Meaning: "Disconnect request and its reply."},
+	},
+	moral: "REQ, REP and RTU are a three-way handshake, and they move both QPs through their states, so nobody sends too soon. " +
+		"CM's datagrams are unreliable, so it has timers and retries of its own.",
+	tries: []string{
+		"Drop the REP, and see how long CM's own timer is.",
+		"Duplicate a REQ.",
+	},
+	challenge: challenge{
+		task: "Lose one packet of the handshake so that nothing has to be sent again.",
+		hint: "One of the three only confirms what the first SEND would show anyway.",
+		met: func(r *Run) bool {
+			return r.lostOnlyOne() && r.lost("CM RTU") == 1 && r.succeeded() && !r.saw(trace.Retransmitted)
+		},
+	},
+}
 
 func connectWithCM(s *stage) {
 	const port = 7174
@@ -21,8 +51,10 @@ func connectWithCM(s *stage) {
 			QP: rxe.QPConfig{SendCQ: h.cq, SignalAll: true}, MTU: s.run.settings.MTU,
 			Adjust: func(a *rxe.Attr) { a.Timeout = s.run.settings.Timeout },
 			Prepare: func(c *cm.Conn) ([]byte, error) {
-				if h.qp = c.QP(); h == s.server {
+				h.qp = c.QP()
+				if h == s.server {
 					s.receive(1)
+					s.calls(h, acceptCall, "accepts")
 				}
 				return nil, nil
 			},
@@ -31,15 +63,17 @@ func connectWithCM(s *stage) {
 	clientConfig, serverConfig := config(s.client), config(s.server)
 	dial := func(port uint16) (conn *cm.Conn) {
 		s.blocking(func() {
+			s.calls(s.client, connectCall, "connects to port %d", port)
 			var err error
 			var refusal *cm.RejectError
-			switch conn, err = cm.Dial(ctx, s.client.pd, netip.AddrPortFrom(s.server.device.Addr(), port), clientConfig); {
+			conn, err = cm.Dial(ctx, s.client.pd, netip.AddrPortFrom(s.server.device.Addr(), port), clientConfig)
+			switch {
 			case err == nil:
-				s.say(s.client, "is connected")
+				s.calls(s.client, eventCall("ESTABLISHED"), "is connected")
 			case errors.As(err, &refusal):
-				s.say(s.client, "is refused")
+				s.calls(s.client, eventCall("REJECTED"), "is refused")
 			case errors.Is(err, cm.ErrTimeout):
-				s.say(s.client, "gives up: no answer")
+				s.calls(s.client, eventCall("UNREACHABLE"), "gives up: no answer")
 			default:
 				s.check(err)
 			}
@@ -51,7 +85,7 @@ func connectWithCM(s *stage) {
 	_, err := cm.Listen(s.server.pd, port, serverConfig)
 	s.offstage = false
 	s.check(err)
-	s.say(s.server, "listens on port %d", port)
+	s.calls(s.server, listenCall, "listens on port %d", port)
 	s.heading("The wrong port")
 	dial(port + 1)
 	s.heading("The right one")
@@ -62,6 +96,7 @@ func connectWithCM(s *stage) {
 	s.heading("Using it")
 	s.do(s.text(rxe.OpSend, "hello"))
 	s.heading("Disconnecting")
+	s.calls(s.client, disconnectCall, "disconnects")
 	s.blocking(func() { s.check(conn.Disconnect(ctx)) })
 }
 

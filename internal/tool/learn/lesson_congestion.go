@@ -1,0 +1,115 @@
+package learn
+
+import (
+	"cmp"
+	"fmt"
+	"time"
+
+	"github.com/gorxe/gorxe/internal/draw/ladder"
+	"github.com/gorxe/gorxe/internal/draw/plot"
+	"github.com/gorxe/gorxe/internal/engine/bridge"
+	"github.com/gorxe/gorxe/packet"
+	"github.com/gorxe/gorxe/rxe"
+	"github.com/gorxe/gorxe/rxe/sim"
+	"github.com/gorxe/gorxe/trace"
+)
+
+const (
+	linkRate    = 10e9 // bits a second
+	linkLatency = 50 * time.Microsecond
+)
+
+var markKnob = newKnob("mark", "Mark when the queue passes", func(s *Settings) *int { return &s.MarkKiB }, func(kib int) string {
+	if kib == 0 {
+		return "never"
+	}
+	return fmt.Sprint(kib, " KiB")
+}, 16, 64, 128, 192, 256, 0)
+
+var congestionLesson = &Lesson{
+	Name: "congestion", Title: "Congestion: ECN and CNPs", knobs: []*knob{markKnob}, sealed: true,
+	intro: []string{
+		"When packets reach a switch faster than they can leave, they wait in a queue, and so does everything behind them. So a " +
+			"switch with a long queue sets the ECN mark on the packets that pass. The receiver answers a mark with a CNP, and the " +
+			"sender slows down.",
+		"gorxe slows down by halving its window, which then grows by a packet for each round trip. Most adapters cut their rate " +
+			"of sending instead. Here the client writes 8 MiB, in packets of 4 KiB, through a link of 10 Gbit/s with a round trip " +
+			"of 100 µs. The switch never drops a packet. The diagram leaves out the data and the ACKs.",
+	},
+	terms: []ladder.Term{
+		{Name: "ECN", Pattern: "ECN", Meaning: "Explicit congestion notification: two bits in the IP header, which a switch sets to say that its queue is long."},
+		{Name: "CNP", Pattern: "CNPs?", Meaning: "Congestion notification packet: tells a sender that its packets are arriving with marks."},
+		{Name: "window", Pattern: "window", Meaning: "How much a sender may have sent and not yet had acknowledged."},
+	},
+	moral: "What the window holds beyond one round trip of data stands in the queue, and adds only delay. Marking early keeps the " +
+		"queue short, but a halved window may then be too small to fill the link. Tuning a RoCE network is largely this choice.",
+	tries: []string{
+		"Never mark. The link is full, but what would a small message behind this queue wait?",
+	},
+	challenge: challenge{
+		task: "Keep the link at least 90% busy, with a mean queue of less than 80 KiB.",
+		hint: "One round trip holds 122 KiB. The window should still be about that large after it has been halved.",
+		met:  func(r *Run) bool { return r.bottleneck.busy >= 0.9 && r.bottleneck.meanQueueKiB < 80 },
+	},
+	network: func(s Settings) sim.Config {
+		return sim.Config{Latency: linkLatency, Bandwidth: linkRate, MarkBytes: s.MarkKiB << 10}
+	},
+	script: congest,
+}
+
+// bottleneck is how a transfer used the slow link.
+type bottleneck struct {
+	busy         float64 // the share of its rate that was data
+	meanQueueKiB float64 // as a packet finds it
+}
+
+func congest(s *stage) {
+	const size, mtu = 8 << 20, 4096
+	s.run.settings.MTU = mtu
+	s.ready(rxe.RC)
+
+	window := plot.Curve{Name: "window in use"}
+	s.watch = func() {
+		q, err := bridge.QP(s.client.qp).Snapshot()
+		s.err = cmp.Or(s.err, err)
+		window.Points = append(window.Points, plot.Point{X: milliseconds(s.network.Elapsed()), Y: float64(q.Attr.SendPSN.Sub(q.OldestUnacked)*mtu) / 1024})
+	}
+	start := s.network.Now()
+	took := s.transfer(size)
+	if len(s.run.ladder.Steps) == bulkSteps {
+		s.heading("And so on")
+	}
+
+	queue := queueLengths(s.run, start)
+	b := &s.run.bottleneck
+	b.busy = size * 8 / linkRate / took.Seconds()
+	for _, p := range queue.Points {
+		b.meanQueueKiB += p.Y / float64(len(queue.Points))
+	}
+	s.run.findings = append(s.run.findings, finding{
+		title: "The whole transfer",
+		text: fmt.Sprintf("It took %v, with %d CNPs. The link was %.0f%% busy, and the mean queue was %.0f KiB.",
+			ladder.Round(took), s.run.count(trace.CNPSent), 100*b.busy, b.meanQueueKiB),
+		plot: &plot.Plot{X: "time, ms", Y: "KiB", Curves: []plot.Curve{window, queue}},
+	})
+}
+
+// queueLengths works out the switch's queue, in KiB, from how long each packet of data waited in it.
+func queueLengths(r *Run, start time.Time) plot.Curve {
+	sentAt := map[packet.PSN]time.Time{}
+	for _, p := range r.packets {
+		if p.from == ladder.Left {
+			sentAt[p.psn] = p.time
+		}
+	}
+	queue := plot.Curve{Name: "switch queue"}
+	for _, e := range r.all(trace.PacketReceived) {
+		if e.Envelope.Src == r.packets[0].envelope.Src {
+			joined := sentAt[e.PSN].Add(linkLatency)
+			queue.Points = append(queue.Points, plot.Point{X: milliseconds(joined.Sub(start)), Y: e.Time.Sub(joined).Seconds() * linkRate / 8 / 1024})
+		}
+	}
+	return queue
+}
+
+func milliseconds(d time.Duration) float64 { return float64(d) / float64(time.Millisecond) }
