@@ -72,6 +72,10 @@ func (l *Library) write(image []byte) error {
 		return fmt.Errorf("%w; set TMPDIR to a folder with free space", err)
 	}
 	path := l.path(nativePlatforms[0])
+	// A script that expands LD_PRELOAD twice leaves nothing of $PLATFORM, and a makefile leaves LATFORM.
+	if err := errors.Join(os.Symlink(path, l.path("")), os.Symlink(nativePlatforms[0], filepath.Join(l.dir, "LATFORM"))); err != nil {
+		return err
+	}
 	if executable(path) {
 		return nil
 	}

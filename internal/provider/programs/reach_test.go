@@ -120,6 +120,8 @@ func TestProgramsKeepTheDevice(t *testing.T) {
 	for name, argv := range map[string][]string{
 		"env -i":                     {"env", "-i", verbs},
 		"its own LD_PRELOAD":         {"env", "LD_PRELOAD=libm.so.6", verbs},
+		"LD_PRELOAD through eval":    {"sh", "-c", `eval "LD_PRELOAD=$LD_PRELOAD" "$0"`, verbs},
+		"LD_PRELOAD through make":    {"make", "-s", "-f", os.DevNull, "--eval", "all: ; LD_PRELOAD=libm.so.6:$(LD_PRELOAD) " + verbs},
 		"commands by write":          {"env", "LD_PRELOAD=" + program(t, "no_ioctl"), verbs},
 		"ASan":                       {program(t, "verbs-asan")},
 		"ASan with its own options":  {"env", "ASAN_OPTIONS=abort_on_error=1", program(t, "verbs-asan")},
@@ -163,6 +165,12 @@ func TestAwkwardTemporaryFolderIsPassedOver(t *testing.T) {
 		require.NoError(t, os.Mkdir(tmp, 0o755))
 		assert.Equal(t, byLibrary, succeed(t, append([]string{"env", "TMPDIR=" + tmp}, underRun(t, program(t, "probe"))...)...), name)
 	}
+}
+
+func TestLibraryIsNotAmongAProgramsDependencies(t *testing.T) {
+	t.Parallel()
+	list := []string{"sh", "-c", `ldd "$0" | cut -d'(' -f1`, program(t, "verbs")}
+	assert.Equal(t, succeed(t, list...), run(t, list...))
 }
 
 func TestDebuggerStopsAtItsBreakpoint(t *testing.T) {

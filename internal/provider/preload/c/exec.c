@@ -23,7 +23,9 @@ static bool prepare(enum executable kind, char **edited, char *const *environmen
     bool filter = needs_filter(kind);
     if (filter)
         install_filter(THIS_THREAD);
-    return edit_environment(edited, environment, !filter || (kind != FOREIGN && library_can_load()));
+    bool loads = !filter || (kind != FOREIGN && library_can_load());
+    bool only_listed = find_variable(environment, "LD_TRACE_LOADED_OBJECTS=") != NULL; // by ldd, which must not list us
+    return edit_environment(edited, environment, loads && !only_listed);
 }
 
 // examine_on_path looks at the file that execvp will choose.

@@ -29,7 +29,7 @@ __attribute__((constructor)) static void find_next_functions(void) {
     }
 }
 
-long kernel_call(long number, const long args[6]) {
+static long call_once(long number, const long args[6]) {
 #if defined(__x86_64__)
     register long r10 __asm__("r10") = args[3];
     register long r8 __asm__("r8") = args[4];
@@ -50,4 +50,12 @@ long kernel_call(long number, const long args[6]) {
     __asm__ volatile("svc 0" : "+r"(x0) : "r"(x1), "r"(x2), "r"(x3), "r"(x4), "r"(x5), "r"(x8) : "memory");
     return x0;
 #endif
+}
+
+long kernel_call(long number, const long args[6]) {
+    long result;
+    do
+        result = call_once(number, args);
+    while (result == -EINTR && number != SYS_close); // the filter lets a signal interrupt any call that it traps
+    return result;
 }

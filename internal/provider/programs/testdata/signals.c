@@ -14,7 +14,7 @@ static atomic_int handled;
 
 static void note(int number) { handled += number > 0; }
 
-static void catch (int number, int flags) {
+static void handle(int number, int flags) {
     CHECK(sigaction(number, &(struct sigaction){.sa_handler = note, .sa_flags = flags}, NULL) == 0);
 }
 
@@ -28,7 +28,8 @@ static void under_a_timer(void) {
     connect_to_itself(&l);
     int ends[2];
     CHECK(pipe(ends) == 0 && dup2(ends[1], 1000) == 1000);
-    catch (SIGALRM, 0);
+    check_cm();
+    handle(SIGALRM, 0);
     start_timer(500);
     for (char byte = 0; handled < 1000;) {
         struct stat file;
@@ -37,6 +38,7 @@ static void under_a_timer(void) {
         CHECK(write(1000, &byte, 1) == 1 && read(ends[0], &byte, 1) == 1);
         CHECK(ibv_req_notify_cq(l.cq, 0) == 0);
         check_write(&l);
+        check_cm();
     }
 }
 
@@ -58,7 +60,7 @@ static void restarted(void) {
     sigemptyset(&timer);
     sigaddset(&timer, SIGALRM);
     pthread_sigmask(SIG_BLOCK, &timer, NULL);
-    catch (SIGALRM, SA_RESTART);
+    handle(SIGALRM, SA_RESTART);
     struct rdma_event_channel *channels[3];
     pthread_t threads[3];
     for (int i = 0; i < 3; i++) {
@@ -78,7 +80,7 @@ static void restarted(void) {
 static void interrupted(void) {
     struct rdma_event_channel *channel = rdma_create_event_channel();
     struct rdma_cm_event *event;
-    catch (SIGALRM, 0);
+    handle(SIGALRM, 0);
     start_timer(100000);
     CHECK(rdma_get_cm_event(channel, &event) < 0 && errno == EINTR && handled > 0);
 }
