@@ -82,9 +82,9 @@ func (s *Spec) setOption(option string) (err error) {
 	case option == "reset":
 		s.Reset = true
 	case name == "mac":
-		s.MAC, err = parseMAC(value)
+		s.MAC, err = ParseMAC(value)
 	case name == "peer-mac":
-		s.PeerMAC, err = parseMAC(value)
+		s.PeerMAC, err = ParseMAC(value)
 	case name == "mtu":
 		s.MTU, err = strconv.Atoi(value)
 		if err != nil || s.MTU < minMTU || s.MTU > maxMTU {
@@ -96,7 +96,8 @@ func (s *Spec) setOption(option string) (err error) {
 	return err
 }
 
-func parseMAC(text string) (net.HardwareAddr, error) {
+// ParseMAC reads a unicast MAC address.
+func ParseMAC(text string) (net.HardwareAddr, error) {
 	mac, err := net.ParseMAC(text)
 	if err != nil || len(mac) != macLen || isGroup(mac) {
 		return nil, fmt.Errorf("%.40q is no unicast MAC address; give one such as 02:00:00:00:00:02", text)
