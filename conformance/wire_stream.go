@@ -3,6 +3,7 @@ package conformance
 import (
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"net/netip"
 
@@ -34,6 +35,8 @@ func (c *Config) checkStream() error {
 		return fmt.Errorf("%w: say what is at the other end of the stream: a fixed QP (--peer) or an agent's device (--agent)", ErrConfig)
 	case c.Fixed == nil && (spec.Clock || spec.Reset):
 		return fmt.Errorf("%w: the link's options clock and reset are for a fixed QP, since an agent keeps its host's time; leave them out", ErrConfig)
+	case spec.Reset && c.Fixed.canReset():
+		return fmt.Errorf("%w: the device is to be reset both over the link and by a command; keep one", ErrConfig)
 	}
 	return nil
 }
@@ -52,13 +55,21 @@ func (r *Tester) awaitBench(ctx context.Context) error {
 	if l == nil {
 		return nil
 	}
-	if l.Spec().Reset && r.fixed.Reset == nil {
-		r.fixed.Reset = func(context.Context) error {
-			l.Reset(r.fixed.PSN)
-			return nil
-		}
+	if l.Spec().Reset {
+		r.fixed.Setup = r.resetBench
 	}
 	return l.Await(ctx)
+}
+
+// resetBench is a Setup that goes over the link. It can tell the design only which PSN to expect.
+func (r *Tester) resetBench(_ context.Context, s Settings) error {
+	for _, need := range s.Needs {
+		if need != needUnused && (need != needPSN || r.fixed.Post != nil) {
+			return errors.ErrUnsupported
+		}
+	}
+	r.wire.stream.Reset(s.PSN)
+	return nil
 }
 
 // explain adds to an error what the link knows, such as why it dropped the device's frames.

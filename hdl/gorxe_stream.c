@@ -223,7 +223,7 @@ int gorxe_tick(void *handle, unsigned long long now_ns) {
     put_be(message, WORD_TIME, 4);
     put_be(message + 4, now_ns, 8);
     send_all(s, message, sizeof message);
-    while (s->fd >= 0 && receive_message(s) != WORD_RUN) continue;
+    for (uint64_t word = 0; s->fd >= 0 && word != WORD_RUN;) word = receive_message(s);
   }
   int psn = s->reset_psn;
   s->reset_psn = -1;

@@ -55,9 +55,9 @@ func (d *device) explainCable() {
 }
 
 // tcpAddr returns where a server takes the TCP connection over which two ends swap
-// their numbers. A stream link carries no TCP, and its address need not be the host's.
+// their numbers. A stream link carries no TCP, and its address says nothing about the host's.
 func (d *device) tcpAddr(addr netip.Addr) netip.Addr {
-	if _, err := link.InterfaceOf(addr); err != nil && d.cable() != nil {
+	if d.cable() != nil {
 		return netip.AddrFrom4([4]byte{127, 0, 0, 1})
 	}
 	return addr

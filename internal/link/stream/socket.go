@@ -70,7 +70,7 @@ func (l *Link) plug(conn net.Conn) bool {
 	if l.closed {
 		return false
 	}
-	l.conn, l.goneAt = conn, time.Time{}
+	l.conn, l.goneAt, l.fault = conn, time.Time{}, nil
 	l.changed.Broadcast()
 	return true
 }
@@ -79,8 +79,10 @@ func (l *Link) plug(conn net.Conn) bool {
 func (l *Link) unplug(fault error) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	l.conn, l.goneAt, l.fault = nil, time.Now(), fault
-	l.bench, l.out = bench{}, nil
+	l.conn, l.fault, l.bench, l.out = nil, fault, bench{}, nil
+	if !l.closed {
+		l.goneAt = time.Now()
+	}
 	l.visible = len(l.inbox)
 	l.ethernet.forget()
 	l.changed.Broadcast()
