@@ -78,7 +78,7 @@ func TestResponder(t *testing.T) {
 		"icrc_skips_padding": {"responder/icrc/sent", "responder/read/padding"},
 		"naks_every_packet":  {"responder/gap/one-nak"},
 		"repeats_duplicates": {"responder/atomic/duplicate-add", "responder/atomic/duplicate-swap"},
-		"psn_does_not_wrap":  {"responder/wrap/gap", "responder/wrap/duplicate", "responder/duplicate/far-behind"},
+		"psn_does_not_wrap":  {"responder/wrap/gap", "responder/wrap/read", "responder/wrap/duplicate", "responder/duplicate/far-behind"},
 		"checks_start_only":  {"responder/access/write-past-end", "responder/access/read-past-end", "responder/access/whole-length"},
 	} {
 		t.Run(bug, func(t *testing.T) {
