@@ -35,7 +35,7 @@ func TestDatagramOverTheMTUSendsNothingAndIsNoError(t *testing.T) {
 	}
 
 	step := turn.New(memory.NewTable(), link.NewBatch(8, 8*packet.MaxLen))
-	requester.New(c, sends, nil, nil).Transmit(step)
+	requester.New(c, sends, nil, requester.Shared{}, nil).Transmit(step)
 	require.Equal(t, qp.RTS, c.State())
 	require.Len(t, step.Completions, len(wrs))
 	for i, done := range step.Completions {

@@ -5,7 +5,8 @@
 // The files follow a request's life: begin.go gives it PSNs, transmit.go sends
 // it, response.go takes the response, retry.go deals with loss, and complete.go
 // ends it. window.go decides how much may be in flight, which the protocol leaves
-// to each device. Numbers such as 10.7.3.1 are clauses of the InfiniBand
+// to each device. probe.go and reorder.go add fast recovery, and can be left for
+// last. Numbers such as 10.7.3.1 are clauses of the InfiniBand
 // specification, as Linux's drivers quote them.
 //
 // The package does no I/O: each method is given a turn, which tells it the time
@@ -18,6 +19,7 @@ package requester
 import (
 	"github.com/gorxe/gorxe/internal/transport/clock"
 	"github.com/gorxe/gorxe/internal/transport/congestion"
+	"github.com/gorxe/gorxe/internal/transport/early"
 	"github.com/gorxe/gorxe/internal/transport/turn"
 	"github.com/gorxe/gorxe/internal/transport/work"
 	"github.com/gorxe/gorxe/packet"
@@ -35,13 +37,18 @@ type Requester struct {
 	qp    *qp.Context
 	queue work.SendQueue
 	sink  work.Sink
-	share congestion.Share
+	share congestion.Share // of the peer's window
+	// intake is its share of the READ data that the device can take in. Only fast recovery uses it.
+	intake congestion.Share
 
 	unacked, next, sent, assigned work.Seq
 
 	begun   int // requests at the front of the queue that have their PSNs
 	current int // the index in the queue of the request that next lies in
 	awaited int // READs and atomics in flight, each holding a slot of the initiator depth
+	// pieceEnds has the end of each READ request or atomic that has been sent and not answered in full.
+	// A resend keeps to them, because a responder replays a READ only within the bounds that it first had.
+	pieceEnds []work.Seq
 
 	// recovering is set from a resend until it bears fruit. The packets that
 	// were already on their way keep reporting the same loss meanwhile.
@@ -54,17 +61,33 @@ type Requester struct {
 	silentAt clock.Time
 	timedOut bool     // since the last response
 	excused  work.Seq // packets before this are not counted
+
+	watch stopwatch
+	probe prober
+	gap   gap
+	early early.Queue
+}
+
+// Shared is what all the requesters of a device draw on.
+type Shared struct {
+	Intake *congestion.Window
+	Early  *early.Pool
 }
 
 // New returns the requester of c. It calls wake when it needs Transmit to be called again.
-func New(c *qp.Context, queue work.SendQueue, sink work.Sink, wake func()) *Requester {
-	return &Requester{qp: c, queue: queue, sink: sink, share: congestion.Share{Wake: wake}, silentAt: clock.Never}
+func New(c *qp.Context, queue work.SendQueue, sink work.Sink, shared Shared, wake func()) *Requester {
+	return &Requester{
+		qp: c, queue: queue, sink: sink, silentAt: clock.Never,
+		share: congestion.Share{Wake: wake}, intake: congestion.Share{Window: shared.Intake, Wake: wake},
+		probe: prober{at: clock.Never}, gap: noGap, early: early.Queue{Pool: shared.Early},
+	}
 }
 
 // Start readies the requester as its queue pair enters RTS from RTR.
 func (r *Requester) Start() {
 	first := work.Seq(r.qp.Attr.SendPSN)
 	r.unacked, r.next, r.sent, r.assigned, r.excused = first, first, first, first, first
+	r.probe = prober{at: clock.Never, lastPlain: packet.MaxPSN} // what rxe acknowledges before it has run anything
 }
 
 // OldestUnacked returns the PSN that a resend would start from.
@@ -83,7 +106,16 @@ func (r *Requester) abandon() {
 	r.unacked, r.assigned, r.sent = r.next, r.next, r.next
 	r.begun, r.current, r.awaited = 0, 0, 0
 	r.recovering, r.silent, r.timedOut = false, false, false
+	r.pieceEnds = r.pieceEnds[:0]
 	r.qp.Timers.Stop()
+	r.forgetFlight()
+}
+
+// forgetFlight ends all that concerns the packets on their way.
+func (r *Requester) forgetFlight() {
+	r.watch, r.gap = stopwatch{}, noGap
+	r.endProbing()
+	r.early.Discard()
 	r.releaseShare()
 }
 

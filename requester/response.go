@@ -2,6 +2,7 @@ package requester
 
 import (
 	"encoding/binary"
+	"slices"
 
 	"github.com/gorxe/gorxe/internal/transport/turn"
 	"github.com/gorxe/gorxe/internal/transport/work"
@@ -12,6 +13,13 @@ import (
 
 // Handle takes one response. Its payload must stay intact until Settle.
 func (r *Requester) Handle(t *turn.Turn, p *packet.Packet) {
+	r.handle(t, p)
+	if !r.early.Empty() {
+		r.takeEarly(t)
+	}
+}
+
+func (r *Requester) handle(t *turn.Turn, p *packet.Packet) {
 	if !r.qp.State().AcceptsResponses() {
 		return // it failed while the response was on its way here
 	}
@@ -19,19 +27,42 @@ func (r *Requester) Handle(t *turn.Turn, p *packet.Packet) {
 	// The credit code is ignored: some hardware always sends 0, and RNR NAKs do the same job.
 	refused := p.Opcode.Has(packet.HasAETH) && !p.AETH.Syndrome.IsAck()
 	switch {
+	case p.Opcode == packet.RCAck && !refused:
+		r.handleAck(t, at, p)
 	case at >= r.sent:
 		r.note(t, trace.DropUnsentResponse, at, 0, "")
 	case refused:
 		r.handleNAK(t, at, p.AETH.Syndrome)
 	case at < r.unacked:
 		r.note(t, trace.DropStaleResponse, at, 0, "")
-	case p.Opcode == packet.RCAck:
-		r.acknowledge(t, at+1)
 	default:
 		isNext := r.acknowledge(t, at)
 		if isNext {
 			r.handleResult(t, at, p)
+		} else {
+			r.keepEarly(t, at, p)
 		}
+	}
+}
+
+func (r *Requester) handleAck(t *turn.Turn, at work.Seq, p *packet.Packet) {
+	lost := r.answersEmptyProbe(at)
+	switch {
+	case lost:
+	case at >= r.sent:
+		r.note(t, trace.DropUnsentResponse, at, 0, "")
+	case at < r.unacked:
+		r.note(t, trace.DropStaleResponse, at, 0, "")
+	default:
+		from, probed := r.unacked, r.awaitsProbeAnswer()
+		inTurn := r.acknowledge(t, at+1)
+		if !inTurn {
+			r.keepEarly(t, at, p)
+		}
+		lost = inTurn && probed && r.answersResentProbe(from)
+	}
+	if lost {
+		r.probeFoundLoss(t)
 	}
 }
 
@@ -67,11 +98,13 @@ func (r *Requester) acknowledge(t *turn.Turn, end work.Seq) bool {
 	}
 	if r.unacked < end {
 		r.note(t, trace.ImpliedNAK, r.unacked, 0, "")
-		r.repair(t, "a later response came first")
+		r.suspect(t, laterResponse)
 		return false
 	}
 	return true
 }
+
+const laterResponse = "a later response came first"
 
 // progressed follows every advance of unacked.
 func (r *Requester) progressed(t *turn.Turn, from work.Seq) {
@@ -87,6 +120,12 @@ func (r *Requester) progressed(t *turn.Turn, from work.Seq) {
 	} else {
 		r.qp.Timers.StartAck(t.Now, &r.qp.Attr, t.MinTimeout)
 	}
+	if r.path() != nil {
+		r.finishTiming(t)
+		r.closeGap(t, from)
+		r.endProbing()
+		r.scheduleProbe(t)
+	}
 	r.creditWindow(t, int(r.unacked-from))
 }
 
@@ -94,7 +133,7 @@ func (r *Requester) progressed(t *turn.Turn, from work.Seq) {
 func (r *Requester) handleResult(t *turn.Turn, at work.Seq, p *packet.Packet) {
 	wr := r.queue.At(0)
 	traits := work.TraitsOf(wr.Op)
-	endsPiece := at+1 == pieceEnd(wr, at)
+	endsPiece := traits.NeedsResource() && at+1 == r.pieceEnd(wr, at)
 	var offset, length uint32
 	if wr.Op == qp.Read {
 		offset, length = r.segment(wr, at)
@@ -117,6 +156,7 @@ func (r *Requester) handleResult(t *turn.Turn, at work.Seq, p *packet.Packet) {
 		if !r.Settle(t) {
 			return
 		}
+		r.pieceEnds = slices.Delete(r.pieceEnds, 0, 1)
 		if at < r.next {
 			r.awaited--
 		}
@@ -153,7 +193,7 @@ func (r *Requester) handleNAK(t *turn.Turn, at work.Seq, syndrome packet.Syndrom
 		r.waitForReceiver(t, syndrome.RNRTimer())
 	default:
 		r.note(t, trace.SequenceNAKReceived, at, 0, "")
-		r.repair(t, "the peer reported a gap")
+		r.suspect(t, "the peer reported a gap")
 	}
 }
 

@@ -2,6 +2,7 @@ package requester
 
 import (
 	"github.com/gorxe/gorxe/internal/transport/clock"
+	"github.com/gorxe/gorxe/internal/transport/congestion"
 	"github.com/gorxe/gorxe/internal/transport/turn"
 	"github.com/gorxe/gorxe/packet"
 	"github.com/gorxe/gorxe/qp"
@@ -13,7 +14,7 @@ func (r *Requester) Deadline() clock.Time {
 	if !r.qp.State().AcceptsResponses() {
 		return clock.Never
 	}
-	return min(r.qp.Timers.Deadline(), r.silentAt)
+	return min(r.qp.Timers.Deadline(), r.silentAt, r.probe.at, r.gap.repairAt)
 }
 
 // HandleTimeout applies whichever timers have expired. Calling it early is harmless.
@@ -25,7 +26,12 @@ func (r *Requester) HandleTimeout(t *turn.Turn) {
 		r.silent, r.silentAt = true, clock.Never
 		r.updateShare()
 	}
+	if t.Now >= r.probe.at {
+		r.probe.at, r.probe.due = clock.Never, true
+	}
 	switch timers := &r.qp.Timers; {
+	case t.Now >= r.gap.repairAt:
+		r.repair(t, r.gap.why)
 	case t.Now < timers.Deadline():
 	case timers.WaitingForRNR():
 		timers.Stop()
@@ -37,12 +43,12 @@ func (r *Requester) HandleTimeout(t *turn.Turn) {
 	}
 }
 
-// repair acts on a sign of loss, unless a resend is already under way. If that
-// is lost too, the ACK timer starts another.
+// repair takes a gap to be a loss.
 func (r *Requester) repair(t *turn.Turn, why string) {
-	if !r.recovering {
-		r.shrinkWindow(t, false)
-		r.retry(t, why)
+	r.shrinkWindow(t, congestion.Loss)
+	r.retry(t, why)
+	if r.recovering && r.path() != nil {
+		r.gap.resentAt = t.Now
 	}
 }
 
@@ -79,5 +85,5 @@ func (r *Requester) waitForReceiver(t *turn.Turn, wait packet.RNRTimer) {
 func (r *Requester) goBack() {
 	r.next, r.excused, r.current, r.awaited = r.unacked, r.unacked, 0, 0
 	r.recovering = true
-	r.releaseShare()
+	r.forgetFlight()
 }

@@ -1,6 +1,8 @@
 package requester
 
 import (
+	"slices"
+
 	"github.com/gorxe/gorxe/internal/transport/clock"
 	"github.com/gorxe/gorxe/internal/transport/turn"
 	"github.com/gorxe/gorxe/internal/transport/work"
@@ -20,7 +22,10 @@ import (
 // not, it has nothing to do until a post, a response, its Deadline or its wake call.
 func (r *Requester) Transmit(t *turn.Turn) (more bool) {
 	if r.qp.State().AcceptsResponses() && !r.qp.Timers.WaitingForRNR() {
-		more = r.sendBurst(t)
+		if r.probe.due && t.Out.Room(r.qp.Attr.PathMTU) > 0 {
+			r.sendProbe(t)
+		}
+		more = r.sendBurst(t) || r.probe.due
 		r.qp.Attr.SendPSN = r.next.PSN()
 		r.retire(t)
 	}
@@ -31,7 +36,8 @@ func (r *Requester) Transmit(t *turn.Turn) (more bool) {
 }
 
 func (r *Requester) sendBurst(t *turn.Turn) (more bool) {
-	start, mark, wantRoom := r.next, len(t.Out.Packets), 0
+	start, mark, allNew := r.next, len(t.Out.Packets), r.next == r.sent
+	var want room
 	reliable, quota := r.qp.Type == qp.RC, r.quota()
 	for bytes, visits := 0, 0; ; visits++ {
 		wr := r.nextRequest(t)
@@ -45,7 +51,7 @@ func (r *Requester) sendBurst(t *turn.Turn) (more bool) {
 			break
 		}
 		if reliable && wr.Packets > 0 {
-			packets, wantRoom = r.admit(wr, packets, r.next == start)
+			packets, want = r.admit(wr, packets, r.next == start)
 			if packets == 0 {
 				break
 			}
@@ -55,9 +61,12 @@ func (r *Requester) sendBurst(t *turn.Turn) (more bool) {
 
 	if reliable {
 		if len(t.Out.Packets) > mark {
-			t.Out.RequestAck() // the window may close after any burst, and only an ACK opens it again
+			t.Out.RequestAck(len(t.Out.Packets) - 1) // the window may close after any burst, and only an ACK opens it again
+			if allNew && r.path() != nil {
+				r.startTiming(t, start, mark)
+			}
 		}
-		r.queueForRoom(r.next != start, wantRoom)
+		r.queueForRoom(r.next != start, want)
 	}
 	return more
 }
@@ -79,9 +88,16 @@ func (r *Requester) nextRequest(t *turn.Turn) *work.Send {
 }
 
 // pieceEnd returns where the READ request that covers at ends.
-func pieceEnd(wr *work.Send, at work.Seq) work.Seq {
-	piece := work.Seq(wr.Piece)
-	return min(wr.End(), at+piece-(at-wr.First)%piece)
+func (r *Requester) pieceEnd(wr *work.Send, at work.Seq) work.Seq {
+	if at < r.sent {
+		i, _ := slices.BinarySearch(r.pieceEnds, at+1)
+		return r.pieceEnds[i]
+	}
+	piece := int(wr.Piece)
+	if r.path() != nil {
+		piece = r.readPiece(int(wr.End() - at)) // an adaptive window may change a hundredfold during one READ
+	}
+	return min(wr.End(), at+work.Seq(piece))
 }
 
 // send sends at most the given number of wr's packets, and returns how many PSNs they took.
@@ -92,7 +108,7 @@ func (r *Requester) send(t *turn.Turn, wr *work.Send, packets int) int {
 	switch {
 	case traits.IsLocal():
 	case traits.NeedsResource():
-		to = pieceEnd(wr, from)
+		to = r.pieceEnd(wr, from)
 		keysValid = r.addReadOrAtomic(t, wr, from, to)
 	default:
 		for at := from; at < to && keysValid; at++ {
@@ -109,6 +125,9 @@ func (r *Requester) send(t *turn.Turn, wr *work.Send, packets int) int {
 	if again := min(len(t.Out.Packets)-mark, int(r.sent-from)); again > 0 {
 		t.Count(trace.Retransmitted, again-1)
 		r.note(t, trace.Retransmitted, from, again, "")
+	}
+	if traits.NeedsResource() && to > r.sent {
+		r.pieceEnds = append(r.pieceEnds, to)
 	}
 	r.next, r.sent = to, max(r.sent, to)
 	if to == wr.End() {
@@ -128,6 +147,9 @@ func (r *Requester) awaitResponse(t *turn.Turn, traits *work.Traits) {
 	}
 	if r.qp.Timers.Deadline() == clock.Never {
 		r.qp.Timers.StartAck(t.Now, &r.qp.Attr, t.MinTimeout)
+	}
+	if r.probe.at == clock.Never && !r.probe.due {
+		r.scheduleProbe(t)
 	}
 	r.chargeWindow(t)
 }

@@ -1,8 +1,6 @@
 package requester
 
 import (
-	"time"
-
 	"github.com/gorxe/gorxe/internal/transport/clock"
 	"github.com/gorxe/gorxe/internal/transport/congestion"
 	"github.com/gorxe/gorxe/internal/transport/turn"
@@ -14,25 +12,31 @@ import (
 // This file decides when an RC request may go, and never what its packets hold.
 // The queue pairs that talk to one peer share a window, and take turns when it is full.
 
-const (
-	// patience is how long a queue pair can go without a response before it is silent.
-	patience = 20 * time.Millisecond
-	// silentWindow is how many packets it may then still bring its flight up to.
-	silentWindow = 16
-)
+// silentWindow is how many packets a silent queue pair may still bring its flight up to, in classic recovery.
+const silentWindow = 16
+
+// room is what a queue pair waits for, in its peer's window and in the device's intake.
+type room struct{ window, intake int }
 
 // UseWindow moves an idle RC requester to the window of its peer, or to none.
 func (r *Requester) UseWindow(w *congestion.Window) {
-	r.releaseShare()
+	r.forgetFlight()
 	r.share.Window = w
+}
+
+// Window returns the size of the window that the queue pair shares, and how much of it is in use.
+func (r *Requester) Window() (limit, used int) {
+	if r.share.Window == nil {
+		return 0, 0
+	}
+	return r.share.Limit(), r.share.Used()
 }
 
 // packetCost returns what each PSN in flight is charged against the window.
 func (r *Requester) packetCost() int { return congestion.Cost(r.qp.Attr.PathMTU) }
 
 // readPiece returns how many of a READ's packets to ask for at a time. Nothing
-// acknowledges READ responses, so only the asking can pace them. The size is chosen
-// once, because a responder replays a READ only within the bounds that it first had.
+// acknowledges READ responses, so only the asking can pace them.
 func (r *Requester) readPiece(packets int) int {
 	if window := r.share.Limit() / r.packetCost(); packets > window {
 		return max(1, window/2)
@@ -53,11 +57,14 @@ func (r *Requester) quota() int {
 }
 
 // admit applies RC's limits to the next packets of wr. It returns how many may
-// go, or else the room in the shared window that is worth waiting for, if any.
-func (r *Requester) admit(wr *work.Send, packets int, startsBurst bool) (allowed, wantRoom int) {
+// go, or else the room that is worth waiting for, if any.
+func (r *Requester) admit(wr *work.Send, packets int, startsBurst bool) (allowed int, want room) {
 	cost := r.packetCost()
 	window := r.share.Limit() / cost
-	if r.silent {
+	switch {
+	case r.silent && r.path() != nil:
+		window = 1 // the silence may come of many queue pairs overrunning one buffer
+	case r.silent:
 		window = min(window, max(silentWindow, int(r.sent-r.unacked)))
 	}
 	// Waiting for room for a fair-sized run keeps GSO sends large.
@@ -67,38 +74,48 @@ func (r *Requester) admit(wr *work.Send, packets int, startsBurst bool) (allowed
 	}
 	if work.TraitsOf(wr.Op).NeedsResource() {
 		if r.awaited >= max(1, int(r.qp.Attr.InitiatorDepth)) {
-			return 0, 0
+			return 0, room{}
 		}
-		need = int(pieceEnd(wr, r.next) - r.next)
+		need = int(r.pieceEnd(wr, r.next) - r.next)
 	}
 	ownRoom := window - int(r.next-r.unacked)
 	if r.next != r.unacked && (need > ownRoom || startsBurst && !r.silent && ownRoom < window/4) {
-		return 0, 0 // its own next ACK will bring it back
+		return 0, room{} // its own next ACK will bring it back
 	}
 	if !r.silent {
 		packets = min(packets, r.share.Room(need*cost)/cost)
 		if packets == 0 {
-			return 0, need * cost
+			return 0, room{window: need * cost}
+		}
+		if wr.Op == qp.Read && r.path() != nil && r.intake.Room(need*cost) == 0 {
+			return 0, room{window: need * cost, intake: need * cost}
 		}
 	}
-	return max(1, min(packets, ownRoom)), 0
+	return max(1, min(packets, ownRoom)), room{}
 }
 
 // queueForRoom ends a burst. The queue pair keeps its place in the window's line
 // only if it sent nothing and still wants room.
-func (r *Requester) queueForRoom(sent bool, wantRoom int) {
-	if sent || wantRoom == 0 {
+func (r *Requester) queueForRoom(sent bool, want room) {
+	if sent || want.window == 0 {
 		r.share.StopWaiting()
 	}
-	if wantRoom > 0 {
-		r.share.Wait(wantRoom)
+	if sent || want.intake == 0 {
+		r.intake.StopWaiting()
+	}
+	switch {
+	case want.intake > 0:
+		r.share.KeepPlace()
+		r.intake.Wait(want.intake)
+	case want.window > 0:
+		r.share.Wait(want.window)
 	}
 }
 
 // chargeWindow follows the sending of packets.
 func (r *Requester) chargeWindow(t *turn.Turn) {
 	if r.silentAt == clock.Never && !r.silent {
-		r.silentAt = t.Now.Add(patience)
+		r.silentAt = t.Now.Add(r.share.Patience())
 	}
 	r.updateShare()
 }
@@ -107,7 +124,7 @@ func (r *Requester) chargeWindow(t *turn.Turn) {
 func (r *Requester) creditWindow(t *turn.Turn, packets int) {
 	r.silentAt = clock.Never
 	if r.next != r.unacked {
-		r.silentAt = t.Now.Add(patience)
+		r.silentAt = t.Now.Add(r.share.Patience())
 	}
 	r.share.Delivered(packets * r.packetCost())
 	r.updateShare()
@@ -119,7 +136,12 @@ func (r *Requester) updateShare() {
 	if r.silent {
 		r.excused = r.next
 	}
-	r.share.Hold(int(r.next-r.excused) * r.packetCost())
+	flight := int(r.next-r.excused) * r.packetCost()
+	r.share.Hold(flight)
+	if r.awaited == 0 || r.path() == nil {
+		flight = 0
+	}
+	r.intake.Hold(flight)
 }
 
 func (r *Requester) releaseShare() {
@@ -127,6 +149,8 @@ func (r *Requester) releaseShare() {
 	if r.share.Window != nil {
 		r.share.StopWaiting()
 		r.share.Hold(0)
+		r.intake.StopWaiting()
+		r.intake.Hold(0)
 	}
 }
 
@@ -134,7 +158,7 @@ func (r *Requester) releaseShare() {
 // a dead peer, which says nothing about the path that others share.
 func (r *Requester) heard(t *turn.Turn) {
 	if r.timedOut {
-		r.shrinkWindow(t, true)
+		r.shrinkWindow(t, congestion.Timeout)
 	}
 	r.silent, r.timedOut = false, false
 }
@@ -142,12 +166,16 @@ func (r *Requester) heard(t *turn.Turn) {
 // HandleCongestion slows down, on a CNP or on READ data that came with a congestion mark.
 func (r *Requester) HandleCongestion(t *turn.Turn) {
 	if r.share.Window != nil {
-		r.shrinkWindow(t, false)
+		r.shrinkWindow(t, congestion.Congestion)
 	}
 }
 
-func (r *Requester) shrinkWindow(t *turn.Turn, timeout bool) {
-	if r.share.Shrink(timeout) {
+func (r *Requester) shrinkWindow(t *turn.Turn, why congestion.Trouble) {
+	if path := r.path(); path != nil && why != congestion.Congestion {
+		path.Lost(t.Now)
+	}
+	shrunk := r.share.Shrink(why)
+	if shrunk {
 		r.note(t, trace.WindowShrunk, r.unacked, r.share.Limit(), "")
 	}
 }

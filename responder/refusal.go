@@ -56,10 +56,18 @@ func checkAccess(denied memory.Refusal) *refusal {
 	return accessViolation(denied)
 }
 
+// refuseIf refuses the packet psn if there is a reason. An earlier packet's copy may have failed, and that comes first.
+func (r *Responder) refuseIf(t *turn.Turn, refused *refusal, psn packet.PSN) {
+	if refused != nil && r.Settle(t) {
+		r.refuse(t, refused, psn)
+	}
+}
+
 // refuse turns down the packet psn. On RC, that ends the connection. An unreliable
 // queue pair just loses the message, unless its own receive was to blame.
 func (r *Responder) refuse(t *turn.Turn, refused *refusal, psn packet.PSN) {
 	r.message.end()
+	r.early.Discard()
 	switch {
 	case r.qp.Type == qp.RC:
 		r.note(t, trace.FatalNAKSent, psn, 0, refused.why)
@@ -95,6 +103,7 @@ func (r *Responder) flush(t *turn.Turn) (more bool) {
 		r.sendAck(t)
 	}
 	r.resources, r.ack, r.failure = resources{}, pendingAck{}, nil
+	r.early.Discard()
 	r.releaseCompletions(t)
 	for range turn.BurstPackets {
 		if !r.holding && !r.receives.Shared {

@@ -4,8 +4,8 @@
 //
 // The files follow a packet's way: sequence.go checks its place, message.go
 // takes SENDs and WRITEs, resource.go takes READs and atomics and remembers them
-// for replay, response.go sends responses, and refusal.go refuses. Numbers such as
-// C9-88 are clauses of the InfiniBand specification, as Linux's drivers quote them.
+// for replay, response.go sends responses, and refusal.go refuses. early.go adds
+// what fast recovery needs. Numbers such as C9-88 are clauses of the InfiniBand specification, as Linux's drivers quote them.
 //
 // The package does no I/O: each method is given a turn, which tells it the time
 // and takes what it yields. Package internal/transport/turn gives the order of the calls.
@@ -16,6 +16,7 @@ package responder
 
 import (
 	"github.com/gorxe/gorxe/internal/transport/clock"
+	"github.com/gorxe/gorxe/internal/transport/early"
 	"github.com/gorxe/gorxe/internal/transport/protection"
 	"github.com/gorxe/gorxe/internal/transport/turn"
 	"github.com/gorxe/gorxe/internal/transport/work"
@@ -46,6 +47,8 @@ type Responder struct {
 	// gapReported is set from a NAK until the expected packet comes, so that
 	// the packets behind a gap do not draw a NAK each.
 	gapReported bool
+	notReady    bool // that NAK was an RNR NAK
+	early       early.Queue
 	ack         pendingAck
 	resources   resources
 	held        []heldCompletion
@@ -56,9 +59,9 @@ type Responder struct {
 	nextCNP     clock.Time // the earliest time for another
 }
 
-// New returns the responder of c.
-func New(c *qp.Context, receives Receives) *Responder {
-	r := &Responder{qp: c, receives: receives}
+// New returns the responder of c. It keeps early requests in pool, or drops them if that is nil.
+func New(c *qp.Context, receives Receives, pool *early.Pool) *Responder {
+	r := &Responder{qp: c, receives: receives, early: early.Queue{Pool: pool}}
 	r.message.end()
 	return r
 }
@@ -69,7 +72,8 @@ func (r *Responder) Reset() {
 	for !r.receives.Shared && r.receives.Queue.Take(&r.recv) {
 		continue
 	}
-	*r = *New(r.qp, r.receives)
+	r.early.Discard()
+	*r = *New(r.qp, r.receives, r.early.Pool)
 }
 
 func (r *Responder) note(t *turn.Turn, kind trace.Kind, psn packet.PSN, value int, detail string) {

@@ -29,9 +29,9 @@ func (r *Responder) Handle(t *turn.Turn, p *packet.Packet, e *packet.Envelope) {
 	default:
 		refused = r.receiveDatagram(t, p, e)
 	}
-	// An earlier packet's copy may have failed, and that comes first.
-	if refused != nil && r.Settle(t) {
-		r.refuse(t, refused, p.PSN)
+	r.refuseIf(t, refused, p.PSN)
+	if !r.early.Empty() {
+		r.executeEarly(t)
 	}
 }
 
@@ -40,18 +40,22 @@ func (r *Responder) sequence(t *turn.Turn, p *packet.Packet) *refusal {
 	expected := r.qp.Attr.RecvPSN
 	switch ahead := p.PSN.Sub(expected); {
 	case ahead == 0:
-		r.gapReported = false
+		r.gapReported, r.notReady = false, false
 		return r.execute(t, p)
 	case ahead < 0:
 		r.handleDuplicate(t, p)
 	case r.gapReported:
-		r.note(t, trace.DropOutOfSequence, p.PSN, 0, "")
+		kept := r.keepEarly(t, p)
+		if !kept {
+			r.note(t, trace.DropOutOfSequence, p.PSN, 0, "")
+		}
 	default:
 		if !r.Settle(t) {
 			return nil
 		}
 		r.note(t, trace.SequenceNAKSent, expected, 0, "")
 		r.reportGap(t, packet.NAKSequence)
+		r.keepEarly(t, p)
 	}
 	return nil
 }

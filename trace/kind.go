@@ -78,6 +78,10 @@ const (
 	DropRevoked
 	DropReservedNAK
 	DropOversize // Value: bytes
+	ProbeSent
+	ProbeFoundLoss
+	KeptEarly
+	Reordered
 
 	kindCount
 )
@@ -113,7 +117,7 @@ var kinds = [kindCount]kindInfo{
 	FatalNAKReceived:    {"fatal_naks_received", "", "the peer refused a request, which ends the connection"},
 	CNPSent:             {"cnp_sent", "", "a packet came with a congestion mark, so its sender was told"},
 	CNPReceived:         {"cnp_received", "", "the peer reported congestion"},
-	WindowShrunk:        {"window_shrunk", "bytes", "the send window to a peer was halved"},
+	WindowShrunk:        {"window_shrunk", "bytes", "the send window to a peer was cut, by half at most"},
 	SocketOverflow:      {"socket_overflows", "datagrams", "datagrams were lost because the socket buffer was full"},
 	FaultInjected:       {"faults_injected", "", "a packet was lost, repeated, delayed or damaged on purpose"},
 	DropMalformed:       {"drop_malformed", "", "it is too short for its headers"},
@@ -137,6 +141,10 @@ var kinds = [kindCount]kindInfo{
 	DropRevoked:         {"drop_revoked_duplicate", "", "it repeats a READ of memory that can no longer be read"},
 	DropReservedNAK:     {"drop_reserved_nak", "", "its AETH syndrome is a reserved code"},
 	DropOversize:        {"drop_oversize_send", "bytes", "it is a datagram longer than the MTU, so it was never sent"},
+	ProbeSent:           {"probes_sent", "", "no answer came within a few round trips, so the requester sent one packet to draw one"},
+	ProbeFoundLoss:      {"probes_found_loss", "", "the answer to a probe showed a loss, so the requester went back without spending a retry"},
+	KeptEarly:           {"early_packets_kept", "", "a packet came ahead of its turn, and was kept for it"},
+	Reordered:           {"gaps_closed_unaided", "", "a packet that seemed lost had only been overtaken"},
 }
 
 // Kinds returns every kind, in order.

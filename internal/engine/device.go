@@ -98,7 +98,7 @@ type Device struct {
 	mu          sync.Mutex
 	qps         map[packet.QPN]*QP
 	keys        *memory.Table
-	peers       map[netip.Addr]*peer
+	peers       map[peerKey]*peer
 	groups      map[netip.Addr][]*QP
 	established func(packet.QPN)
 
@@ -114,7 +114,7 @@ type Device struct {
 func Open(cfg Config) *Device {
 	d := &Device{
 		config: cfg, link: cfg.Link, info: cfg.Link.Info(), done: make(chan struct{}),
-		qps: map[packet.QPN]*QP{}, keys: memory.NewTable(), peers: map[netip.Addr]*peer{},
+		qps: map[packet.QPN]*QP{}, keys: memory.NewTable(), peers: map[peerKey]*peer{},
 		groups: map[netip.Addr][]*QP{}, services: map[string]Service{},
 	}
 	d.activeMTU = activeMTU(d.info)
@@ -233,12 +233,15 @@ func (d *Device) Uint64() uint64 {
 }
 
 // A Census counts what a device holds.
-type Census struct{ QPs, Keys, Peers, Groups, Timers int }
+type Census struct{ QPs, Keys, Peers, Groups, Timers, EarlyPackets int }
 
 // Census counts what the device holds, so that tests can find leaks.
 func (d *Device) Census() (c Census) {
 	_ = d.Exclusive(func() error {
-		c = Census{len(d.qps), d.keys.Len(), len(d.peers), len(d.groups), d.requester.timers.Len()}
+		c = Census{len(d.qps), d.keys.Len(), len(d.peers), len(d.groups), d.requester.timers.Len(), d.requester.shared.Early.InUse()}
+		if d.receiver.early != nil {
+			c.EarlyPackets += d.receiver.early.InUse()
+		}
 		return nil
 	})
 	return c

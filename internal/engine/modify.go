@@ -71,9 +71,9 @@ func (q *QP) takeStep(step qp.Attr, route packet.Envelope) {
 	}
 	if route.Dst.IsValid() {
 		c.Route = route
-		if c.Type == qp.RC {
-			d.usePeer(q, route.Dst)
-		}
+	}
+	if c.Type == qp.RC && (route.Dst.IsValid() || step.State == qp.RTS && from == qp.RTR) {
+		d.usePeer(q, c.Route.Dst) // again at RTS, when the retry count is known
 	}
 	switch {
 	case step.State == qp.Reset:

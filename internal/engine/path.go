@@ -12,9 +12,15 @@ import (
 
 // A peer is what the RC queue pairs that talk to one address share.
 type peer struct {
-	addr   netip.Addr
+	key    peerKey
 	window *congestion.Window
 	users  int
+}
+
+// Fast and classic queue pairs size their windows differently, so each sort has its own.
+type peerKey struct {
+	addr netip.Addr
+	fast bool
 }
 
 // ActiveMTU returns the largest path MTU that fits the device's interface.
@@ -122,7 +128,7 @@ func (d *Device) usePeer(q *QP, dst netip.Addr) {
 	if old := q.peer; old != nil {
 		old.users--
 		if old.users == 0 {
-			delete(d.peers, old.addr)
+			delete(d.peers, old.key)
 		}
 	}
 	q.peer = nil
@@ -130,10 +136,15 @@ func (d *Device) usePeer(q *QP, dst netip.Addr) {
 		q.requester.UseWindow(nil)
 		return
 	}
-	q.peer = d.peers[dst]
+	key := peerKey{dst, q.isFast()}
+	q.peer = d.peers[key]
 	if q.peer == nil {
-		q.peer = &peer{addr: dst, window: congestion.NewWindow(d.info.Buffer)}
-		d.peers[dst] = q.peer
+		newWindow := congestion.NewWindow
+		if key.fast {
+			newWindow = congestion.NewAdaptiveWindow
+		}
+		q.peer = &peer{key: key, window: newWindow(d.info.Buffer)}
+		d.peers[key] = q.peer
 	}
 	q.peer.users++
 	q.requester.UseWindow(q.peer.window)

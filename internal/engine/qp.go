@@ -115,8 +115,8 @@ func (d *Device) newQP(cfg QPConfig) *QP {
 	if cfg.SRQ != nil {
 		receives.Queue, receives.Domain, receives.Shared = cfg.SRQ, cfg.SRQ.domain, true
 	}
-	q.responder = responder.New(c, receives)
-	q.requester = requester.New(c, cfg.SendQueue, cfg.SendCQ, func() { d.requester.ready.add(&q.sending) })
+	q.responder = responder.New(c, receives, d.receiver.early)
+	q.requester = requester.New(c, cfg.SendQueue, cfg.SendCQ, d.requester.shared, func() { d.requester.ready.add(&q.sending) })
 	return q
 }
 

@@ -5,6 +5,7 @@ import (
 
 	"github.com/gorxe/gorxe/internal/link"
 	"github.com/gorxe/gorxe/internal/link/icrc"
+	"github.com/gorxe/gorxe/internal/transport/early"
 	"github.com/gorxe/gorxe/packet"
 	"github.com/gorxe/gorxe/qp"
 	"github.com/gorxe/gorxe/trace"
@@ -21,6 +22,9 @@ type receiverTask struct {
 	current *QP      // has had packets, and has not been settled since
 	delayed worklist // queue pairs whose ACK has been put off
 	visit   func(*QP)
+	early   *early.Pool // nil if recovery is classic
+	// overrun is how many more bytes count as congested, since the socket buffer overflowed.
+	overrun int
 
 	// hasRequester is set while this pass has borrowed the requester task.
 	hasRequester bool
@@ -35,6 +39,9 @@ type receiverTask struct {
 func (r *receiverTask) init(d *Device) {
 	r.worker.init(d, r.runPass, d.driver.wakeReceiver)
 	r.visit = r.respond
+	if d.config.isFast() {
+		r.early = new(early.Pool)
+	}
 }
 
 func (r *receiverTask) runPass() (more bool) {
@@ -76,7 +83,13 @@ func (r *receiverTask) receive(d *link.Datagram) {
 	if d.Overflowed > 0 {
 		r.turn.Count(trace.SocketOverflow, d.Overflowed-1)
 		r.turn.Note(trace.SocketOverflow, 0, 0, d.Overflowed, "")
+		if r.device.config.isFast() {
+			// Each peer takes the whole buffer for its own. Those that got through do not
+			// see the loss, so they are told as a switch would tell them, to make room for the rest.
+			r.overrun = r.device.info.Buffer / 2
+		}
 	}
+	r.overrun = max(0, r.overrun-len(d.Data))
 	e, p, qps := &d.Envelope, &r.packet, r.device.qps
 	for first := true; first || len(d.Data) > 0; first = false {
 		roce := d.NextPacket()
@@ -148,7 +161,8 @@ func (r *receiverTask) dispatch(q *QP, e *packet.Envelope, roce []byte) {
 		r.flush()
 		r.switchTo(q)
 	}
-	congested := e.TrafficClass&packet.ECNMask == packet.ECNCongestion && (p.Opcode.IsRequest() || p.Opcode.Has(packet.HasPayload))
+	marked := e.TrafficClass&packet.ECNMask == packet.ECNCongestion || r.overrun > 0 && q.context.Type == qp.RC
+	congested := marked && (p.Opcode.IsRequest() || p.Opcode.Has(packet.HasPayload))
 	if congested && q.context.Type.Connected() {
 		q.responder.HandleCongestion(r.turn, r.device.config.CNPTrafficClass)
 	}

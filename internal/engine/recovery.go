@@ -9,3 +9,17 @@ const (
 	RecoveryFast
 	RecoveryClassic
 )
+
+// isFast reports whether the device uses fast recovery.
+func (c *Config) isFast() bool {
+	if c.Recovery == RecoveryDefault {
+		return c.Simulation == nil && len(c.Faults.Aimed) == 0
+	}
+	return c.Recovery == RecoveryFast
+}
+
+// isFast reports whether the queue pair's requester does. Whoever allows no retry expects a loss to be fatal.
+func (q *QP) isFast() bool {
+	config := &q.device.config
+	return config.isFast() && (config.Recovery == RecoveryFast || q.context.Attr.RetryCount > 0)
+}

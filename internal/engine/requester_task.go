@@ -5,8 +5,11 @@ import (
 	"time"
 
 	"github.com/gorxe/gorxe/internal/transport/clock"
+	"github.com/gorxe/gorxe/internal/transport/congestion"
+	"github.com/gorxe/gorxe/internal/transport/early"
 	"github.com/gorxe/gorxe/internal/transport/ring"
 	"github.com/gorxe/gorxe/packet"
+	"github.com/gorxe/gorxe/requester"
 )
 
 // The requesterTask sends requests, takes their responses and runs their timers.
@@ -17,11 +20,13 @@ type requesterTask struct {
 	timers    clock.Timers[*QP]
 	deadline  atomic.Int64 // the clock.Time of the first timer
 	visit     func(*QP)
+	shared    requester.Shared
 }
 
 func (r *requesterTask) init(d *Device) {
 	r.worker.init(d, r.runPass, d.driver.wakeRequester)
 	r.responses = ring.NewBytes(4 * d.info.MaxReceive)
+	r.shared = requester.Shared{Intake: congestion.NewIntake(d.info.Buffer), Early: new(early.Pool)}
 	r.turn.AwaitResponder = d.receiver.awaitCopies
 	if d.config.Simulation == nil {
 		// Programs ask for timeouts that suit hardware. A thread can take this long just to be scheduled.

@@ -14,6 +14,8 @@ type Snapshot struct {
 	Deadline                    clock.Time // of the ACK or RNR timer, or clock.Never
 	WaitingForRNR               bool
 	RetriesLeft, RNRRetriesLeft int
+	// The send window to the peer, and what all queue pairs have in flight there, in bytes of congestion.Cost.
+	Window, InFlight int
 }
 
 // Snapshot returns the queue pair's state.
@@ -25,6 +27,7 @@ func (q *QP) Snapshot() (s Snapshot, err error) {
 			s.Deadline, s.WaitingForRNR = timers.Deadline(), timers.WaitingForRNR()
 		}
 		s.RetriesLeft, s.RNRRetriesLeft = timers.Left()
+		s.Window, s.InFlight = q.requester.Window()
 		for q.config.SendQueue.At(s.Sends) != nil {
 			s.Sends++
 		}

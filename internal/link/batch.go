@@ -73,10 +73,10 @@ func (b *Batch) extend(route *packet.Envelope, n int) []byte {
 	return data
 }
 
-// RequestAck sets AckReq on the last packet, before the batch is sealed.
-func (b *Batch) RequestAck() {
+// RequestAck sets AckReq on the i-th packet, before the batch is sealed.
+func (b *Batch) RequestAck(i int) {
 	const at, bit = 8, 0x80
-	b.Packets[len(b.Packets)-1].Data[at] |= bit
+	b.Packets[i].Data[at] |= bit
 }
 
 // Truncate takes back every packet after the first n.

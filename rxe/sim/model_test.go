@@ -31,9 +31,15 @@ var (
 // a faulty network, while states change, keys are freed and objects are torn down.
 // lane_test.go holds the model that the outcome must match.
 func TestAgainstModel(t *testing.T) {
+	for _, recovery := range []rxe.Recovery{rxe.RecoveryClassic, rxe.RecoveryFast} {
+		t.Run(string(recovery), func(t *testing.T) { testAgainstModel(t, recovery) })
+	}
+}
+
+func testAgainstModel(t *testing.T, recovery rxe.Recovery) {
 	seen := map[trace.Kind]uint64{}
 	for seed := *firstSeed; seed < *firstSeed+*seeds; seed++ {
-		w := runWorld(t, seed)
+		w := runWorld(t, seed, recovery)
 		for _, s := range w.sides {
 			for kind, n := range s.device.Counters() {
 				seen[kind] += n
@@ -51,11 +57,16 @@ func TestAgainstModel(t *testing.T) {
 	} {
 		require.NotZero(t, seen[kind], kind)
 	}
+	for _, kind := range []trace.Kind{trace.ProbeSent, trace.ProbeFoundLoss, trace.KeptEarly, trace.Reordered} {
+		require.Equal(t, recovery == rxe.RecoveryFast, seen[kind] > 0, kind)
+	}
 }
 
 func TestOneSeedGivesOneRun(t *testing.T) {
-	require.Equal(t, runWorld(t, 7).digest, runWorld(t, 7).digest)
-	require.NotEqual(t, runWorld(t, 7).digest, runWorld(t, 8).digest)
+	for _, recovery := range []rxe.Recovery{rxe.RecoveryClassic, rxe.RecoveryFast} {
+		require.Equal(t, runWorld(t, 7, recovery).digest, runWorld(t, 7, recovery).digest)
+		require.NotEqual(t, runWorld(t, 7, recovery).digest, runWorld(t, 8, recovery).digest)
+	}
 }
 
 type world struct {
@@ -72,14 +83,14 @@ type side struct {
 	pd     *rxe.PD
 }
 
-func runWorld(t *testing.T, seed uint64) *world {
+func runWorld(t *testing.T, seed uint64, recovery rxe.Recovery) *world {
 	finished := false
 	defer func() {
 		if !finished {
-			t.Logf("seed %d failed; replay it with: go test ./rxe/sim -run Model -seeds 1 -seed %[1]d -events", seed)
+			t.Logf("seed %d failed; replay it with: go test ./rxe/sim -run Model/%s -seeds 1 -seed %[1]d -events", seed, recovery)
 		}
 	}()
-	w := newWorld(t, seed)
+	w := newWorld(t, seed, recovery)
 	for range 1 + w.random.IntN(4) {
 		w.addConnection(pick(w, rxe.RC, rxe.RC, rxe.RC, rxe.UC, rxe.UD))
 	}
@@ -104,14 +115,17 @@ func runWorld(t *testing.T, seed uint64) *world {
 	return w
 }
 
-func newWorld(t testing.TB, seed uint64) *world {
+func newWorld(t testing.TB, seed uint64, recovery rxe.Recovery) *world {
 	w := &world{t: t, random: rand.New(rand.NewPCG(seed, 0))}
 	chance := func() float64 { return pick(w, 0, 0.005, 0.02) }
 	w.network = rxetest.Must(sim.New(sim.Config{Seed: seed, Faults: fault.Spec{
 		Loss: chance(), Corrupt: chance(), Duplicate: 3 * chance(), Reorder: 3 * chance(), Jitter: pick(w, 0, 0, 0, time.Microsecond),
 	}}))
 	for i := range w.sides {
-		d := rxetest.Must(w.network.Open(rxe.Config{SocketBuffer: pick(w, 0, 16<<10, 64<<10), Tracer: func(e trace.Event) {
+		if i == 1 && seed%4 == 0 {
+			recovery = rxe.RecoveryClassic // a fast device must suit a standard peer too
+		}
+		d := rxetest.Must(w.network.Open(rxe.Config{Recovery: recovery, SocketBuffer: pick(w, 0, 16<<10, 64<<10), Tracer: func(e trace.Event) {
 			w.digest = w.digest*31 + uint64(e.Time.UnixNano()) + uint64(e.Kind)<<48 + uint64(e.QPN)<<24 + uint64(e.PSN)
 			if e.Kind == trace.RequestCompleted {
 				w.laneFrom(w.sides[i], e.QPN).retire()

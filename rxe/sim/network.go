@@ -81,7 +81,7 @@ func New(cfg Config) (*Network, error) {
 }
 
 // Open adds a device. Without an Addr it gets the next of 10.0.0.1, 10.0.0.2 and
-// so on. Link, NoOffload and DelayACKs have no effect.
+// so on. Link, Offload, NoOffload and DelayACKs have no effect, and Recovery is classic unless it is set.
 func (n *Network) Open(cfg rxe.Config) (*rxe.Device, error) {
 	var attached *port
 	bridge.Place(&cfg, bridge.Network{Simulation: &n.schedule, Attach: func(settings link.Config) (_ link.Link, err error) {
@@ -126,6 +126,16 @@ func (n *Network) Intercept(f func(Packet) fault.Action) {
 // Inject delivers a packet, from BTH to ICRC, at once and as it is, as if e.Src
 // had sent it. With Intercept, it lets a test play the peer by hand.
 func (n *Network) Inject(e packet.Envelope, roce []byte) { n.forward(e, bytes.Clone(roce)) }
+
+// Queued returns how many bytes wait in the switch for the device at addr. With no Bandwidth, none ever do.
+func (n *Network) Queued(addr netip.Addr) int {
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	if p := n.byAddr[addr]; p != nil {
+		return p.queued()
+	}
+	return 0
+}
 
 // Elapsed returns the virtual time since New.
 func (n *Network) Elapsed() time.Duration { return time.Duration(n.schedule.Now()) }

@@ -154,14 +154,17 @@ func (n *Network) forward(e packet.Envelope, roce []byte) {
 	}
 }
 
+func (p *port) queued() int {
+	return int(max(0, p.busyTill-p.network.Elapsed()).Seconds() * (float64(p.network.config.Bandwidth) / 8))
+}
+
 func (p *port) enqueue(d link.Datagram) {
 	n, cfg := p.network, &p.network.config
 	n.mu.Lock()
 	defer n.mu.Unlock()
 	const framing = 20 + 8 + 38 // IP, UDP, and Ethernet with its gap
 	now, size := n.Elapsed(), len(d.Data)+framing
-	bytesPerSecond := float64(cfg.Bandwidth) / 8
-	queued := int(max(0, p.busyTill-now).Seconds() * bytesPerSecond)
+	bytesPerSecond, queued := float64(cfg.Bandwidth)/8, p.queued()
 	if cfg.QueueBytes > 0 && queued > 0 && queued+size > cfg.QueueBytes {
 		return
 	}

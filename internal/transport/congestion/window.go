@@ -3,35 +3,25 @@
 // RoCE assumes a network that loses nothing, and recovers from a loss by sending
 // everything after it again. A socket buffer that overflows is such a loss, so
 // all the queue pairs that talk to one address share a window that fits its buffer.
+//
+// window.go shares a window out, policy.go decides its size, and path.go turns
+// round trips into the waits of fast recovery.
 package congestion
 
-import "github.com/gorxe/gorxe/packet"
-
-// Cost returns what one packet at a path MTU is charged: its payload, and
-// about what the kernel spends on keeping it.
-func Cost(mtu int) int { return mtu + 512 }
-
-var fullPacket = Cost(packet.MaxPayloadLen)
-
-// maxLimit is enough to keep a fast link busy. More only spills out of the CPU's caches.
-const maxLimit = 1 << 20
-
-// A Window is the allowance for one peer, in bytes of Cost. It halves on loss or
-// congestion, and grows by a packet for each window that is acknowledged.
+// A Window is the allowance for one peer, in bytes of Cost.
 type Window struct {
+	Path *Path // nil unless the window is adaptive
+
 	limit, floor, ceiling int
 	used                  int
-	earned                int // bytes acknowledged towards the next growth
-	settling              int // bytes still in flight from before the last cut
 	first, last           *Share
-}
 
-// NewWindow returns the window for a peer with a socket buffer of the given
-// size. The peer's is unknown, so callers pass their own. Only 3/8 of it counts:
-// a packet can occupy twice its length, and Linux frees a buffer in quarters.
-func NewWindow(socketBuffer int) *Window {
-	ceiling := max(2*fullPacket, min(maxLimit, socketBuffer/8*3))
-	return &Window{limit: ceiling, floor: min(8*fullPacket, ceiling), ceiling: ceiling}
+	earned       int  // bytes acknowledged towards the next growth
+	settling     int  // bytes still in flight from before the last cut
+	peak         int  // the most that has been in flight since then
+	starting     bool // it has met no trouble yet
+	sinceLoss    int  // bytes acknowledged since the last loss
+	lossInterval int  // the average of that, from loss to loss
 }
 
 // A Share is one queue pair's part in a Window. Shares that find the window
@@ -48,10 +38,16 @@ type Share struct {
 // Limit returns the size of the whole window.
 func (s *Share) Limit() int { return s.Window.limit }
 
+// Used returns how much of it all the queue pairs have in flight.
+func (s *Share) Used() int { return s.Window.used }
+
 // OthersWait reports whether another queue pair is in line.
 func (s *Share) OthersWait() bool {
 	return s.Window.first != nil && (s.Window.first != s || s.next != nil)
 }
+
+// Alone reports whether no other queue pair has anything in flight.
+func (s *Share) Alone() bool { return s.Window.used == s.held }
 
 // Room returns how much more the queue pair may put in flight now: at least need, or else 0.
 func (s *Share) Room(need int) int {
@@ -67,6 +63,7 @@ func (w *Window) fits(need int) bool { return w.used == 0 || w.used+need <= w.li
 // Hold sets how much the queue pair has in flight.
 func (s *Share) Hold(bytes int) {
 	s.Window.used += bytes - s.held
+	s.Window.peak = max(s.Window.peak, s.Window.used)
 	s.held = bytes
 	s.Window.wakeFirst()
 }
@@ -86,6 +83,11 @@ func (s *Share) Wait(need int) {
 	s.need = need
 	w.wakeFirst()
 }
+
+// KeepPlace is Wait for a queue pair that something else holds up, and will wake.
+func (s *Share) KeepPlace() { s.Wait(neverWoken) }
+
+const neverWoken = -1
 
 // StopWaiting leaves the line.
 func (s *Share) StopWaiting() {
@@ -108,28 +110,7 @@ func (s *Share) StopWaiting() {
 }
 
 func (w *Window) wakeFirst() {
-	if w.first != nil && w.fits(w.first.need) {
+	if w.first != nil && w.first.need != neverWoken && w.fits(w.first.need) {
 		w.first.Wake()
 	}
-}
-
-// Delivered reports bytes that the peer has acknowledged.
-func (s *Share) Delivered(bytes int) {
-	w := s.Window
-	w.settling = max(0, w.settling-bytes)
-	w.earned += bytes
-	if w.earned >= w.limit {
-		w.earned, w.limit = 0, min(w.ceiling, w.limit+fullPacket)
-	}
-}
-
-// Shrink halves the window, and reports whether it did. One burst of trouble
-// draws many signals, so only a timeout can cut it twice in one round trip.
-func (s *Share) Shrink(timeout bool) bool {
-	w := s.Window
-	if w.limit == w.floor || w.settling > 0 && !timeout {
-		return false
-	}
-	w.limit, w.earned, w.settling = max(w.floor, w.limit/2), 0, w.used
-	return true
 }

@@ -10,7 +10,7 @@ import (
 var buffer = 256 * fullPacket
 
 func TestWindowFitsTheSocketBuffer(t *testing.T) {
-	for socketBuffer, want := range map[int]int{0: 2 * fullPacket, 256 << 10: 96 << 10, 1 << 30: maxLimit} {
+	for socketBuffer, want := range map[int]int{0: 2 * fullPacket, 256 << 10: 96 << 10, 1 << 30: shortPathLimit} {
 		s := Share{Window: NewWindow(socketBuffer)}
 		require.Equal(t, want, s.Limit())
 	}
@@ -61,23 +61,23 @@ func TestSharesAreWokenInTheOrderThatTheyCame(t *testing.T) {
 func TestOnlyATimeoutShrinksTwiceInOneRoundTrip(t *testing.T) {
 	s := Share{Window: NewWindow(buffer)}
 	s.Hold(1000)
-	require.True(t, s.Shrink(false))
+	require.True(t, s.Shrink(Loss))
 	s.Delivered(999)
-	require.False(t, s.Shrink(false))
+	require.False(t, s.Shrink(Loss))
 	require.Equal(t, 48*fullPacket, s.Limit())
 	s.Delivered(1)
-	require.True(t, s.Shrink(false))
-	require.True(t, s.Shrink(true))
+	require.True(t, s.Shrink(Loss))
+	require.True(t, s.Shrink(Timeout))
 	require.Equal(t, 12*fullPacket, s.Limit())
 
-	require.True(t, s.Shrink(true))
-	require.False(t, s.Shrink(true))
+	require.True(t, s.Shrink(Timeout))
+	require.False(t, s.Shrink(Timeout))
 	require.Equal(t, 8*fullPacket, s.Limit(), "the floor")
 }
 
 func TestWindowGrowsByAPacketForEachWindowDelivered(t *testing.T) {
 	s := Share{Window: NewWindow(buffer)}
-	s.Shrink(false)
+	s.Shrink(Loss)
 	s.Delivered(s.Limit() - 1)
 	require.Equal(t, 48*fullPacket, s.Limit())
 	s.Delivered(1)

@@ -1,0 +1,101 @@
+package congestion
+
+import (
+	"time"
+
+	"github.com/gorxe/gorxe/internal/transport/clock"
+)
+
+// A Path is what has been learnt of the way to one peer, and how long to wait because of it.
+type Path struct {
+	base              time.Duration // the shortest round trip; 0 until one is measured
+	baseExpires       clock.Time
+	latest            time.Duration
+	smooth, deviation time.Duration // averaged with TCP's gains of 1/8 and 1/4
+	lossyUntil        clock.Time
+	doubts            int // how many more gaps are given time to close by themselves
+}
+
+const (
+	baseLifetime = 10 * time.Second
+	lossMemory   = time.Second
+	// firstProbeDelay stands in until a round trip has been measured.
+	firstProbeDelay = time.Millisecond
+	// A gap is given time until this many in a row have turned out to be losses.
+	maxDoubts = 16
+	// minPatience is longer than a busy host usually leaves a thread waiting.
+	minPatience = 20 * time.Millisecond
+)
+
+// WantsBase reports whether it is time to measure the round trip of a packet that queues behind no other.
+func (p *Path) WantsBase(now clock.Time) bool { return now >= p.baseExpires }
+
+// MeasuredBase takes such a round trip.
+func (p *Path) MeasuredBase(now clock.Time, rtt time.Duration) {
+	p.base, p.baseExpires = rtt, now.Add(baseLifetime)
+}
+
+// Measured takes the time from the sending of a burst to the response to its end.
+// If a probe went in between, the response may be to that, so the time counts only in part.
+func (p *Path) Measured(rtt time.Duration, probed bool) {
+	if p.base == 0 || rtt < p.base {
+		p.base = rtt
+	}
+	p.latest = rtt
+	if !p.Known() {
+		p.smooth, p.deviation = rtt, rtt/2
+		return
+	}
+	if probed {
+		rtt = min(rtt, 2*p.smooth)
+	}
+	p.deviation += ((rtt - p.smooth).Abs() - p.deviation) / 4
+	p.smooth += (rtt - p.smooth) / 8
+}
+
+// Known reports whether a round trip has been measured.
+func (p *Path) Known() bool { return p.smooth > 0 }
+
+// queueing reports whether packets spend more than half a bare round trip in queues.
+func (p *Path) queueing() bool { return p.latest > p.base+p.base/2 }
+
+// ProbeDelay returns how long a response may take before it is worth a probe. On
+// a path that has lost nothing lately, a late response most likely means that the
+// peer is waiting for a CPU, which can take as long as stall.
+func (p *Path) ProbeDelay(now clock.Time, stall time.Duration) time.Duration {
+	delay := firstProbeDelay
+	if p.Known() {
+		delay = p.smooth + max(p.smooth, 4*p.deviation)
+	}
+	if now < p.lossyUntil {
+		stall /= 64
+	}
+	return max(delay, stall)
+}
+
+// Patience returns how long a queue pair can go without a response and still be taken to be alive.
+func (s *Share) Patience() time.Duration {
+	if p := s.Window.Path; p != nil {
+		return max(minPatience, 2*p.smooth+4*p.deviation)
+	}
+	return minPatience
+}
+
+// Lost reports a loss.
+func (p *Path) Lost(now clock.Time) {
+	p.lossyUntil, p.doubts = now.Add(lossMemory), max(0, p.doubts-1)
+}
+
+// Reordered reports a gap that closed without a resend.
+func (p *Path) Reordered() { p.doubts = maxDoubts }
+
+// TooSoon reports whether a response that came this long after a resend must be to the first attempt.
+func (p *Path) TooSoon(d time.Duration) bool { return d < p.base*3/4 }
+
+// ReorderDelay returns how long to give a gap to close: no time, unless the path is known to reorder.
+func (p *Path) ReorderDelay() time.Duration {
+	if p.doubts == 0 {
+		return 0
+	}
+	return p.smooth
+}
