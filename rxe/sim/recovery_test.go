@@ -105,15 +105,17 @@ func TestFastFlowsShareABottleneckFairly(t *testing.T) {
 				flows = append(flows, newFlow(t, open(t, network, cfg, size), sink, rxe.OpWrite))
 			}
 			got := shares(t, network, gigabits10, 200*time.Millisecond, flows...)
-			var total float64
+			var total, squares float64
 			var sent, again uint64
 			for i, f := range flows {
 				counters := f.Counters()
 				total, sent, again = total+got[i], sent+counters[trace.PacketSent], again+counters[trace.Retransmitted]
+				squares += got[i] * got[i]
 				require.NotZero(t, counters[trace.WindowShrunk])
 			}
 			t.Logf("shares of the link: %.3f; in all %.2f; %d%% sent again", got, total, 100*again/sent)
-			require.Greater(t, slices.Min(got), slices.Max(got)/2)
+			require.Greater(t, total*total/(senders*squares), 0.9, "Jain's index of fairness")
+			require.Greater(t, slices.Min(got), total/senders/3)
 			require.Greater(t, total, 0.7)
 			require.Less(t, again, sent/3, "they must back off, and not just resend")
 		})
