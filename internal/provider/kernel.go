@@ -56,7 +56,7 @@ func newKernel(config Config) (*kernel, error) {
 		os.RemoveAll(dir)
 		return nil, err
 	}
-	if err := k.openFronts(config.Intercept); err != nil {
+	if err := k.openFronts(config.Intercept, config.privateAddrs()); err != nil {
 		k.close()
 		return nil, err
 	}
@@ -118,7 +118,7 @@ func (k *kernel) addDevice(config Config) error {
 }
 
 // openFronts prepares those of the fronts that are wanted and that the host allows. One is enough.
-func (k *kernel) openFronts(intercept Intercept) error {
+func (k *kernel) openFronts(intercept Intercept, private []netip.Addr) error {
 	if intercept != InterceptLibrary {
 		k.slots, k.noFilter = checkFilter()
 	}
@@ -131,15 +131,15 @@ func (k *kernel) openFronts(intercept Intercept) error {
 	if intercept == InterceptSeccomp {
 		return k.noFilter
 	}
-	err := k.openLibrary()
+	err := k.openLibrary(private)
 	if k.filter != nil {
 		return nil
 	}
 	return err
 }
 
-func (k *kernel) openLibrary() error {
-	library, err := preload.Install(k.dir, k.filter)
+func (k *kernel) openLibrary(private []netip.Addr) error {
+	library, err := preload.Install(k.dir, k.filter, private)
 	if err != nil {
 		return err
 	}

@@ -9,6 +9,7 @@ import (
 	"bytes"
 	"errors"
 	"fmt"
+	"net/netip"
 	"os"
 	"path/filepath"
 	"slices"
@@ -39,13 +40,15 @@ func Suits(dir string) bool {
 }
 
 // Install writes the library under dir. It will give filter, if there is one, to programs that it cannot serve.
-func Install(dir string, filter []unix.SockFilter) (*Library, error) {
+// If the devices are on a private network, private has their addresses.
+func Install(dir string, filter []unix.SockFilter, private []netip.Addr) (*Library, error) {
 	s := settings{UID: uint32(os.Geteuid()), FilterLength: uint32(len(filter))}
 	copy(s.Mark[:], settingsMark)
 	if copy(s.Filter[:], filter) < len(filter) || !Suits(dir) {
 		return nil, errors.New("the filter or the folder's name does not fit the library")
 	}
 	copy(s.Dir[:], dir)
+	s.setPrivate(private)
 	var network unix.Stat_t
 	_ = unix.Stat("/proc/self/ns/net", &network) // a kernel without namespaces has none
 	s.Network = network.Ino

@@ -15,6 +15,8 @@ type settings struct {
 	UID          uint32
 	FilterLength uint32
 	Filter       [256]unix.SockFilter
+	PrivateCount uint32
+	Private      [16]struct{ Name, Addr [16]byte }
 }
 
 type requestKind uint32

@@ -9,6 +9,7 @@
 //   environment.c  keeps the library in front of that program
 //   executable.c   tells which programs it cannot stand in front of
 //   filter.c       gives those the seccomp filter instead
+//   interfaces.c   shows libfabric the devices of a private network
 //
 // A wrapper may run in a signal handler or after vfork. So none allocates or takes a lock unless the function that it
 // hides does, and each leaves errno as that function would.

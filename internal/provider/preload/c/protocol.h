@@ -5,6 +5,13 @@
 #include <stdatomic.h>
 #include <stdint.h>
 
+#define MAX_PRIVATE_DEVICES 16
+
+struct private_device {
+    char name[16];
+    uint8_t address[16]; // as a GID
+};
+
 // The supervisor writes these into its copy of the library, so a program needs nothing but LD_PRELOAD.
 struct settings {
     char mark[16];    // how the supervisor finds this place
@@ -13,6 +20,8 @@ struct settings {
     uint32_t uid;
     uint32_t filter_length; // 0 if no filter may be used
     struct sock_filter filter[256];
+    uint32_t private_count; // 0 unless the devices are on a private network
+    struct private_device private_devices[MAX_PRIVATE_DEVICES];
 };
 
 enum request_kind {
