@@ -1,0 +1,291 @@
+// Package finding collects what `gorxe run` has to say about a program: it counts repeats, and
+// prints findings as they occur or when the program has failed.
+package finding
+
+import (
+	"cmp"
+	"encoding/json"
+	"fmt"
+	"io"
+	"slices"
+	"strings"
+	"sync"
+	"time"
+	"unicode"
+
+	"github.com/gorxe/gorxe/internal/provider/check/stack"
+)
+
+// A Finding is one mistake, however often it is made.
+type Finding struct {
+	Rule     Rule
+	Severity Severity
+	// Sort keeps apart findings of one rule at one place, or at places that are not known.
+	Sort string
+
+	What   string   // one line: the verb, and what became of it
+	Why    []string // with the numbers
+	Fix    string
+	Places []Place // the first is the finding's location
+
+	Count   int
+	Flushed int           // requests that were flushed because of it
+	Lost    time.Duration // in waits, over all repeats
+}
+
+// A Place is a call that bears on a finding.
+type Place struct {
+	Label string // such as "posted at"
+	Stack *stack.Stack
+}
+
+func (f *Finding) origin() *stack.Stack {
+	if len(f.Places) == 0 {
+		return nil
+	}
+	return f.Places[0].Stack
+}
+
+// Lines returns the text of the finding, without its rule.
+func (f *Finding) Lines() []string {
+	lines := append([]string{f.What}, f.Why...)
+	if f.Lost > 0 {
+		lines = append(lines, fmt.Sprintf("the waits took %v in all", f.Lost))
+	}
+	if f.Flushed > 0 {
+		lines = append(lines, fmt.Sprintf("%s then ended in IBV_WC_WR_FLUSH_ERR because of this", Count(f.Flushed, "other request")))
+	}
+	if f.Fix != "" {
+		lines = append(lines, "fix: "+f.Fix)
+	}
+	for _, p := range f.Places {
+		if where := p.Stack.String(); where != "" {
+			lines = append(lines, fmt.Sprintf("%-17s %s", p.Label, strings.Map(printable, where)))
+		}
+	}
+	return lines
+}
+
+// printable keeps a program's names from steering the terminal.
+func printable(r rune) rune {
+	if unicode.IsPrint(r) {
+		return r
+	}
+	return '?'
+}
+
+// Count puts a number before a noun.
+func Count[N int | uint32 | uint64](n N, noun string) string {
+	if n == 1 {
+		return "1 " + noun
+	}
+	return fmt.Sprintf("%d %ss", n, noun)
+}
+
+// A Log holds the findings of a run. Set its fields before any is added.
+type Log struct {
+	Checking bool // print each finding as it occurs
+	Off      []Rule
+	Output   io.Writer
+
+	mu       sync.Mutex
+	findings []*Finding
+	byStack  map[key[*stack.Stack]]*Finding
+	byPlace  map[key[string]]*Finding
+	leftOut  int
+	errors   bool
+	opened   bool
+}
+
+type key[Where comparable] struct {
+	rule     Rule
+	severity Severity
+	sort     string
+	where    Where
+}
+
+func keyOf[Where comparable](f *Finding, where Where) key[Where] {
+	return key[Where]{f.Rule, f.Severity, f.Sort, where}
+}
+
+// mostFindings bounds the findings that are kept.
+const mostFindings = 1000
+
+// Repeat counts a finding with no Sort that has been added before, and reports whether it has.
+// That spares the caller its text.
+func (l *Log) Repeat(rule Rule, severity Severity, origin *stack.Stack) bool {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	first := l.byStack[key[*stack.Stack]{rule, severity, "", origin}]
+	if first != nil {
+		first.Count++
+	}
+	return first != nil || slices.Contains(l.Off, rule)
+}
+
+// Add counts f, and returns the finding that stands for it and whether that is new. It returns nil if none does.
+func (l *Log) Add(f Finding) (_ *Finding, isNew bool) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if slices.Contains(l.Off, f.Rule) {
+		return nil, false
+	}
+	if l.byStack == nil {
+		l.byStack, l.byPlace = map[key[*stack.Stack]]*Finding{}, map[key[string]]*Finding{}
+	}
+	l.errors = l.errors || f.Severity == Error
+	first := l.byStack[keyOf(&f, f.origin())]
+	printed := l.Checking && f.Severity != Note
+	if first == nil && printed { // a location is worth looking up only for what is printed
+		first = l.byPlace[keyOf(&f, f.origin().Location())]
+	}
+	if first != nil {
+		first.Count++
+		first.Lost += f.Lost
+		return first, false
+	}
+	if len(l.findings) == mostFindings {
+		l.leftOut++
+		return nil, false
+	}
+	f.Count = 1
+	l.findings = append(l.findings, &f)
+	l.byStack[keyOf(&f, f.origin())] = &f
+	if printed {
+		l.byPlace[keyOf(&f, f.origin().Location())] = &f
+		l.print(&f)
+	}
+	return &f, true
+}
+
+// AddFlush counts a request that was flushed because of f.
+func (l *Log) AddFlush(f *Finding) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	f.Flushed++
+}
+
+func (l *Log) print(f *Finding) {
+	fmt.Fprintf(l.Output, "gorxe: %s [%s]%s: %s\n", f.Severity, f.Rule, repeats(f), strings.Join(f.Lines(), "\n  "))
+}
+
+func repeats(f *Finding) string {
+	if f.Count == 1 {
+		return ""
+	}
+	return fmt.Sprintf(", %d times", f.Count)
+}
+
+// NoteOpened records that the program has opened a device.
+func (l *Log) NoteOpened() {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	l.opened = true
+}
+
+// Opened reports whether it has.
+func (l *Log) Opened() bool {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	return l.opened
+}
+
+// HasErrors reports whether any finding is an error.
+func (l *Log) HasErrors() bool {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	return l.errors
+}
+
+// Copy returns f as it is now.
+func (l *Log) Copy(f *Finding) Finding {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	return *f
+}
+
+// shown returns the findings that the user should see. Notes count only for a failure that no error explains.
+func (l *Log) shown(failed bool) []*Finding {
+	return slices.DeleteFunc(slices.Clone(l.findings), func(f *Finding) bool { return f.Severity == Note && (!failed || l.errors) })
+}
+
+// Conclude prints what is left to say once the program has ended.
+func (l *Log) Conclude(failed bool) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	shown := l.shown(failed)
+	switch {
+	case l.Checking:
+		l.explain(slices.DeleteFunc(slices.Clone(shown), func(f *Finding) bool { return f.Severity != Note }))
+		l.summarize(shown)
+	case failed && len(shown) > 0:
+		fmt.Fprintln(l.Output, "gorxe: the program failed, and this may be why:")
+		l.explain(shown)
+		fmt.Fprintln(l.Output, "gorxe: `gorxe run --check` names the place of each post and registration, and looks for more")
+	}
+}
+
+// explain prints the few most telling findings. The first error is the likeliest cause of the others.
+// Short of an error, the last thing that went wrong is the likeliest to have ended the program.
+func (l *Log) explain(findings []*Finding) {
+	const few = 3
+	if l.errors {
+		findings = slices.DeleteFunc(findings, func(f *Finding) bool { return f.Severity != Error })
+	} else {
+		slices.Reverse(findings)
+		slices.SortStableFunc(findings, func(a, b *Finding) int { return cmp.Compare(rank(a), rank(b)) })
+	}
+	for _, f := range findings[:min(few, len(findings))] {
+		l.print(f)
+	}
+}
+
+func rank(f *Finding) int { return slices.Index([]Severity{Error, Warning, Note}, f.Severity) }
+
+func (l *Log) summarize(findings []*Finding) {
+	counts := map[Severity]int{}
+	for _, f := range findings {
+		counts[f.Severity]++
+	}
+	fmt.Fprintf(l.Output, "gorxe: --check found %s and %s\n", Count(counts[Error], "error"), Count(counts[Warning], "warning"))
+	for _, f := range findings {
+		if f.Severity == Note {
+			continue
+		}
+		line := fmt.Sprintf("  %s [%s]%s", f.Severity, f.Rule, repeats(f))
+		if f.Lost > 0 {
+			line += fmt.Sprintf(", %v lost", f.Lost)
+		}
+		if f.Flushed > 0 {
+			line += ", " + Count(f.Flushed, "request") + " flushed"
+		}
+		if location := f.origin().Location(); location != "" {
+			line += ": " + strings.Map(printable, location)
+		}
+		fmt.Fprintln(l.Output, line)
+	}
+	if l.leftOut > 0 {
+		fmt.Fprintf(l.Output, "  and %d more, beyond the %d that are kept\n", l.leftOut, mostFindings)
+	}
+}
+
+// WriteReport writes the findings as JSON.
+func (l *Log) WriteReport(w io.Writer, failed bool) error {
+	type entry struct {
+		Rule     Rule     `json:"rule"`
+		Severity Severity `json:"severity"`
+		Message  string   `json:"message"`
+		Location string   `json:"location"`
+		Count    int      `json:"count"`
+	}
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	entries := []entry{}
+	for _, f := range l.shown(failed) {
+		entries = append(entries, entry{f.Rule, f.Severity, strings.Join(f.Lines(), "\n"), f.origin().Location(), f.Count})
+	}
+	encoder := json.NewEncoder(w)
+	encoder.SetIndent("", "  ")
+	encoder.SetEscapeHTML(false)
+	return encoder.Encode(map[string][]entry{"findings": entries})
+}

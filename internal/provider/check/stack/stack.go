@@ -1,0 +1,190 @@
+// Package stack finds the place in a program's source from which a verb was called.
+//
+// Walk follows the frames of a waiting thread by the .eh_frame tables of its files (cfi.go), so it
+// needs no frame pointers. That is quick. Names and lines are slow, and are looked up only when
+// a Stack is printed (symbols.go).
+package stack
+
+import (
+	"encoding/binary"
+	"fmt"
+	"os"
+	"slices"
+	"strings"
+	"sync"
+)
+
+// Registers say where a thread will go on. The zero value is a place that is not known.
+type Registers struct{ PC, SP, FP uint64 }
+
+// Memory is that of the thread.
+type Memory interface {
+	Read(addr uint64, b []byte) error
+}
+
+// A Stack is a chain of calls. A Walker returns the same pointer for the same chain. Nil is an unknown one.
+type Stack struct {
+	calls []call
+
+	once   sync.Once
+	places []string
+}
+
+// A call is an instruction, by its address in a file.
+type call struct {
+	module *module
+	addr   uint64
+}
+
+// Location returns the innermost place that is not in the RDMA libraries, such as "main client.c:88".
+func (s *Stack) Location() string {
+	if places := s.resolve(); len(places) > 0 {
+		return places[0]
+	}
+	return ""
+}
+
+// String returns the location and its callers.
+func (s *Stack) String() string { return strings.Join(s.resolve(), ", from ") }
+
+func (s *Stack) resolve() []string {
+	const most = 3
+	if s == nil {
+		return nil
+	}
+	s.once.Do(func() {
+		for _, c := range s.calls {
+			if len(s.places) > 0 && strings.HasPrefix(c.module.name, "libc.so") {
+				return // the start of a thread
+			}
+			for _, p := range c.module.placesOf(c.addr) {
+				if len(s.places) == 0 && p.isVerb() {
+					continue
+				}
+				s.places = append(s.places, p.String())
+				if p.function == "main" || len(s.places) == most {
+					return
+				}
+			}
+		}
+	})
+	return s.places
+}
+
+// A Walker walks stacks, and remembers the files that it has read. One goroutine may use it at a time.
+type Walker struct {
+	mappings map[int][]mapping // by thread
+	modules  map[string]*module
+	stacks   map[[depth]call]*Stack
+}
+
+const (
+	depth      = 5  // of the calls that are kept, outside the RDMA libraries
+	mostFrames = 32 // that are walked
+	mostKept   = 1 << 12
+	mostFiles  = 256
+)
+
+// A mapping is a stretch of a file's code in memory.
+type mapping struct {
+	start, end, offset uint64
+	path               string
+	identity           string // device, inode and path
+}
+
+// Forget makes the next Walk of a thread look at its mappings afresh.
+func (w *Walker) Forget(thread int) { delete(w.mappings, thread) }
+
+// Walk returns the calls that led a thread to r, or nil. The thread must be waiting.
+func (w *Walker) Walk(thread int, memory Memory, r Registers) *Stack {
+	if w.modules == nil {
+		w.mappings, w.modules, w.stacks = map[int][]mapping{}, map[string]*module{}, map[[depth]call]*Stack{}
+	}
+	var calls [depth]call
+	kept, words := 0, wordReader{memory: memory}
+	for frames := 0; frames < mostFrames && kept < depth && r.PC != 0; frames++ {
+		c, ok := w.locate(thread, r.PC-1) // a return address is that of the instruction after the call
+		if !ok {
+			break
+		}
+		if kept > 0 || !c.module.isRDMALibrary() {
+			calls[kept] = c
+			kept++
+		}
+		r = c.module.ruleAt(c.addr).unwind(r, words.read)
+	}
+	if kept == 0 {
+		return nil
+	}
+	s := w.stacks[calls]
+	if s == nil {
+		if len(w.stacks) == mostKept {
+			clear(w.stacks)
+		}
+		s = &Stack{calls: slices.Clone(calls[:kept])}
+		w.stacks[calls] = s
+	}
+	return s
+}
+
+func (w *Walker) locate(thread int, pc uint64) (call, bool) {
+	holds := func(m mapping) bool { return m.start <= pc && pc < m.end }
+	i := slices.IndexFunc(w.mappings[thread], holds)
+	if i < 0 {
+		if len(w.mappings) == mostKept {
+			clear(w.mappings)
+		}
+		w.mappings[thread] = readMappings(thread)
+		i = slices.IndexFunc(w.mappings[thread], holds)
+	}
+	if i < 0 {
+		return call{}, false
+	}
+	m := w.mappings[thread][i]
+	file, tried := w.modules[m.identity]
+	if !tried && len(w.modules) < mostFiles {
+		file = openModule(fmt.Sprintf("/proc/%d/root%s", thread, m.path))
+		w.modules[m.identity] = file
+	}
+	if file == nil {
+		return call{}, false
+	}
+	addr, ok := file.addressOf(pc - m.start + m.offset)
+	return call{file, addr}, ok
+}
+
+// readMappings lists a thread's code, from lines such as "7f30c000-7f30e000 r-xp 00002000 fe:00 1234   /lib/libc.so.6".
+func readMappings(thread int) (mappings []mapping) {
+	text, _ := os.ReadFile(fmt.Sprintf("/proc/%d/maps", thread)) // a thread that is gone has none
+	for line := range strings.Lines(string(text)) {
+		fields := strings.SplitN(strings.TrimSuffix(line, "\n"), " ", 6)
+		if len(fields) < 6 || !strings.Contains(fields[1], "x") {
+			continue
+		}
+		m := mapping{path: strings.TrimLeft(fields[5], " ")}
+		m.identity = fields[3] + " " + fields[4] + " " + m.path
+		if _, err := fmt.Sscanf(fields[0]+" "+fields[2], "%x-%x %x", &m.start, &m.end, &m.offset); err == nil {
+			mappings = append(mappings, m)
+		}
+	}
+	return mappings
+}
+
+// A wordReader reads a stack a page at a time.
+type wordReader struct {
+	memory Memory
+	start  uint64
+	page   []byte
+}
+
+func (r *wordReader) read(addr uint64) uint64 {
+	const pageSize = 4096
+	if addr%8 != 0 {
+		return 0
+	}
+	if start := addr &^ (pageSize - 1); r.page == nil || start != r.start {
+		r.start, r.page = start, make([]byte, pageSize)
+		_ = r.memory.Read(start, r.page) // zeros end the walk
+	}
+	return binary.LittleEndian.Uint64(r.page[addr-r.start:])
+}

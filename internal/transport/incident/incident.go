@@ -1,0 +1,199 @@
+// Package incident says exactly why a request failed or a packet was turned away.
+//
+// The protocol code reports the facts, which costs no allocation. Explain turns them into
+// a sentence, for whoever wants one.
+package incident
+
+import (
+	"fmt"
+	"net/netip"
+	"time"
+
+	"github.com/gorxe/gorxe/internal/transport/memory"
+	"github.com/gorxe/gorxe/internal/transport/protection"
+	"github.com/gorxe/gorxe/internal/transport/work"
+	"github.com/gorxe/gorxe/packet"
+	"github.com/gorxe/gorxe/qp"
+	"github.com/gorxe/gorxe/trace"
+)
+
+// A Kind says what happened, and so which fields of an Incident are set.
+type Kind uint8
+
+// The kinds.
+const (
+	Failed   Kind = iota // Send ends in Status
+	Waiting              // Send drew an RNR NAK, and waits for Wait
+	Oversize             // Send is a datagram that is longer than the MTU
+	Refused              // the responder refuses a request for Cause; Status is that of Recv, if it holds one
+	Dropped              // Packet, from Source, is dropped for the reason Drop; QP may be nil
+)
+
+// An Incident is valid only during the call that reports it, which is made by a task.
+type Incident struct {
+	Kind Kind
+	QP   *qp.Context
+	Keys *memory.Table
+
+	Send   *work.Send
+	Status qp.Status
+	Wait   time.Duration
+
+	Cause      Cause
+	Why        string // the responder's own words
+	Target     Target
+	Recv       *work.Recv
+	RecvDomain *protection.Domain
+	Received   uint64 // bytes of the message, with this packet
+
+	Packet *packet.Packet // nil for a refusal that came when the data was copied
+	Source netip.Addr
+	Drop   trace.Kind
+}
+
+// A Target is the memory that a request names.
+type Target struct {
+	Key          packet.Key
+	Addr, Length uint64
+	Need         qp.Access
+}
+
+// A Cause is a class of reasons that have one remedy.
+type Cause uint8
+
+// The causes.
+const (
+	BadRequest Cause = iota
+	BadKey           // a key, before Explain has found which of the next five
+	UnknownKey
+	OtherDomain
+	RegionRights
+	OutOfRange
+	Unmapped
+	QPRights
+	ShortReceive
+	NoReceive
+	WrongMTU
+	ReadDepth
+	NoAnswer
+	PeerRefused
+)
+
+// A Reason is an incident in words.
+type Reason struct {
+	Cause  Cause
+	Target Target // the memory concerned, if any
+	Text   string
+}
+
+func (r *Reason) Error() string { return r.Text }
+
+func reasonf(cause Cause, format string, args ...any) Reason {
+	return Reason{Cause: cause, Text: fmt.Sprintf(format, args...)}
+}
+
+// Ends reports whether the incident stops its queue pair.
+func (i *Incident) Ends() bool {
+	return i.Kind == Failed || i.Kind == Refused && (i.QP.Type == qp.RC || i.Status == qp.LocalLengthError && i.QP.Type.Connected() ||
+		i.Status == qp.LocalProtectionError || i.Status == qp.LocalOperationError)
+}
+
+// Explain gives the reason for an incident of the kind Failed or Refused.
+func (i *Incident) Explain() Reason {
+	if i.Kind == Failed {
+		return i.explainFailure()
+	}
+	return i.explainRefusal()
+}
+
+// Length returns the size of a request's message.
+func Length(wr *work.Send) uint64 {
+	if wr.IsInline {
+		return uint64(len(wr.Inline))
+	}
+	return memory.ListLen(wr.SGEs)
+}
+
+func (i *Incident) explainFailure() Reason {
+	wr, attr, traits := i.Send, &i.QP.Attr, work.TraitsOf(i.Send.Op)
+	peer := fmt.Sprintf("QP %v at %v", attr.DestQPN, i.QP.Route.Dst)
+	switch i.Status {
+	case qp.LocalProtectionError:
+		var need qp.Access
+		if traits.Fetches {
+			need = qp.LocalWrite
+		}
+		return explainList(i.Keys, i.QP.Domain, wr.SGEs, need)
+	case qp.LocalLengthError:
+		if traits.IsAtomic() {
+			return reasonf(BadRequest, "an atomic needs a buffer of exactly 8 bytes, and this has %d", Length(wr))
+		}
+		return reasonf(BadRequest, "the message has %d bytes, and the most is 2 GiB", Length(wr))
+	case qp.LocalOperationError:
+		return i.explainOperation()
+	case qp.BindError:
+		return reasonf(BadRequest, "the %v was refused: a key is not valid in this PD or is still bound, or the range or rights go beyond the region's", wr.Op)
+	case qp.BadResponse:
+		return reasonf(WrongMTU, "the response of %s is not cut as this QP's path MTU of %d requires", peer, attr.PathMTU)
+	case qp.RetryExceeded:
+		return reasonf(NoAnswer, "%s did not acknowledge the request from PSN %d on, with a retry count of %d and a timeout of %v",
+			peer, wr.First.PSN(), attr.RetryCount, attr.Timeout.Duration())
+	case qp.RNRRetryExceeded:
+		return reasonf(NoReceive, "%s had no receive posted, and the RNR retry count is %d", peer, attr.RNRRetry)
+	case qp.RemoteAccessError:
+		return reasonf(PeerRefused, "%s refused access to %#x..%#x with rkey %v", peer, wr.RemoteAddr, wr.RemoteAddr+Length(wr), wr.Key)
+	case qp.RemoteInvalidRequest:
+		return reasonf(PeerRefused, "%s found the request invalid; it was sent with path MTU %d", peer, attr.PathMTU)
+	}
+	return reasonf(PeerRefused, "%s could not carry out the request", peer)
+}
+
+func (i *Incident) explainOperation() Reason {
+	switch wr, traits := i.Send, work.TraitsOf(i.Send.Op); {
+	case !traits.AllowedOn(i.QP.Type):
+		return reasonf(BadRequest, "a %v QP cannot do a %v", i.QP.Type, wr.Op)
+	case !i.QP.Type.Connected() && wr.Route == nil:
+		return reasonf(BadRequest, "the datagram has no address handle of the QP's PD")
+	case traits.Fetches && wr.IsInline:
+		return reasonf(BadRequest, "a %v brings data back, so it cannot be inline", wr.Op)
+	case traits.Fetches && i.QP.Attr.InitiatorDepth == 0:
+		return reasonf(ReadDepth, "the QP's initiator depth is 0, so it may have no READ or atomic in flight")
+	}
+	return reasonf(BadRequest, "the work request has an unknown opcode, or more SGEs or inline data than the QP holds")
+}
+
+func (i *Incident) explainRefusal() Reason {
+	attr := &i.QP.Attr
+	switch i.Cause {
+	case BadKey:
+		if i.Status == qp.LocalProtectionError {
+			return explainList(i.Keys, i.RecvDomain, i.Recv.SGEs, qp.LocalWrite)
+		}
+		if reason, found := explainKey(i.Keys, i.QP.Domain, "rkey", i.Target); found {
+			return reason
+		}
+		return Reason{BadRequest, i.Target, fmt.Sprintf("rkey %v: %s", i.Target.Key, i.Why)}
+	case Unmapped:
+		return Reason{Unmapped, i.Target, fmt.Sprintf("the memory of rkey %v is no longer mapped, or its protection has changed", i.Target.Key)}
+	case QPRights:
+		return Reason{QPRights, Target{Need: i.Target.Need}, fmt.Sprintf("the access flags of QP %v do not allow %s", i.QP.Number, rights(i.Target.Need))}
+	case ShortReceive:
+		return i.explainShortReceive()
+	case WrongMTU:
+		return reasonf(WrongMTU, "a packet (%v) carries %d bytes, but QP %v has path MTU %d", i.Packet.Opcode, len(i.Packet.Payload), i.QP.Number, attr.PathMTU)
+	case ReadDepth:
+		return reasonf(ReadDepth, "QP %v has a responder depth of %d, and more READs and atomics than that were in flight", i.QP.Number, attr.ResponderDepth)
+	}
+	return reasonf(BadRequest, "QP %v refused a request: %s", i.QP.Number, i.Why)
+}
+
+func (i *Incident) explainShortReceive() Reason {
+	message := fmt.Sprintf("the message has %d", i.Received)
+	switch {
+	case !i.QP.Type.Connected():
+		message = fmt.Sprintf("the datagram needs %d: %d for the GRH, and then its own %d", packet.GRHLen+i.Received, packet.GRHLen, i.Received)
+	case !i.Packet.Opcode.EndsMessage():
+		message = fmt.Sprintf("the message has more than %d", i.Received)
+	}
+	return reasonf(ShortReceive, "the receive with ID %d on QP %v holds %d bytes, and %s", i.Recv.ID, i.QP.Number, memory.ListLen(i.Recv.SGEs), message)
+}
