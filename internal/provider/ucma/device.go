@@ -50,6 +50,7 @@ type Device struct {
 	memberships map[uint32]*membership
 	lastHandle  uint32
 	unread      int // events, on all channels
+	watchedDevice
 }
 
 // New returns a device that nobody has open.
@@ -190,7 +191,7 @@ func (c *Channel) Write(caller Caller, addr uint64, length int) error {
 		if c.device.channels[c.pipe.ID] != c {
 			return unix.EBADF
 		}
-		return command(&request{c, caller, m, int(h.Out)}, in)
+		return (&request{c, caller, m, int(h.Out)}).runWatched(h.Command, command, in)
 	})
 }
 

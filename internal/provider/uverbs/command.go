@@ -3,12 +3,8 @@
 package uverbs
 
 import (
-	"errors"
-
 	"golang.org/x/sys/unix"
 
-	"github.com/gorxe/gorxe/internal/engine"
-	"github.com/gorxe/gorxe/internal/link"
 	"github.com/gorxe/gorxe/internal/provider/abi"
 )
 
@@ -19,6 +15,7 @@ type request struct {
 
 	in, driverIn   []byte
 	out, driverOut abi.IoctlAttr // where the responses go
+	answer         []byte        // the core's response, once it has gone
 }
 
 // A command is a handler, with the least that it needs of a request.
@@ -124,16 +121,15 @@ func (r *request) run(number abi.Command) error {
 		return unix.EINVAL
 	}
 	r.device.doorbells.ringPosted() // what was posted before this command comes before it
-	err := cmd.run(r)
-	if errors.Is(err, link.ErrUnreachable) || errors.Is(err, engine.ErrMTU) {
-		r.device.explain(err)
-	}
-	return err
+	return r.runWatched(number, cmd)
 }
 
 // respond writes as much of a response as the buffer holds.
 func respond[Out any](r *request, buffer abi.IoctlAttr, out Out) error {
 	b := abi.Encode(out)
+	if buffer == r.out {
+		r.answer = b
+	}
 	return r.caller.Write(buffer.Data, b[:min(len(b), int(buffer.Len))])
 }
 

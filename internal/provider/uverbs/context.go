@@ -22,6 +22,7 @@ type Context struct {
 	async  atomic.Pointer[pipe.Pipe] // nil before GET_CONTEXT
 	spoken atomic.Bool               // a classic command has come
 	ahs    sync.Map                  // *addressHandle by handle, for the requester task
+	watchedContext
 
 	mu         sync.Mutex
 	closed     bool
@@ -132,6 +133,7 @@ func remove[T object](c *Context, handle uint32) (o T, err error) {
 	}
 	if err = o.destroy(c); err == nil {
 		delete(c.objects, handle)
+		c.unwatch(handle)
 		c.release(o.kind(), handle)
 	}
 	return o, err

@@ -59,7 +59,7 @@ func (r *request) createCQ(in abi.CreateCQ) (out abi.CreateCQResp, err error) {
 		if q.ring, err = queue.NewCompletions(r.arena, int(in.Entries), r.device.engine.Addrs()[0].Is4()); err != nil {
 			return nil, err
 		}
-		if q.CQ, err = r.device.engine.CreateCQ(engine.CQConfig{Sink: q.ring, OnNotify: q.channel.notify, OnEvent: q.async.raise}); err != nil {
+		if q.CQ, err = r.device.engine.CreateCQ(engine.CQConfig{Sink: r.watchCQ(q.ring, in.CQInit), OnNotify: q.channel.notify, OnEvent: q.async.raise}); err != nil {
 			q.ring.Free()
 		}
 		return q, err

@@ -41,6 +41,7 @@ type Device struct {
 	doorbells doorbells
 	closed    atomic.Bool
 	poller    sync.WaitGroup
+	watchedDevice
 
 	mu       sync.Mutex // never held in a call to the engine, whose tasks take it
 	contexts map[process.FileID]*Context

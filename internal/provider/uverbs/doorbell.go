@@ -44,7 +44,7 @@ func (b *doorbells) publish(q *queuePair) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	slot, accepts := slotOf(q.handle), q.CheckPostSend() == nil
-	b.board.Accept(slot, accepts)
+	b.board.Accept(slot, accepts && !q.watched)
 	b.qps[slot] = nil
 	if accepts {
 		b.qps[slot] = q

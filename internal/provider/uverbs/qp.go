@@ -21,6 +21,8 @@ type queuePair struct {
 	recv   *queue.Recv // nil with an SRQ
 	async  *eventSource
 	groups map[netip.Addr]bool
+	// watched says that each post must come as a command, so that it can be checked.
+	watched bool
 
 	// For queries, as the program gave them.
 	caps          abi.QPCaps
@@ -76,6 +78,7 @@ func (r *request) createQP(in abi.CreateQP) (out abi.CreateQPResp, err error) {
 	}
 	out.Handle, err = create(r.Context, func(uint32) (_ *queuePair, err error) {
 		if err = r.makeRings(q, pd, &config); err == nil {
+			r.watchQP(q, in.QPInit, &config)
 			q.QP, err = r.device.engine.CreateQP(config)
 		}
 		if err != nil {

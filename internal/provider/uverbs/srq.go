@@ -39,7 +39,7 @@ func (r *request) createSRQ(in abi.CreateSRQ) (out abi.CreateSRQResp, err error)
 		if q.ring, err = queue.NewRecv(r.arena, int(in.MaxWR), int(q.sges)); err != nil {
 			return nil, err
 		}
-		if q.SRQ, err = r.device.engine.CreateSRQ(&pd.Domain, q.ring, q.async.raise); err != nil {
+		if q.SRQ, err = r.device.engine.CreateSRQ(&pd.Domain, r.watchSRQ(q.ring, in), q.async.raise); err != nil {
 			q.ring.Free()
 		}
 		return q, err
