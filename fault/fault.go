@@ -10,7 +10,7 @@ import (
 	"github.com/gorxe/gorxe/packet"
 )
 
-// A Spec says what goes wrong with the packets that a device sends. The zero Spec does nothing.
+// A Spec says what goes wrong with a device, or with the packets that it sends or receives. The zero Spec does nothing.
 type Spec struct {
 	// Seed makes the random faults repeatable.
 	Seed uint64
@@ -25,6 +25,10 @@ type Spec struct {
 	CutAfter time.Duration
 
 	Aimed []Aim
+
+	// These, if not 0, are times after the device opens. Unlike a cut, each is announced by an event.
+	// DownAfter takes its port down, and UpAfter brings that back. FatalAfter removes the device for good.
+	DownAfter, UpAfter, FatalAfter time.Duration
 }
 
 // An Aim is a fault for one particular packet.
@@ -53,7 +57,17 @@ var ErrSpec = errors.New("bad fault spec")
 
 // IsZero reports whether s does no harm.
 func (s Spec) IsZero() bool {
-	return s.Loss+s.Duplicate+s.Reorder+s.Corrupt == 0 && s.Delay|s.Jitter|s.CutAfter == 0 && len(s.Aimed) == 0
+	return s.Loss+s.Duplicate+s.Reorder+s.Corrupt == 0 && s.Delay|s.Jitter|s.CutAfter == 0 && len(s.Aimed) == 0 && !s.failsDevice()
+}
+
+func (s Spec) failsDevice() bool { return s.DownAfter|s.UpAfter|s.FatalAfter != 0 }
+
+// CheckPackets is Check for a Spec that can harm only packets: those that a device receives, or a whole network's.
+func (s Spec) CheckPackets() error {
+	if s.failsDevice() {
+		return fmt.Errorf("%w: down, up and fatal happen to a whole device; give them in its --faults or Config.Faults", ErrSpec)
+	}
+	return s.Check()
 }
 
 // Check reports the first field that is out of range.
@@ -63,13 +77,19 @@ func (s Spec) Check() error {
 			return fmt.Errorf("%w: %s is %v; it must be from 0 to 1", ErrSpec, name, chance)
 		}
 	}
-	if min(s.Delay, s.Jitter, s.CutAfter) < 0 || max(s.Delay, s.Jitter) > MaxDelay {
+	if min(s.Delay, s.Jitter, s.CutAfter, s.DownAfter, s.UpAfter, s.FatalAfter) < 0 || max(s.Delay, s.Jitter) > MaxDelay {
 		return fmt.Errorf("%w: a time cannot be negative, nor a delay or jitter more than %v", ErrSpec, MaxDelay)
 	}
 	for _, aim := range s.Aimed {
 		if aim.Nth < 1 {
 			return fmt.Errorf("%w: an Aim's Nth is %d; packets are counted from 1", ErrSpec, aim.Nth)
 		}
+	}
+	switch {
+	case s.UpAfter != 0 && (s.DownAfter == 0 || s.UpAfter <= s.DownAfter):
+		return fmt.Errorf("%w: up needs an earlier down, as in down=2s,up=5s; both count from when the device opens", ErrSpec)
+	case s.FatalAfter != 0 && s.FatalAfter <= max(s.DownAfter, s.UpAfter):
+		return fmt.Errorf("%w: a removed device never comes back, so fatal must be later than down and up", ErrSpec)
 	}
 	return nil
 }

@@ -29,6 +29,8 @@ func TestParse(t *testing.T) {
 		"los=1%": "the settings are", "loss": "such as 1%", "loss=1": "such as 1%", "loss=101%": "0% to 100%", "loss=NaN": "0% to 100%",
 		"loss=1,5%": "such as 1%", "loss=1%,drop=2%": "set twice", "delay=2": "with its unit", "delay=-1s": "negative", "delay=1h": "more than 1m",
 		"seed=x": "whole number", "drop=write:0": "counted from 1", "drop=wrote:1": "any, send, write",
+		"up=1s": "earlier down", "down=2s,up=2s": "earlier down", "down=2s,up=0s": "earlier down", "down=-1s": "negative",
+		"fatal": "with its unit", "down=2s,fatal=1s": "never comes back", "down=1s,up=3s,fatal=2s": "never comes back",
 	} {
 		_, err := fault.Parse(text)
 		require.ErrorIs(t, err, fault.ErrSpec, text)
@@ -48,6 +50,7 @@ func TestWithReplacesSettingsAndAddsAims(t *testing.T) {
 
 func FuzzParse(f *testing.F) {
 	f.Add("loss=1%,dup=0.1,reorder=read_response:2,delay=1ms,cut=0s,seed=7")
+	f.Add("down=0s,up=5s,fatal=1m")
 	f.Fuzz(func(t *testing.T, text string) {
 		if spec, err := fault.Parse(text); err != nil {
 			require.ErrorIs(t, err, fault.ErrSpec)

@@ -1,6 +1,7 @@
 package fault
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"slices"
@@ -17,6 +18,8 @@ import (
 //	seed=7                                        which random faults
 //	delay=2ms  jitter=1ms                         for every packet
 //	cut=2s                                        the link goes dead after this long
+//	down=2s  up=5s                                the port goes down, and comes back
+//	fatal=3s                                      the device is removed
 //	drop=write:3  dup=ack:1  corrupt=any:10       the n-th packet of one kind
 //
 // The kinds are any, send, write, read, cmp_swap, fetch_add, flush, atomic_write,
@@ -71,16 +74,19 @@ func (s *Spec) set(name, value string) (err error) {
 	case "jitter":
 		s.Jitter, err = parseTime(value)
 	case "cut":
-		s.CutAfter, err = parseTime(value)
-		if s.CutAfter == 0 {
-			s.CutAfter = time.Nanosecond // cut=0s means from the start
-		}
+		s.CutAfter, err = parseMoment(value)
+	case "down":
+		s.DownAfter, err = parseMoment(value)
+	case "up":
+		s.UpAfter, err = parseMoment(value)
+	case "fatal":
+		s.FatalAfter, err = parseMoment(value)
 	case "seed":
 		if s.Seed, err = strconv.ParseUint(value, 10, 64); err != nil {
 			return errors.New("the seed must be a whole number, such as 7")
 		}
 	default:
-		return errors.New("the settings are loss (or drop), dup, reorder, corrupt, delay, jitter, cut and seed, as in loss=1%,seed=7")
+		return errors.New("the settings are loss (or drop), dup, reorder, corrupt, delay, jitter, cut, down, up, fatal and seed, as in loss=1%,seed=7")
 	}
 	return err
 }
@@ -91,6 +97,12 @@ func parseTime(value string) (time.Duration, error) {
 		return 0, errors.New("give a time with its unit, such as 500us, 2ms or 3s")
 	}
 	return d, nil
+}
+
+// parseMoment reads 0s, which means from the start, as the earliest time that is not "never".
+func parseMoment(value string) (time.Duration, error) {
+	d, err := parseTime(value)
+	return cmp.Or(d, time.Nanosecond), err
 }
 
 func (s *Spec) setFault(chance *float64, action Action, value string) error {

@@ -104,15 +104,12 @@ func TestPortEventsFollowTheInterface(t *testing.T) {
 	ip("link set far up")
 	ip("link set near up")
 	e := gorxeEnd(t, netip.MustParseAddr("198.51.100.1")).datagramQP()
-	ah, err := e.CreateAH(e.pd, e.pathTo(netip.MustParseAddr("198.51.100.2")))
-	e.ok(err)
-	send := agent.SendWR{Opcode: agent.OpSend, AH: ah, RemoteQPN: 0x123}
 
-	// The device learns of either change when it next sends.
-	ip("link set near down")
-	e.expect(agent.StatusSuccess, send)
-	e.awaitEvent(agent.Event{Kind: agent.EventPortError})
-	ip("link set near up")
-	e.expect(agent.StatusSuccess, send)
-	e.awaitEvent(agent.Event{Kind: agent.EventPortActive})
+	// The device is idle. To take the far end down is to pull the cable.
+	for _, end := range []string{"near", "far"} {
+		ip("link set " + end + " down")
+		e.awaitEvent(agent.Event{Kind: agent.EventPortError})
+		ip("link set " + end + " up")
+		e.awaitEvent(agent.Event{Kind: agent.EventPortActive})
+	}
 }

@@ -11,8 +11,9 @@ const (
 	EventAccessError    EventKind = 3  // the QP went to Error on a request that broke memory protection
 	EventEstablished    EventKind = 4  // the first packet reached a QP in RTR
 	EventSQDrained      EventKind = 5  // a QP in SQD has nothing outstanding
+	EventDeviceFatal    EventKind = 8  // the device has been removed, and its QPs are in Error
 	EventPortActive     EventKind = 9  // packets can be sent again
-	EventPortError      EventKind = 10 // a send found the interface down
+	EventPortError      EventKind = 10 // the port has gone down
 	EventSRQLimit       EventKind = 15 // an SRQ holds fewer receives than its limit
 	EventLastWQEReached EventKind = 16 // a failed QP will take no more receives from its SRQ
 )
@@ -21,6 +22,7 @@ var eventNames = map[EventKind]string{
 	EventCQOverflow: "CQ overflow", EventFatal: "QP fatal error", EventRequestError: "QP request error",
 	EventAccessError: "QP access error", EventEstablished: "communication established", EventSQDrained: "send queue drained",
 	EventPortActive: "port active", EventPortError: "port error", EventSRQLimit: "SRQ limit reached", EventLastWQEReached: "last WQE reached",
+	EventDeviceFatal: "device fatal error",
 }
 
 func (k EventKind) String() string { return nameOf(eventNames, k) }

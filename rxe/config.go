@@ -53,8 +53,10 @@ type Config struct {
 	// or the peer may never see its last message acknowledged.
 	DelayACKs bool
 
-	// Faults damages the packets that the device sends.
+	// Faults damages the packets that the device sends, takes its port down or removes it.
 	Faults fault.Spec
+	// FaultsIn damages the packets that the device receives.
+	FaultsIn fault.Spec
 	// Tracer, if set, is told of every decision.
 	Tracer trace.Tracer
 	// Capture, if set, gets every packet sent and received, once, as a pcap file that is complete after Close.
@@ -136,7 +138,7 @@ func (c *Config) check() error {
 			return invalidf("the address %v is given twice", addr)
 		}
 	}
-	if err := c.Faults.Check(); err != nil {
+	if err := errors.Join(c.Faults.Check(), c.FaultsIn.CheckPackets()); err != nil {
 		return errors.Join(ErrInvalid, err)
 	}
 	return nil
@@ -163,6 +165,6 @@ func (c *Config) forEngine() engine.Config {
 	return engine.Config{
 		ICRC: icrcModes[c.ICRC], PKey: cmp.Or(c.PKey, packet.DefaultPKey), DelayACKs: c.DelayACKs,
 		TrafficClass: c.TrafficClass, CNPTrafficClass: cmp.Or(c.CNPTrafficClass, dscp48)&^packet.ECNMask | packet.ECNCapable,
-		Recovery: recoveries[c.Recovery], Faults: c.Faults, Tracer: c.Tracer,
+		Recovery: recoveries[c.Recovery], Faults: c.Faults, FaultsIn: c.FaultsIn, Tracer: c.Tracer,
 	}
 }

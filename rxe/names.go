@@ -161,8 +161,9 @@ const (
 	EventAccessError    = qp.EventAccessError    // the QP went to Error on a request that broke memory protection
 	EventEstablished    = qp.EventEstablished    // the first packet reached a QP in RTR
 	EventSQDrained      = qp.EventSQDrained      // a QP in SQD has nothing outstanding
+	EventDeviceFatal    = qp.EventDeviceFatal    // the device has been removed, and its QPs are in Error
 	EventPortActive     = qp.EventPortActive     // packets can be sent again
-	EventPortError      = qp.EventPortError      // a send found the interface down
+	EventPortError      = qp.EventPortError      // the port has gone down
 	EventSRQLimit       = qp.EventSRQLimit       // an SRQ holds fewer receives than its limit
 	EventLastWQEReached = qp.EventLastWQEReached // a failed QP will take no more receives from its SRQ
 )

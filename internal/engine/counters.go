@@ -1,17 +1,10 @@
 package engine
 
 import (
-	"net"
-	"sync"
-	"sync/atomic"
-	"time"
-
 	"github.com/gorxe/gorxe/fault"
-	"github.com/gorxe/gorxe/internal/link"
 	"github.com/gorxe/gorxe/internal/link/inject"
 	"github.com/gorxe/gorxe/internal/transport/clock"
 	"github.com/gorxe/gorxe/packet"
-	"github.com/gorxe/gorxe/qp"
 	"github.com/gorxe/gorxe/trace"
 )
 
@@ -28,26 +21,20 @@ func (d *Device) Note(e trace.Event) {
 
 // NoteFault records the deliberate harm done to a packet that the device sent.
 func (d *Device) NoteFault(action fault.Action, roce []byte) {
+	d.noteHarm(inject.Describe(action), roce)
+}
+
+func (d *Device) noteFaultIn(action fault.Action, roce []byte) {
+	d.noteHarm(inject.Describe(action)+" on arrival", roce)
+}
+
+func (d *Device) noteHarm(harm string, roce []byte) {
 	var p packet.Packet
-	_ = p.Decode(roce) // the device built it
-	d.Note(trace.Event{Kind: trace.FaultInjected, PSN: p.PSN, Detail: inject.Describe(action) + ": " + p.String()})
-}
-
-// portState follows the interface. Nothing watches it: a failed send is the cue to look.
-type portState struct {
-	down atomic.Bool
-
-	mu        sync.Mutex
-	lastError error
-	nextLook  clock.Time
-	watchers  []func(qp.EventKind)
-}
-
-// WatchPort has f called with EventPortError and EventPortActive.
-func (d *Device) WatchPort(f func(qp.EventKind)) {
-	d.port.mu.Lock()
-	defer d.port.mu.Unlock()
-	d.port.watchers = append(d.port.watchers, f)
+	if err := p.Decode(roce); err != nil {
+		d.Note(trace.Event{Kind: trace.FaultInjected, Detail: harm + ": a malformed packet"})
+		return
+	}
+	d.Note(trace.Event{Kind: trace.FaultInjected, PSN: p.PSN, Detail: harm + ": " + p.String()})
 }
 
 // SendError returns why the host last refused to send a packet, or nil.
@@ -58,34 +45,12 @@ func (d *Device) SendError() error {
 }
 
 func (d *Device) noteSend(now clock.Time, failed int, err error) {
-	p := &d.port
-	if failed == 0 && !p.down.Load() {
+	if failed == 0 {
 		return
 	}
-	p.mu.Lock()
-	defer p.mu.Unlock()
-	down := failed > 0
-	if down {
-		p.lastError = err
-		d.recorder.Count(trace.SendError, failed)
-		d.recorder.Trace(now, trace.Event{Kind: trace.SendError, Value: failed, Detail: err.Error()})
-		if now < p.nextLook {
-			return
-		}
-		p.nextLook = now.Add(100 * time.Millisecond)
-		iface, err := link.InterfaceOf(d.info.Addrs[0])
-		down = err != nil || iface.Flags&net.FlagUp == 0
-	}
-	wasDown := p.down.Swap(down)
-	if wasDown == down {
-		return
-	}
-	event := qp.EventPortActive
-	if down {
-		event = qp.EventPortError
-		d.Note(trace.Event{Kind: trace.LinkDown})
-	}
-	for _, watcher := range p.watchers {
-		watcher(event)
-	}
+	d.port.mu.Lock()
+	defer d.port.mu.Unlock()
+	d.port.lastError = err
+	d.recorder.Count(trace.SendError, failed)
+	d.recorder.Trace(now, trace.Event{Kind: trace.SendError, Value: failed, Detail: err.Error()})
 }

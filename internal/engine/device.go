@@ -23,7 +23,6 @@ import (
 
 	"github.com/gorxe/gorxe/fault"
 	"github.com/gorxe/gorxe/internal/link"
-	"github.com/gorxe/gorxe/internal/link/inject"
 	"github.com/gorxe/gorxe/internal/transport/clock"
 	"github.com/gorxe/gorxe/internal/transport/errs"
 	"github.com/gorxe/gorxe/internal/transport/memory"
@@ -75,6 +74,7 @@ type Config struct {
 	CNPTrafficClass uint8
 	DelayACKs       bool
 	Faults          fault.Spec
+	FaultsIn        fault.Spec
 	Tracer          trace.Tracer
 }
 
@@ -126,12 +126,11 @@ func Open(cfg Config) *Device {
 		d.driver = newLiveDriver(d)
 	}
 	d.recorder.Tracer, d.recorder.Epoch = oneAtATime(cfg.Tracer), d.clock.Epoch()
-	if !cfg.Faults.IsZero() {
-		d.link = inject.Wrap(d.link, cfg.Faults, d.clock, d.NoteFault)
-	}
+	d.addFaults()
 	d.receiver.init(d)
 	d.requester.init(d)
 	d.driver.start()
+	d.startPort()
 	return d
 }
 
@@ -162,6 +161,7 @@ func (d *Device) Close() error {
 	}); err != nil {
 		return err
 	}
+	d.port.close()
 	close(d.done)
 	d.driver.stop()
 	return d.link.Close()

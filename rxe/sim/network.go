@@ -98,7 +98,7 @@ func (n *Network) Open(cfg rxe.Config) (*rxe.Device, error) {
 
 // SetFaults replaces the network's faults. Their CutAfter and their counts of packets start now.
 func (n *Network) SetFaults(spec fault.Spec) error {
-	if err := spec.Check(); err != nil {
+	if err := spec.CheckPackets(); err != nil {
 		return fmt.Errorf("%w: %w", rxe.ErrInvalid, err)
 	}
 	spec.Seed = cmp.Or(spec.Seed, n.config.Seed)

@@ -25,8 +25,12 @@ func New(spec fault.Spec, stream uint64) *Injector {
 
 // Cut reports whether the link is dead at the given age.
 func (in *Injector) Cut(age time.Duration) bool {
-	return in.spec.CutAfter != 0 && age+1 >= in.spec.CutAfter
+	s := &in.spec
+	return Reached(s.CutAfter, age) || Reached(s.FatalAfter, age) || Reached(s.DownAfter, age) && !Reached(s.UpAfter, age)
 }
+
+// Reached reports whether a moment of a fault.Spec has come. There, 0 is never, and 1 ns is the start.
+func Reached(moment, age time.Duration) bool { return moment != 0 && age+1 >= moment }
 
 // Judge returns what to do to the next packet, sent when the link has the given age.
 func (in *Injector) Judge(roce []byte, age time.Duration) (action fault.Action) {

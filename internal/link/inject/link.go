@@ -34,9 +34,9 @@ type faultyLink struct {
 	injector *Injector
 	sender   link.Sender
 	out      *link.Batch
-	damage   []int        // packets in out to corrupt once they are sealed
-	held     []heldPacket // soonest first
-	stop     func()       // the timer for held[0], if set
+	damage   []int // packets in out to corrupt once they are sealed
+	held     heldPackets
+	stop     func() // the timer for held[0], if set
 	failed   int
 	err      error
 }
@@ -48,14 +48,30 @@ type heldPacket struct {
 	action fault.Action
 }
 
+// heldPackets are in order, soonest first.
+type heldPackets []heldPacket
+
+func (h *heldPackets) add(p heldPacket) {
+	i := len(*h)
+	for i > 0 && (*h)[i-1].due > p.due {
+		i--
+	}
+	if len(*h) < maxHeld {
+		*h = slices.Insert(*h, i, p)
+	}
+}
+
 // Wrap returns inner with the faults of spec.
 func Wrap(inner link.Link, spec fault.Spec, c clock.Clock, report Report) link.Link {
-	// The two ends of a connection are often given the same seed.
-	stream := crc64.Checksum(inner.Info().Addrs[0].AsSlice(), crc64.MakeTable(crc64.ECMA))
 	return &faultyLink{
 		Link: inner, clock: c, opened: c.Now(), report: report,
-		injector: New(spec, stream), sender: inner.NewSender(), out: link.NewBatch(256, 256<<10),
+		injector: New(spec, streamOf(inner)), sender: inner.NewSender(), out: link.NewBatch(256, 256<<10),
 	}
+}
+
+// streamOf tells devices apart, since the two ends of a connection are often given the same seed.
+func streamOf(l link.Link) uint64 {
+	return crc64.Checksum(l.Info().Addrs[0].AsSlice(), crc64.MakeTable(crc64.ECMA))
 }
 
 func (l *faultyLink) Receive() []link.Datagram {
@@ -93,7 +109,7 @@ func (s faultySender) Send(b *link.Batch) (failed int, err error) {
 		}
 		for range Copies(action) {
 			if delay := l.injector.Delay(action, holdBack); delay > 0 {
-				l.hold(heldPacket{now.Add(delay), *p.Route, bytes.Clone(p.Data), action})
+				l.held.add(heldPacket{now.Add(delay), *p.Route, bytes.Clone(p.Data), action})
 			} else {
 				l.add(p.Route, p.Data, action)
 			}
@@ -102,16 +118,6 @@ func (s faultySender) Send(b *link.Batch) (failed int, err error) {
 	l.release(now)
 	failed, err, l.failed, l.err = l.failed, l.err, 0, nil
 	return failed, err
-}
-
-func (l *faultyLink) hold(p heldPacket) {
-	i := len(l.held)
-	for i > 0 && l.held[i-1].due > p.due {
-		i--
-	}
-	if len(l.held) < maxHeld {
-		l.held = slices.Insert(l.held, i, p)
-	}
 }
 
 // release sends what is due, and sets the timer for the rest.

@@ -1,0 +1,97 @@
+package inject
+
+import (
+	"bytes"
+
+	"github.com/gorxe/gorxe/fault"
+	"github.com/gorxe/gorxe/internal/link"
+	"github.com/gorxe/gorxe/internal/transport/clock"
+	"github.com/gorxe/gorxe/packet"
+)
+
+// incomingLink damages what another link receives. All of its state belongs to the caller of Receive.
+type incomingLink struct {
+	link.Link
+	clock    clock.Clock
+	opened   clock.Time
+	report   Report
+	wake     func()
+	injector *Injector
+	most     int // bytes that one Receive may return
+
+	held       heldPackets
+	overflowed int
+	due        []link.Datagram
+	armed      clock.Time // when the timer calls wake
+	stop       func()
+}
+
+// WrapIncoming returns inner with the faults of spec on what it receives. It calls wake
+// when a packet that it has held back is due, since Wait knows nothing of those.
+func WrapIncoming(inner link.Link, spec fault.Spec, c clock.Clock, report Report, wake func()) link.Link {
+	return &incomingLink{
+		Link: inner, clock: c, opened: c.Now(), report: report, wake: wake,
+		injector: New(spec, ^streamOf(inner)), most: inner.Info().MaxReceive, stop: func() {},
+	}
+}
+
+func (l *incomingLink) Receive() []link.Datagram {
+	arrived := l.Link.Receive()
+	if len(arrived)+len(l.held) == 0 {
+		return nil
+	}
+	now := l.clock.Now()
+	for i := range arrived {
+		d := &arrived[i]
+		l.overflowed += d.Overflowed
+		for first := true; first || len(d.Data) > 0; first = false {
+			l.judge(d.Envelope, d.NextPacket(), now)
+			if d.Envelope.Dst.Is4() {
+				d.Envelope.ID++ // as the kernel numbers segments
+			}
+		}
+	}
+	l.release(now)
+	return l.due
+}
+
+func (l *incomingLink) judge(e packet.Envelope, roce []byte, now clock.Time) {
+	if len(roce) < packet.BTHLen+packet.ICRCLen { // no packet at all, which the device must still count
+		l.held.add(heldPacket{now, e, bytes.Clone(roce), 0})
+		return
+	}
+	action := l.injector.Judge(roce, now.Sub(l.opened))
+	if action != 0 {
+		l.report(action, roce)
+	}
+	for range Copies(action) {
+		l.held.add(heldPacket{now.Add(l.injector.Delay(action, holdBack)), e, bytes.Clone(roce), action})
+	}
+}
+
+// release moves what is due to l.due, and sets the timer for the rest.
+func (l *incomingLink) release(now clock.Time) {
+	l.due = l.due[:0]
+	for size := 0; len(l.held) > 0 && l.held[0].due <= now; l.held = l.held[1:] {
+		p := &l.held[0]
+		size += len(p.roce)
+		if size > l.most && len(l.due) > 0 {
+			break
+		}
+		if p.action&fault.Corrupt != 0 {
+			l.injector.Corrupt(p.roce)
+		}
+		l.due = append(l.due, link.Datagram{Envelope: p.route, Data: p.roce, SegmentLen: len(p.roce), Overflowed: l.overflowed})
+		l.overflowed = 0
+	}
+	if len(l.held) > 0 && (l.held[0].due != l.armed || l.armed <= now) {
+		l.stop()
+		l.armed = l.held[0].due
+		l.stop = l.clock.AfterFunc(max(0, l.armed.Sub(now)), l.wake)
+	}
+}
+
+func (l *incomingLink) Close() error {
+	l.stop()
+	return l.Link.Close()
+}
