@@ -31,9 +31,9 @@ func Open(cfg Config) (*Device, error) {
 	}
 	if cfg.Capture != nil {
 		d.capture = capture.NewWriter(cfg.Capture)
-		packets := newRecorder(d.capture, settings.Link.Info().Addrs)
+		record := capture.NewRecorder(d.capture).Add(settings.Link.Info().Addrs)
 		settings.Tracer = func(e trace.Event) {
-			packets.record(e)
+			record(e)
 			if cfg.Tracer != nil {
 				cfg.Tracer(e)
 			}
