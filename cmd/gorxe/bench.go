@@ -220,6 +220,9 @@ func (b *benchCommand) startPeer(ctx context.Context) (server string, stop func(
 	for _, spec := range b.device.faults {
 		args = append(args, "--faults="+spec)
 	}
+	for _, spec := range b.device.faultsIn {
+		args = append(args, "--faults-in="+spec)
+	}
 	peer := exec.CommandContext(ctx, self, args...)
 	messages, err := peer.StderrPipe()
 	if err == nil {

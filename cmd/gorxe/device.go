@@ -5,13 +5,11 @@ import (
 	"fmt"
 	"io"
 	"net/netip"
-	"os"
 	"time"
 
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
 
-	"github.com/gorxe/gorxe/fault"
 	"github.com/gorxe/gorxe/internal/link"
 	"github.com/gorxe/gorxe/internal/link/stream"
 	"github.com/gorxe/gorxe/internal/tool/bytesize"
@@ -24,8 +22,10 @@ type deviceFlags struct {
 	config       rxe.Config // a command may set the fields that have no flag
 	socketBuffer bytesize.Size
 	faults       []string
+	faultsIn     []string
 	pcap         string
 	trace, stats bool
+	label        string // starts each line about the device, where there are several
 }
 
 func (f *deviceFlags) register(flags *pflag.FlagSet) {
@@ -38,7 +38,8 @@ func (f *deviceFlags) register(flags *pflag.FlagSet) {
 	flags.StringVar((*string)(&c.ICRC), "icrc", string(rxe.ICRCStrict), "ICRC check `MODE`: strict, loose (admits a sender that clears DF) or off")
 	flags.Uint8Var(&c.TrafficClass, "tclass", 0, "IP traffic class `N` (the DSCP times 4)")
 	flags.Var(&f.socketBuffer, "socket-buffer", "socket buffer to ask for, such as 208KiB (default 4MiB)")
-	flags.StringArrayVar(&f.faults, "faults", nil, "damage sent packets as `SPEC` says, such as loss=1%,seed=7 or drop=write:3 or cut=2s (may be repeated)")
+	flags.StringArrayVar(&f.faults, "faults", nil, "damage sent packets as `SPEC` says, such as loss=1%,seed=7 or drop=write:3 or down=2s,up=5s (may be repeated)")
+	flags.StringArrayVar(&f.faultsIn, "faults-in", nil, "damage received packets as `SPEC` says (may be repeated)")
 	flags.StringVar(&f.pcap, "pcap", "", "save every packet to a pcap `FILE`")
 	flags.BoolVar(&f.trace, "trace", false, "print each packet and decision to standard error")
 	flags.BoolVar(&f.stats, "stats", false, "print the device's counters to standard error at the end")
@@ -48,7 +49,7 @@ func (f *deviceFlags) register(flags *pflag.FlagSet) {
 type device struct {
 	*rxe.Device
 	stats   bool
-	capture *os.File
+	capture *captureFile
 	stderr  io.Writer
 }
 
@@ -59,9 +60,9 @@ func (f *deviceFlags) open(cmd *cobra.Command, server netip.Addr) (*device, erro
 
 // openWith is open for another way to get a device, such as a simulated network's.
 func (f *deviceFlags) openWith(cmd *cobra.Command, server netip.Addr, open func(rxe.Config) (*rxe.Device, error)) (_ *device, err error) {
-	cfg, d := f.config, &device{stats: f.stats, stderr: cmd.ErrOrStderr()}
+	cfg, d := f.config, &device{stats: f.stats, stderr: &labelledWriter{cmd.ErrOrStderr(), f.label}}
 	cfg.SocketBuffer = int(f.socketBuffer)
-	if cfg.Faults, err = f.faultSpec(cmd); err != nil {
+	if err := f.setFaults(cmd, &cfg); err != nil {
 		return nil, err
 	}
 	if err := f.checkClock(cmd); err != nil {
@@ -79,15 +80,11 @@ func (f *deviceFlags) openWith(cmd *cobra.Command, server netip.Addr, open func(
 	if f.trace {
 		cfg.Tracer = printingTracer(d.stderr, cfg.Tracer)
 	}
-	// The file is emptied only once the device has opened, so a failed start loses no earlier capture.
-	var existed bool
 	if f.pcap != "" {
-		_, statErr := os.Stat(f.pcap)
-		existed = statErr == nil
-		if d.capture, err = os.OpenFile(f.pcap, os.O_WRONLY|os.O_CREATE, 0o666); err != nil {
-			return nil, usageErrorf("--pcap: %w; give a file in a folder that you can write to", err)
+		if d.capture, err = openCaptureFile(f.pcap); err != nil {
+			return nil, err
 		}
-		cfg.Capture = &truncatingWriter{file: d.capture}
+		cfg.Capture = d.capture
 	}
 	if d.Device, err = open(cfg); err == nil {
 		if err = d.awaitOtherEnd(cmd, string(cfg.Link)); err != nil {
@@ -95,8 +92,8 @@ func (f *deviceFlags) openWith(cmd *cobra.Command, server netip.Addr, open func(
 		}
 	}
 	if err != nil {
-		if d.capture != nil && d.capture.Close() == nil && !existed {
-			_ = os.Remove(f.pcap)
+		if d.capture != nil {
+			d.capture.discard()
 		}
 		if errors.Is(err, rxe.ErrInvalid) || errors.Is(err, rxe.ErrUnreachable) {
 			err = &exitError{exitUsage, err}
@@ -110,31 +107,6 @@ func (f *deviceFlags) openWith(cmd *cobra.Command, server netip.Addr, open func(
 		fmt.Fprintf(d.stderr, "the host granted a socket buffer of only %v; for more, run `sysctl -w net.core.rmem_max=%d`\n", bytesize.Size(granted), cfg.SocketBuffer)
 	}
 	return d, nil
-}
-
-func (f *deviceFlags) faultSpec(cmd *cobra.Command) (spec fault.Spec, err error) {
-	err = mergeRepeats(cmd, "--faults", f.faults, func(text string) error {
-		merged, err := spec.With(text)
-		if err == nil {
-			spec = merged
-		}
-		return err
-	})
-	return spec, err
-}
-
-// A truncatingWriter empties its file at the first write.
-type truncatingWriter struct {
-	file    *os.File
-	started bool
-}
-
-func (w *truncatingWriter) Write(b []byte) (int, error) {
-	if !w.started {
-		w.started = true
-		_ = w.file.Truncate(0) // a pipe cannot be, and need not be
-	}
-	return w.file.Write(b)
 }
 
 func printingTracer(w io.Writer, next trace.Tracer) trace.Tracer {

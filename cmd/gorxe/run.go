@@ -3,13 +3,10 @@ package main
 import (
 	"errors"
 	"fmt"
-	"net/netip"
 	"slices"
 
 	"github.com/spf13/cobra"
 
-	"github.com/gorxe/gorxe/internal/engine"
-	"github.com/gorxe/gorxe/internal/engine/bridge"
 	"github.com/gorxe/gorxe/internal/provider"
 )
 
@@ -23,7 +20,7 @@ const (
 )
 
 type runFlags struct {
-	device    deviceFlags
+	cluster   clusterFlags
 	intercept provider.Intercept
 }
 
@@ -36,12 +33,16 @@ func newRunCommand() *cobra.Command {
 
 The program and its descendants see one device, rxe0, whose GID indexes 0 and 1
 both hold the --addr address. It needs no kernel module and no root.
+--devices adds more. With --private they reach only each other, so any number
+of runs can use the same addresses and RDMA CM ports at once.
 
 The exit status is the program's; or 125 if gorxe failed, 126 if the program
 cannot be run, and 127 if it was not found. "gorxe doctor" checks the host.`,
 		Example: `  gorxe run -- ibv_devinfo
   gorxe run --addr 127.0.0.1 -- ib_write_bw &
-  gorxe run --addr 127.0.0.2 --faults loss=1% -- ib_write_bw 127.0.0.1`,
+  gorxe run --addr 127.0.0.2 --faults loss=1% -- ib_write_bw 127.0.0.1
+  gorxe run --private -- make test
+  gorxe run --private --devices 2 --faults rxe0:down=2s,up=5s -- ./failover-test`,
 		Args: func(_ *cobra.Command, args []string) error {
 			if len(args) == 0 {
 				return errors.New("name a program to run, as in: gorxe run -- ibv_devinfo")
@@ -57,8 +58,7 @@ cannot be run, and 127 if it was not found. "gorxe doctor" checks the host.`,
 		},
 	}
 	cmd.Flags().SetInterspersed(false) // what follows the program's name is the program's
-	f.device.register(cmd.Flags())
-	cmd.Flags().Lookup("addr").Usage = "the device's own `IP` address (default: the first free 127.0.0.x, which reaches only this host)"
+	f.cluster.register(cmd.Flags())
 	cmd.Flags().StringVar((*string)(&f.intercept), "intercept", string(provider.InterceptAuto),
 		"`FRONT` that catches the device's calls: library, seccomp, or auto for the library and, where it cannot serve, seccomp")
 	cmd.Flags().Bool("strict", false, "no effect: every ibv_post_send is checked as the kernel does")
@@ -72,10 +72,13 @@ func (f *runFlags) run(cmd *cobra.Command, argv []string) (provider.Exit, error)
 	case provider.IsSupervisor():
 		return f.supervise(cmd, argv)
 	case !provider.Nested():
+		if _, err := f.cluster.plan(cmd); err != nil {
+			return 0, err
+		}
 		if err := provider.CheckHost(); err != nil {
 			return 0, err
 		}
-		return provider.Launch()
+		return provider.Launch(f.cluster.privateNet)
 	case cmd.Flags().NFlag() > 0:
 		return 0, usageErrorf("this is inside another gorxe run, whose device it must share; give the flags to the outer one")
 	}
@@ -83,25 +86,30 @@ func (f *runFlags) run(cmd *cobra.Command, argv []string) (provider.Exit, error)
 }
 
 func (f *runFlags) supervise(cmd *cobra.Command, argv []string) (provider.Exit, error) {
-	d, err := f.device.open(cmd, netip.Addr{})
+	if err := provider.PrepareNamespace(); err != nil {
+		return 0, err
+	}
+	c, err := f.cluster.open(cmd)
 	if err != nil {
 		return 0, err
 	}
+	stderr, addrs := cmd.ErrOrStderr(), c.addrs()
 	exit, err := provider.Supervise(provider.Config{
-		Argv: argv, Devices: []*engine.Device{bridge.Engine(d.Device)}, Intercept: f.intercept,
-		Explain: func(err error) { fmt.Fprintf(d.stderr, "%s (--addr %v): %v\n", cmd.CommandPath(), d.Addr(), err) },
+		Argv: argv, Devices: c.engines(), Private: f.cluster.isPrivate(), Intercept: f.intercept,
+		Explain: func(err error) { fmt.Fprintf(stderr, "%s (--addr %v): %v\n", cmd.CommandPath(), &addrs, err) },
 		OnDetach: func() {
-			if d.printStats(); d.capture != nil {
-				fmt.Fprintf(d.stderr, "%s: the program left processes running; %s will be complete when they end\n", cmd.CommandPath(), f.device.pcap)
+			c.printStats()
+			if f.cluster.pcap != "" {
+				fmt.Fprintf(stderr, "%s: the program left processes running; %s will be complete when they end\n", cmd.CommandPath(), f.cluster.pcap)
 			}
 		},
 	})
 	if err == nil && exit != 0 {
 		failure := error(&exitError{status: exitFailed}) // so that finish says what the counters suggest
-		d.finish(&failure)
+		c.finish(&failure)
 		return exit, nil
 	}
-	d.finish(&err)
+	c.finish(&err)
 	return exit, err
 }
 

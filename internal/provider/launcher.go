@@ -24,9 +24,9 @@ const controlVariable = "GORXE_RUN_CONTROL"
 // launcher. A signal that reaches both is taken to have reached the program too.
 const supervisorName = "rxe-supervisor"
 
-// Launch runs this executable again, with the same
-// arguments, as the supervisor, and returns how the program ended.
-func Launch() (Exit, error) {
+// Launch runs this executable again, with the same arguments, as the supervisor, and returns
+// how the program ended. With ownNetwork, both are in a new network namespace.
+func Launch(ownNetwork bool) (Exit, error) {
 	signals := catchSignals()
 	defer signal.Stop(signals)
 
@@ -39,7 +39,11 @@ func Launch() (Exit, error) {
 	unix.CloseOnExec(ends[0])
 	control := os.NewFile(uintptr(ends[0]), "control")
 	defer control.Close()
-	supervisor, err := os.StartProcess("/proc/self/exe", append([]string{supervisorName}, os.Args[1:]...), &os.ProcAttr{
+	start := os.StartProcess
+	if ownNetwork {
+		start = startInNamespace
+	}
+	supervisor, err := start("/proc/self/exe", append([]string{supervisorName}, os.Args[1:]...), &os.ProcAttr{
 		Env:   append(os.Environ(), controlVariable+"="+strconv.Itoa(ends[1])),
 		Files: []*os.File{os.Stdin, os.Stdout, os.Stderr},
 	})

@@ -25,7 +25,10 @@ func IsSupervisor() bool { return false }
 func Exec([]string) error { return errUnsupported }
 
 // Launch fails.
-func Launch() (Exit, error) { return 0, errUnsupported }
+func Launch(bool) (Exit, error) { return 0, errUnsupported }
+
+// PrepareNamespace fails.
+func PrepareNamespace() error { return errUnsupported }
 
 // Supervise fails.
 func Supervise(Config) (Exit, error) { return 0, errUnsupported }
