@@ -18,6 +18,7 @@ import (
 	"time"
 
 	"github.com/gorxe/gorxe/internal/link/capture"
+	"github.com/gorxe/gorxe/internal/link/gso"
 	"github.com/gorxe/gorxe/packet"
 )
 
@@ -174,7 +175,7 @@ func (a *analysis) datagram(f *capture.Frame, contents capture.Contents) {
 	case envelope.Verify(roce):
 		take(envelope, roce, len(roce), icrcGood)
 	default:
-		for e, segment := range segments(envelope, roce) {
+		for e, segment := range gso.Segments(envelope, roce) {
 			take(e, segment, len(segment), checkICRC(&e, segment))
 		}
 	}

@@ -10,6 +10,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/gorxe/gorxe/internal/link/gso"
 	"github.com/gorxe/gorxe/packet"
 )
 
@@ -21,8 +22,9 @@ import (
 // header hides nothing that the ICRC covers.
 type rawLink struct {
 	*udpLink
-	readers []*socket // a raw socket for each IPv4 address and group; the UDP one for IPv6
-	writers []*socket // a raw socket for each unicast address; fixed once open
+	readers []*socket  // a raw socket for each IPv4 address and group; the UDP one for IPv6
+	writers []*socket  // a raw socket for each unicast address; fixed once open
+	packets []Datagram // what Receive last returned
 }
 
 func openRaw(cfg Config) (Link, error) {
@@ -32,7 +34,8 @@ func openRaw(cfg Config) (Link, error) {
 		return nil, err
 	}
 	l := &rawLink{udpLink: udp.(*udpLink)}
-	l.info.SeesHeader = true
+	l.inbox = newInbox(true) // over veth or loopback, a raw socket gets a GSO send whole
+	l.info.SeesHeader, l.info.MaxReceive = true, l.inbox.capacity()
 	for _, s := range l.unicast {
 		if err = l.addWriter(s); err == nil {
 			err = l.addReader(s)
@@ -121,10 +124,10 @@ func (s *socket) filter(program []unix.SockFilter) error {
 }
 
 func (l *rawLink) Receive() []Datagram {
-	datagrams := l.inbox.receive(l.readers)
-	for i := range datagrams {
-		d := &datagrams[i]
+	l.packets = l.packets[:0]
+	for _, d := range l.inbox.receive(l.readers) {
 		if d.Envelope.Dst.Is6() {
+			l.packets = append(l.packets, d)
 			continue
 		}
 		// IP options leave no packet: the ICRC makes no allowance for them. One
@@ -135,9 +138,12 @@ func (l *rawLink) Receive() []Datagram {
 		} else {
 			roce = nil
 		}
-		d.Data, d.SegmentLen = roce, len(roce)
+		for e, segment := range gso.Segments(d.Envelope, roce) {
+			l.packets = append(l.packets, Datagram{Envelope: e, Data: segment, SegmentLen: len(segment), Overflowed: d.Overflowed})
+			d.Overflowed = 0
+		}
 	}
-	return datagrams
+	return l.packets
 }
 
 func (l *rawLink) Join(group netip.Addr) error {

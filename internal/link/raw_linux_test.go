@@ -66,6 +66,13 @@ func TestRawTalksToUDP(t *testing.T) {
 	require.ErrorIs(t, err, ErrAddrInUse)
 }
 
+func TestRawSplitsAGSOSend(t *testing.T) {
+	raw, rawAddr := openTestRaw(t)
+	udp, udpAddr := openTestLink(t, false)
+	route := packet.Envelope{Src: udpAddr, Dst: rawAddr, HopLimit: 9}
+	require.Equal(t, []uint16{0, 1, 2, 3, 4}, exchange(t, udp, raw, route, 4096, 4096, 4096, 4096, 7))
+}
+
 func TestRawMulticast(t *testing.T) {
 	from, src := openTestRaw(t)
 	to, _ := openTestRaw(t)

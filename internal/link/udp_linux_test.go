@@ -25,7 +25,7 @@ func openTestLink(t *testing.T, noOffload bool) (*udpLink, netip.Addr) {
 func exchange(t *testing.T, from, to Link, route packet.Envelope, lengths ...int) (ids []uint16) {
 	batch := NewBatch(len(lengths), 1<<20)
 	for i, n := range lengths {
-		batch.Add(&route, &packet.Packet{BTH: packet.BTH{PSN: packet.PSN(i)}}, n)
+		batch.Add(&route, &packet.Packet{BTH: packet.BTH{PKey: packet.DefaultPKey, PSN: packet.PSN(i)}}, n)
 	}
 	sender := from.NewSender()
 	sender.Seal(batch)

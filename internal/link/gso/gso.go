@@ -1,4 +1,5 @@
-package analyze
+// Package gso finds the packets in a datagram whose segment length is not known.
+package gso
 
 import (
 	"iter"
@@ -7,10 +8,10 @@ import (
 	"github.com/gorxe/gorxe/packet"
 )
 
-// segments yields the packets in a datagram. There are several when it was
-// captured before the kernel split it (GSO) or after it joined them (GRO). They
+// Segments yields the packets in a datagram. There are several when it was
+// seen before the kernel split it (GSO) or after it joined them (GRO). They
 // have one length but for the last, and their IPv4 IDs count up or stay the same.
-func segments(e packet.Envelope, datagram []byte) iter.Seq2[packet.Envelope, []byte] {
+func Segments(e packet.Envelope, datagram []byte) iter.Seq2[packet.Envelope, []byte] {
 	return func(yield func(packet.Envelope, []byte) bool) {
 		size := segmentSize(e, datagram)
 		if size == 0 {
@@ -41,7 +42,7 @@ func segmentEnvelope(first packet.Envelope, index int, segment []byte) packet.En
 func segmentSize(e packet.Envelope, datagram []byte) int {
 	const smallest = packet.BTHLen + packet.ICRCLen
 	tries := 8 // a payload can imitate any number of headers
-	for size := smallest; size <= min(len(datagram)-smallest, maxPacket) && tries > 0; size += 4 {
+	for size := smallest; size <= min(len(datagram)-smallest, packet.MaxLen) && tries > 0; size += 4 {
 		next := datagram[size:]
 		if next[2] != datagram[2] || next[3] != datagram[3] || next[1]&0x0f != 0 || next[4]&0x3f != datagram[4]&0x3f ||
 			packet.Opcode(next[0]).Operation() == packet.OpUnknown {
