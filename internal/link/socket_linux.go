@@ -20,6 +20,8 @@ type socket struct {
 	addr      netip.Addr // without a zone
 	iface     *net.Interface
 	overflows uint32 // the kernel's count of datagrams lost to a full buffer, as last seen
+	// local, if not nil, makes the GSO sends to peers on this host, and this socket makes none.
+	local *localSocket
 }
 
 type option struct {
@@ -166,7 +168,12 @@ func (s *socket) omitChecksum() error {
 	return s.set(option{"UDP_NO_CHECK6_TX", unix.IPPROTO_UDP, unix.UDP_NO_CHECK6_TX, 1})
 }
 
-func (s *socket) close() error { return unix.Close(s.fd) }
+func (s *socket) close() error {
+	if s.local != nil {
+		_ = unix.Close(s.local.fd)
+	}
+	return unix.Close(s.fd)
+}
 
 // pathMTU asks the routing table, by connecting a spare socket. Nothing is sent.
 func (s *socket) pathMTU(dst netip.Addr) (int, error) {

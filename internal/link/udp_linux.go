@@ -19,6 +19,7 @@ type udpLink struct {
 	unicast []*socket // fixed once open, so senders may read it at any time
 	all     []*socket // unicast, then the multicast groups
 	gso     atomic.Bool
+	nearby  nearby
 	inbox   inbox
 }
 
@@ -56,10 +57,14 @@ func (l *udpLink) addAddress(addr netip.Addr) error {
 		return fmt.Errorf("reading SO_RCVBUF: %w", err)
 	}
 	l.info.Offload = l.info.Offload && s.enableOffload()
-	if !l.info.Offload {
-		if err := s.omitChecksum(); err != nil {
-			return err
-		}
+	switch {
+	case !l.info.Offload:
+		err = s.omitChecksum()
+	case addr.Is4() && !addr.IsLoopback() && !l.config.Offload:
+		err = s.keepGSOOnThisHost(l.config.Buffer)
+	}
+	if err != nil {
+		return err
 	}
 	l.watch(s.fd)
 	return nil
@@ -86,6 +91,9 @@ func (l *udpLink) PathMTU(src, dst netip.Addr) (int, error) {
 	s := l.socketFor(src)
 	if s == nil {
 		return 0, notLocalError(src)
+	}
+	if s.local != nil {
+		l.nearby.learn(dst)
 	}
 	return s.pathMTU(dst)
 }

@@ -39,13 +39,13 @@ func (s *udpSender) Seal(b *Batch) { s.seal(b.Packets) }
 func (s *udpSender) seal(packets []Packet) {
 	s.runs = s.runs[:0]
 	for gso := s.link.gso.Load(); len(packets) > 0; {
-		n := 1
-		if gso {
+		n, way := 1, s.link.wayFor(packets[0].Route)
+		if gso && way.gso {
 			n = runLength(packets)
 		}
 		run, route := packets[:n], packets[0].Route
 		for i := range run {
-			run[i].Route.SrcPort, run[i].ID = packet.Port, uint16(i)
+			run[i].Route.SrcPort, run[i].ID = way.port, uint16(i)
 			s.summer.Seal(route, uint16(i), run[i].Data)
 		}
 		s.runs, packets = append(s.runs, run), packets[n:]
@@ -108,14 +108,17 @@ func (s *udpSender) Send(b *Batch) (failed int, err error) {
 // sendRuns makes one system call for the runs at the front that share a socket.
 // An error concerns the first of them.
 func (s *udpSender) sendRuns(runs [][]Packet) (int, syscall.Errno) {
-	src := runs[0][0].Route.Src
-	from := s.link.socketFor(src)
+	route := runs[0][0].Route
+	from := s.link.socketFor(route.Src)
 	if from == nil {
 		return 0, unix.EADDRNOTAVAIL
 	}
 	n := 0
-	for ; n < min(len(runs), messagesAtOnce) && runs[n][0].Route.Src == src; n++ {
+	for ; n < min(len(runs), messagesAtOnce) && runs[n][0].Route.Src == route.Src && runs[n][0].Route.SrcPort == route.SrcPort; n++ {
 		s.prepareRun(n, runs[n])
+	}
+	if route.SrcPort != packet.Port {
+		return s.sendPatiently(from.local.fd, n)
 	}
 	return s.sendPatiently(from.fd, n)
 }
