@@ -23,8 +23,7 @@ func (r *Requester) HandleTimeout(t *turn.Turn) {
 		return
 	}
 	if t.Now >= r.silentAt {
-		r.silent, r.silentAt = true, clock.Never
-		r.updateShare()
+		r.fallSilent(t)
 	}
 	if t.Now >= r.probe.at {
 		r.probe.at, r.probe.due = clock.Never, true
@@ -38,7 +37,8 @@ func (r *Requester) HandleTimeout(t *turn.Turn) {
 		r.note(t, trace.RNRWaitOver, r.unacked, 0, "")
 	default:
 		r.note(t, trace.TimerExpired, r.unacked, 0, "")
-		r.silent, r.timedOut = true, true
+		r.fallSilent(t)
+		r.timedOut = true
 		r.retry(t, "the ACK timer expired")
 	}
 }

@@ -154,6 +154,16 @@ func (r *Requester) releaseShare() {
 	}
 }
 
+// fallSilent follows a long wait. Where the path is crowded, the queue pair keeps to the
+// window instead: if each made way for the next, all would soon be sending, and timing out.
+func (r *Requester) fallSilent(t *turn.Turn) {
+	r.silent, r.silentAt = true, clock.Never
+	if path := r.path(); path != nil && path.Crowded(t.Now) {
+		r.silent, r.silentAt = false, t.Now.Add(r.share.Patience())
+	}
+	r.updateShare()
+}
+
 // heard ends a silence. Only now is a timeout known to have been a loss, and not
 // a dead peer, which says nothing about the path that others share.
 func (r *Requester) heard(t *turn.Turn) {
@@ -171,7 +181,11 @@ func (r *Requester) HandleCongestion(t *turn.Turn) {
 }
 
 func (r *Requester) shrinkWindow(t *turn.Turn, why congestion.Trouble) {
-	if path := r.path(); path != nil && why != congestion.Congestion {
+	switch path := r.path(); {
+	case path == nil:
+	case why == congestion.Congestion:
+		path.Congested(t.Now)
+	default:
 		path.Lost(t.Now)
 	}
 	shrunk := r.share.Shrink(why)

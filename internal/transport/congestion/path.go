@@ -13,12 +13,14 @@ type Path struct {
 	latest            time.Duration
 	smooth, deviation time.Duration // averaged with TCP's gains of 1/8 and 1/4
 	lossyUntil        clock.Time
+	crowdedUntil      clock.Time
 	doubts            int // how many more gaps are given time to close by themselves
 }
 
 const (
 	baseLifetime = 10 * time.Second
 	lossMemory   = time.Second
+	crowdMemory  = 500 * time.Millisecond
 	// firstProbeDelay stands in until a round trip has been measured.
 	firstProbeDelay = time.Millisecond
 	// A gap is given time until this many in a row have turned out to be losses.
@@ -85,6 +87,12 @@ func (s *Share) Patience() time.Duration {
 func (p *Path) Lost(now clock.Time) {
 	p.lossyUntil, p.doubts = now.Add(lossMemory), max(0, p.doubts-1)
 }
+
+// Congested reports that the network or the peer has asked for less.
+func (p *Path) Congested(now clock.Time) { p.crowdedUntil = now.Add(crowdMemory) }
+
+// Crowded reports whether it did so lately. Silence then means a full buffer, and not a dead queue pair.
+func (p *Path) Crowded(now clock.Time) bool { return now < p.crowdedUntil }
 
 // Reordered reports a gap that closed without a resend.
 func (p *Path) Reordered() { p.doubts = maxDoubts }

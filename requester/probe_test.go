@@ -1,0 +1,98 @@
+package requester_test
+
+import (
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/require"
+
+	"github.com/gorxe/gorxe/internal/testing/rxetest"
+	"github.com/gorxe/gorxe/packet"
+	"github.com/gorxe/gorxe/rxe"
+	"github.com/gorxe/gorxe/trace"
+)
+
+const (
+	roundTrip  = 20 * time.Microsecond
+	probeDelay = 3 * roundTrip
+)
+
+// newFastScript measures the round trip with PSN 100.
+func newFastScript(t *testing.T, adjust ...func(*rxe.Attr)) *rxetest.Script {
+	s := rxetest.NewScript(t, rxe.RC, rxe.Config{Recovery: rxe.RecoveryFast}, adjust...)
+	s.Post(rxe.SendWR{Op: rxe.OpSend})
+	s.Sent("SEND Only 100")
+	s.Network.Run(roundTrip)
+	s.Inject(s.Acknowledge(100, packet.Ack))
+	s.Expect(rxe.StatusSuccess)
+	return s
+}
+
+func TestProbeMendsALostTail(t *testing.T) {
+	s := newFastScript(t)
+	s.Post(rxe.SendWR{Op: rxe.OpSend, SGEs: s.SGEs(0, 700)})
+	s.Sent("SEND First 101", "SEND Middle 102", "SEND Last 103")
+	s.Network.Run(probeDelay - 1)
+	s.Sent()
+	s.Network.Run(1)
+	require.True(t, s.Sent("SEND First 101")[0].AckReq)
+	s.Inject(s.Acknowledge(101, packet.Ack))
+	s.Sent("SEND Middle 102", "SEND Last 103")
+	s.Inject(s.Acknowledge(103, packet.Ack))
+	s.Expect(rxe.StatusSuccess)
+	require.Zero(t, s.Counters()[trace.Retry])
+}
+
+func TestReadIsRepeatedOnlyOnceItIsKnownToBeLost(t *testing.T) {
+	s := newFastScript(t)
+	read := rxe.SendWR{Op: rxe.OpRead, SGEs: s.SGEs(0, 8)}
+	s.Post(read)
+	s.Sent("READ 101 length=8")
+	s.Network.Run(probeDelay)
+	require.Zero(t, s.Sent("WRITE Only 100")[0].RETH.Length)
+	s.Inject(s.Packet(packet.RCReadResponseOnly, 101, 8)) // the peer was only slow
+	s.Expect(rxe.StatusSuccess)
+
+	s.Post(read)
+	s.Sent("READ 102 length=8")
+	s.Network.Run(2 * probeDelay)
+	s.Sent("WRITE Only 101")
+	s.Inject(s.Acknowledge(100, packet.Ack)) // for the first probe
+	s.Sent()
+	s.Inject(s.Acknowledge(100, packet.Ack))
+	s.Sent("READ 102 length=8")
+}
+
+func TestDeadPeerDrawsFewProbesAndFailsOnTime(t *testing.T) {
+	s := newFastScript(t, func(a *rxe.Attr) { a.RetryCount = 2 })
+	start := s.Network.Elapsed()
+	s.Post(rxe.SendWR{Op: rxe.OpSend, SGEs: s.SGEs(0, 64*256)})
+	s.Expect(rxe.StatusRetryExceeded)
+	require.Equal(t, 3*rxetest.ScriptTimeout, s.Network.Elapsed()-start)
+	require.Less(t, len(s.Take()), 64+3*12)
+}
+
+func TestNoProbeWithoutATimeout(t *testing.T) {
+	s := newFastScript(t, func(a *rxe.Attr) { a.Timeout = 0 })
+	s.Post(rxe.SendWR{Op: rxe.OpSend})
+	s.Network.Run(time.Hour)
+	s.Sent("SEND Only 101")
+}
+
+func TestGapsAreGivenTimeOnceOneHasClosedByItself(t *testing.T) {
+	s := newFastScript(t)
+	s.Post(rxe.SendWR{Op: rxe.OpSend, SGEs: s.SGEs(0, 700)})
+	s.Take()
+	s.Inject(s.Acknowledge(101, packet.NAKSequence))
+	s.Sent("SEND First 101", "SEND Middle 102", "SEND Last 103")
+	s.Inject(s.Acknowledge(103, packet.Ack)) // far too soon to be for the resend
+	s.Expect(rxe.StatusSuccess)
+
+	s.Post(rxe.SendWR{Op: rxe.OpSend, SGEs: s.SGEs(0, 300)})
+	s.Take()
+	s.Inject(s.Acknowledge(104, packet.NAKSequence))
+	s.Network.Run(roundTrip - 1)
+	s.Sent()
+	s.Network.Run(1)
+	s.Sent("SEND First 104", "SEND Last 105")
+}

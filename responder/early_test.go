@@ -1,0 +1,35 @@
+package responder_test
+
+import (
+	"testing"
+
+	"github.com/stretchr/testify/require"
+
+	"github.com/gorxe/gorxe/internal/testing/rxetest"
+	"github.com/gorxe/gorxe/packet"
+	"github.com/gorxe/gorxe/rxe"
+	"github.com/gorxe/gorxe/trace"
+)
+
+func TestEarlyRequestsRunInOrderOnceTheGapCloses(t *testing.T) {
+	s := rxetest.NewScript(t, rxe.RC, rxe.Config{Recovery: rxe.RecoveryFast})
+	s.Receive(1, 0, 1000)
+	first, middle, last := s.Packet(packet.RCSendFirst, 100, 256), s.Packet(packet.RCSendMiddle, 101, 256), s.Packet(packet.RCSendLast, 102, 9)
+	s.Inject(last, middle, last, s.Packet(packet.RCSendOnly, 5000, 0))
+	s.Sent("NAK (sequence error) 100")
+	s.NoCompletion()
+	require.EqualValues(t, 2, s.Counters()[trace.KeptEarly], "neither a copy, nor one far ahead")
+	s.Inject(first)
+	s.Sent("ACK 102")
+	require.EqualValues(t, 521, s.Expect(rxe.StatusSuccess).Length)
+	require.Equal(t, append(append(first.Payload, middle.Payload...), last.Payload...), s.MR.Bytes()[:521])
+}
+
+func TestNothingIsKeptBehindAnRNRNAK(t *testing.T) {
+	s := rxetest.NewScript(t, rxe.RC, rxe.Config{Recovery: rxe.RecoveryFast})
+	s.Inject(s.Packet(packet.RCSendOnly, 100, 0), s.Packet(packet.RCWriteOnly, 101, 8))
+	s.Take()
+	s.Receive(1, 0, 8)
+	s.Inject(s.Packet(packet.RCSendOnly, 100, 0))
+	s.Sent("ACK 100")
+}
