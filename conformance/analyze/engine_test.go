@@ -29,6 +29,10 @@ type simulatedRun struct {
 }
 
 func simulate(t *testing.T, seed uint64, faults fault.Spec) *simulatedRun {
+	return simulateWith(t, seed, faults, rxe.RecoveryClassic)
+}
+
+func simulateWith(t *testing.T, seed uint64, faults fault.Spec, recovery rxe.Recovery) *simulatedRun {
 	run, random := new(simulatedRun), rand.New(rand.NewPCG(seed, 0))
 	network := rxetest.Must(sim.New(sim.Config{Seed: seed, Faults: faults}))
 	wire := capture.NewWriter(&run.wire)
@@ -52,7 +56,7 @@ func simulate(t *testing.T, seed uint64, faults fault.Spec) *simulatedRun {
 				cause = CauseImpliedNAK
 			}
 		}
-		hosts[i] = rxetest.NewHost(t, rxetest.Must(network.Open(rxe.Config{Tracer: tracer, Capture: &run.atDevice[i]})), 1<<16)
+		hosts[i] = rxetest.NewHost(t, rxetest.Must(network.Open(rxe.Config{Recovery: recovery, Tracer: tracer, Capture: &run.atDevice[i]})), 1<<16)
 	}
 	mtu := pathMTUs[random.IntN(len(pathMTUs))]
 	rxetest.Connect(t, hosts[0].QP, hosts[1].QP, func(a *rxe.Attr) { a.PathMTU = mtu })

@@ -85,7 +85,7 @@ func (f *flow) surelyRetries(p *seen) bool {
 // p is faulted already, it draws no second finding.
 func (a *analysis) checkHistory(f *flow, p *seen, faulted bool) {
 	h := &f.requests.history
-	if p.Opcode.Transport() != packet.RC || p.icrc == icrcBad || p.headersCut {
+	if p.Opcode.Transport() != packet.RC || p.icrc == icrcBad || p.headersCut || looksLikeEmptyProbe(p) {
 		return
 	}
 	r := recordOf(p)

@@ -108,6 +108,7 @@ const (
 	CauseRNR         Cause = "rnr_nak"
 	CauseImpliedNAK  Cause = "implied_nak" // a READ or atomic response was passed over
 	CauseTimeout     Cause = "timeout"
+	CauseProbe       Cause = "probe"   // the packet was a probe, or the answer to one showed its loss
 	CauseUnknown     Cause = "unknown" // the capture does not show it
 )
 

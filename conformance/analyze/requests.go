@@ -38,7 +38,8 @@ type stream struct {
 	rnr          nak
 	stray        nak // a response to PSNs that were never seen
 	episode      episode
-	refused      bool // a fatal NAK has ended the connection
+	emptyProbe   moment // not yet acted on
+	refused      bool   // a fatal NAK has ended the connection
 
 	operations      [packet.OpAtomicWrite + 1]int
 	bytes           int64
@@ -84,6 +85,11 @@ func (f *flow) span(p *seen) (least, most int) {
 
 func (a *analysis) request(f *flow, p *seen) {
 	s := &f.requests
+	if s.isEmptyProbe(p) {
+		s.emptyProbe = p.moment
+		a.annotate(Info, p, "a probe: an empty duplicate, which is not run and only draws an ACK")
+		return
+	}
 	adjacent := s.started && p.PSN == s.cursor
 	if !s.started {
 		s.started, s.oldest, s.next, s.reach, s.cursor = true, p.PSN, p.PSN, p.PSN, p.PSN
@@ -99,7 +105,7 @@ func (a *analysis) request(f *flow, p *seen) {
 		if s.answered && s.acked.Sub(s.next) >= 0 {
 			s.waitingSince = p.time
 		}
-		if s.episode.active && !s.episode.doubtful {
+		if s.episode.active && !s.episode.doubtful && !s.episode.mayBeLoneProbe() {
 			a.missResends(f, s.cursor, s.next, p)
 		}
 		s.episode.active = false

@@ -18,6 +18,7 @@ type episode struct {
 	packets  int
 	finding  int  // its place among the findings listed, plus one
 	repeats  int  // episodes in a row that went back to this same PSN, before this one
+	asksAck  bool // its first packet is a SEND or a WRITE that asks for an ACK
 	doubtful bool // so far it is one packet that may only have been overtaken or doubled
 }
 
@@ -94,7 +95,7 @@ func (a *analysis) missResends(f *flow, from, to packet.PSN, p *seen) {
 
 func (a *analysis) beginEpisode(f *flow, p *seen, missing bool) {
 	s := &f.requests
-	e := episode{active: true, from: p.PSN, start: p.moment}
+	e := episode{active: true, from: p.PSN, start: p.moment, asksAck: asksForAck(p)}
 	if s.episode.start.happened() && s.episode.from == p.PSN {
 		e.repeats = s.episode.repeats + 1
 	}
@@ -106,7 +107,10 @@ func (a *analysis) beginEpisode(f *flow, p *seen, missing bool) {
 	if e.doubtful {
 		return
 	}
-	s.nak, s.rnr, s.waitingSince = nak{}, nak{}, p.time
+	s.nak, s.rnr, s.emptyProbe = nak{}, nak{}, moment{}
+	if e.cause != CauseProbe { // a probe leaves the ACK timer running
+		s.waitingSince = p.time
+	}
 	for i := range s.outstanding {
 		s.outstanding[i].timed = false
 	}
@@ -123,6 +127,8 @@ func (f *flow) explainResend(p *seen) (Cause, string) {
 	awaitsData := p.Opcode == packet.RCReadRequest || p.Opcode.Has(packet.HasAtomicETH) ||
 		p.Opcode == packet.RCFlush || p.Opcode == packet.RCAtomicWrite
 	switch {
+	case awaitsData && s.probeAnswered(p):
+		return CauseProbe, fmt.Sprintf("the probe in frame %d drew an ACK, which the response for this PSN would have come before", s.emptyProbe.frame)
 	case awaitsData && s.answered && s.lastAnswered.Sub(p.PSN) > 0 && !s.prompts(p.PSN) && p.time-s.lastResponse.time <= s.reactionTime():
 		return CauseImpliedNAK, fmt.Sprintf("later responses came (up to frame %d) without the one for this PSN, which implies a NAK", s.lastResponse.frame)
 	case s.rnr.happened() && p.time-s.rnr.time <= 2*s.rnr.syndrome.RNRTimer().Duration()+s.reactionTime():
@@ -133,8 +139,10 @@ func (f *flow) explainResend(p *seen) (Cause, string) {
 		return CauseSequenceNAK, fmt.Sprintf("the sequence NAK in frame %d said that PSN %d had not arrived", s.nak.frame, s.nak.psn)
 	case f.peer == nil:
 		return CauseUnknown, fmt.Sprintf("it follows a pause of %v, and the capture has no response that says why", ladder.Round(quiet))
+	case isResentProbe(p):
+		return CauseProbe, fmt.Sprintf("a probe after %v, since it asks for an ACK in the middle of a message", ladder.Round(waited))
 	case waited <= max(500*time.Microsecond, 2*s.meanAckDelay()):
-		return CauseUnknown, "it came too soon for a timeout, so the capture probably missed a NAK"
+		return CauseUnknown, "it came too soon for a timeout, so the capture probably missed a NAK" + orProbe(p, waited)
 	}
 	s.timeoutWait += waited
 	why := fmt.Sprintf("the ACK timeout expired after %v", ladder.Round(waited))
@@ -146,7 +154,7 @@ func (f *flow) explainResend(p *seen) (Cause, string) {
 	default:
 		why += " with no answer"
 	}
-	return CauseTimeout, why
+	return CauseTimeout, why + orProbe(p, waited)
 }
 
 // countResend adds a packet to the episode and to its finding.

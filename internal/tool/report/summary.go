@@ -96,6 +96,7 @@ var (
 	}
 	causes = map[analyze.Cause]string{
 		analyze.CauseSequenceNAK: "after a sequence NAK", analyze.CauseRNR: "after an RNR NAK", analyze.CauseImpliedNAK: "after an implied NAK",
+		analyze.CauseProbe:   "as or after a probe",
 		analyze.CauseTimeout: "after a timeout", analyze.CauseUnknown: "for no cause in the capture",
 	}
 )

@@ -1,0 +1,54 @@
+package analyze
+
+import (
+	"time"
+
+	"github.com/gorxe/gorxe/packet"
+)
+
+// A requester that will not wait for its ACK timer sends one packet to draw an ACK, and
+// goes back if that shows a loss. The probe is its oldest packet again, or else an empty
+// WRITE under a PSN that is already used, which a responder acknowledges and does not run.
+
+func looksLikeEmptyProbe(p *seen) bool {
+	return p.Opcode == packet.RCWriteOnly && !p.headersCut && p.AckReq && p.payloadLen == 0 &&
+		p.RETH.Length == 0 && p.RETH.Addr == 0 && p.RETH.RKey == 0
+}
+
+// isEmptyProbe tells a probe from the resend of a program's own empty WRITE, whose PSN is still open.
+func (s *stream) isEmptyProbe(p *seen) bool {
+	if !s.started || !looksLikeEmptyProbe(p) {
+		return false
+	}
+	return p.PSN.Sub(s.oldest) < 0 || s.answered && p.PSN.Sub(s.acked) < 0
+}
+
+// probeAnswered reports whether p closely follows the answer to an empty probe.
+func (s *stream) probeAnswered(p *seen) bool {
+	answer := max(s.lastResponse.time, s.stray.time)
+	return s.emptyProbe.happened() && !s.prompts(p.PSN) && answer >= s.emptyProbe.time &&
+		answer-s.emptyProbe.time <= s.reactionTime() && p.time-answer <= s.reactionTime()
+}
+
+func asksForAck(p *seen) bool {
+	op := p.Opcode.Operation()
+	return p.AckReq && (op == packet.OpSend || op == packet.OpWrite)
+}
+
+// isResentProbe judges a resend that no NAK prompted. After a timeout, the rest of the
+// message would follow, so this packet would have no need of an ACK of its own.
+func isResentProbe(p *seen) bool { return asksForAck(p) && !p.Opcode.EndsMessage() }
+
+// orProbe ends the explanation of a resend that a capture cannot tell from a probe.
+func orProbe(p *seen, waited time.Duration) string {
+	const usualTimeout = 16 * time.Millisecond // few programs ask for less
+	if asksForAck(p) && waited < usualTimeout {
+		return "; or it is a probe"
+	}
+	return ""
+}
+
+// mayBeLoneProbe reports whether the requester may never have meant to send more than the one packet.
+func (e *episode) mayBeLoneProbe() bool {
+	return e.packets == 1 && e.asksAck && e.cause != CauseSequenceNAK && e.cause != CauseRNR
+}
