@@ -81,7 +81,7 @@ func (a *analysis) conclude(f *flow) {
 			expected = expected.Add(1)
 		}
 		warn(s.stray.frame, "wrong first PSN: %v starts at %d, but %v expects %d; one end's sq_psn must be the other's rq_psn", f.src, s.oldest, f.dst, expected)
-	case stuck && e.repeats >= 2 && e.cause != CauseRNR && (e.cause == CauseTimeout || e.cause == CauseProbe || !s.answered):
+	case stuck && e.inVain >= 2 && e.cause != CauseRNR && (e.cause == CauseTimeout || e.cause == CauseProbe || !s.answered):
 		warn(e.start.frame, "%v: PSN %d was sent %d times and the capture ends without an answer; %s", f, e.from, e.repeats+2, f.explainSilence())
 	}
 	const noticeable = 100 * time.Millisecond

@@ -18,6 +18,7 @@ type episode struct {
 	packets  int
 	finding  int  // its place among the findings listed, plus one
 	repeats  int  // episodes in a row that went back to this same PSN, before this one
+	inVain   int  // those of them that came after the last progress
 	asksAck  bool // its first packet is a SEND or a WRITE that asks for an ACK
 	doubtful bool // so far it is one packet that may only have been overtaken or doubled
 }
@@ -98,6 +99,9 @@ func (a *analysis) beginEpisode(f *flow, p *seen, missing bool) {
 	e := episode{active: true, from: p.PSN, start: p.moment, asksAck: asksForAck(p)}
 	if s.episode.start.happened() && s.episode.from == p.PSN {
 		e.repeats = s.episode.repeats + 1
+		if s.progress.frame < s.episode.start.frame {
+			e.inVain = s.episode.inVain + 1
+		}
 	}
 	e.cause, e.why = f.explainResend(p)
 	const aMoment = 100 * time.Microsecond
