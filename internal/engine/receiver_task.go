@@ -31,9 +31,10 @@ type receiverTask struct {
 	// forwarded is set once this pass has queued something for it instead.
 	forwarded bool
 
-	hasDelayed   atomic.Bool
-	lastReceived atomic.Int64  // the clock.Time of the last pass that found a packet
-	copying      atomic.Uint64 // odd while registered memory may be in use
+	hasDelayed    atomic.Bool
+	receivedBytes atomic.Uint64
+	lastReceived  atomic.Int64  // the clock.Time of the last pass that found a packet
+	copying       atomic.Uint64 // odd while registered memory may be in use
 }
 
 func (r *receiverTask) init(d *Device) {
@@ -135,6 +136,9 @@ func (r *receiverTask) deliverToGroup(e *packet.Envelope, roce []byte) {
 
 func (r *receiverTask) record(outcome trace.Kind, qpn packet.QPN, e *packet.Envelope, roce []byte) {
 	r.turn.Count(outcome, 1)
+	if outcome == trace.PacketReceived {
+		r.receivedBytes.Add(uint64(len(roce)))
+	}
 	if r.turn.Tracer != nil {
 		event := trace.Event{Kind: outcome, QPN: qpn, Envelope: *e, Packet: roce}
 		if outcome != trace.DropMalformed {

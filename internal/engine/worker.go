@@ -1,6 +1,8 @@
 package engine
 
 import (
+	"sync/atomic"
+
 	"github.com/gorxe/gorxe/internal/link"
 	"github.com/gorxe/gorxe/internal/transport/turn"
 	"github.com/gorxe/gorxe/packet"
@@ -27,6 +29,7 @@ type worker struct {
 	sender link.Sender
 	ready  worklist
 	packet packet.Packet // the one parser
+	bytes  atomic.Uint64 // of the packets that it has sent
 	_      [64]byte      // the other task's state is on another cache line
 }
 
@@ -104,7 +107,17 @@ func (w *worker) send() {
 		}
 	}
 	t.Count(trace.PacketSent, len(t.Out.Packets))
+	bytes := 0
+	for i := range t.Out.Packets {
+		bytes += len(t.Out.Packets[i].Data)
+	}
+	w.bytes.Add(uint64(bytes))
 	failed, err := w.sender.Send(t.Out)
 	w.device.noteSend(t.Now, failed, err)
 	t.Out.Reset()
+}
+
+// Bytes returns the lengths, from BTH to ICRC, of the packets that count as sent and as received.
+func (d *Device) Bytes() (sent, received uint64) {
+	return d.receiver.bytes.Load() + d.requester.bytes.Load(), d.receiver.receivedBytes.Load()
 }
