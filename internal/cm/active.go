@@ -37,7 +37,7 @@ func (e *Endpoint) Connect(p Params) error {
 	}
 	e.qp.RetryCount = min(p.RetryCount, maxRetryCount)
 	req := mad.REQ{
-		VendorID: p.ECE.VendorID, ServiceID: e.space.Service(e.remote.Port()), GUID: e.m.config.GUID,
+		VendorID: p.ECE.VendorID, ServiceID: e.space.Service(e.remote.Port()), GUID: e.guid(),
 		QPN: e.qpn, StartingPSN: e.qp.RecvPSN,
 		ResponderResources: p.ResponderResources, InitiatorDepth: p.InitiatorDepth,
 		RetryCount: e.qp.RetryCount, RNRRetryCount: min(p.RNRRetryCount, maxRetryCount),
@@ -75,6 +75,7 @@ func (m *Machine) handleREP(d Datagram, rep *mad.REP) {
 	e := m.addressee(d, rep.RemoteID)
 	if e == nil || e.state != reqSent {
 		if known := m.connection(d, rep.RemoteID, rep.LocalID); known != nil {
+			m.count(Duplicate, d.Local, d.MAD)
 			known.handleDuplicateREP()
 		} else {
 			reject(mad.ReasonInvalidCommID) // we gave up, and the peer has not heard

@@ -71,7 +71,7 @@ func (e *Endpoint) QPAttributes() QPAttributes {
 // planPath sets the active side's path.
 func (e *Endpoint) planPath() {
 	e.qp.Path = Path{
-		Local: e.local.Addr(), Remote: e.remote.Addr(), MTU: e.maxMTU(),
+		Local: e.local.Addr(), Remote: e.remote.Addr(), MTU: e.maxMTU(e.local.Addr()),
 		TrafficClass: e.TrafficClass, HopLimit: hopLimit,
 		// Devices derive the UDP source port from the label, which spreads connections over equal routes.
 		FlowLabel: (uint32(e.local.Port())*31 + uint32(e.remote.Port())) & 0xfffff,
@@ -82,8 +82,9 @@ func (e *Endpoint) planPath() {
 	}
 }
 
-func (e *Endpoint) maxMTU() int {
-	return mad.MTUOf(min(e.m.config.MTU, cmp.Or(e.MTU, e.m.config.MTU))).Bytes()
+func (e *Endpoint) maxMTU(local netip.Addr) int {
+	most := e.m.deviceAt(local).MTU
+	return mad.MTUOf(min(most, cmp.Or(e.MTU, most))).Bytes()
 }
 
 // sumOf returns the code nearest to the sum of two times. Each code is twice the one before.

@@ -34,6 +34,7 @@ func (m *Machine) handleDREQ(d Datagram, dreq *mad.DREQ) {
 	drep := &mad.DREP{LocalID: dreq.RemoteID, RemoteID: dreq.LocalID}
 	e := m.connection(d, dreq.RemoteID, dreq.LocalID)
 	if e == nil || e.state == timeWait { // our DREP was lost, or we have restarted
+		m.count(Duplicate, d.Local, d.MAD)
 		m.reply(d, drep)
 		return
 	}

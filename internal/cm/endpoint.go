@@ -19,6 +19,8 @@ var (
 	ErrAddrInUse        = errs.ErrAddrInUse                       // EADDRINUSE
 	ErrAddrNotAvailable = errs.ErrUnreachable                     // EADDRNOTAVAIL
 	ErrConnected        = errors.New("connection is established") // EISCONN
+	// ErrWildcardInUse is ErrAddrInUse where either address is a wildcard.
+	ErrWildcardInUse = fmt.Errorf("%w", ErrAddrInUse) // EADDRNOTAVAIL
 )
 
 // A state is where an endpoint stands. Methods are the owner's calls, and capitals are messages that arrive:
@@ -129,6 +131,9 @@ func (m *Machine) newEndpoint(space mad.PortSpace, transport packet.Transport, h
 // Transport returns the type of QP that the endpoint is for.
 func (e *Endpoint) Transport() packet.Transport { return e.transport }
 
+// QPN returns the QP that was given to Connect or Accept, or 0.
+func (e *Endpoint) QPN() packet.QPN { return e.qpn }
+
 // LocalAddr returns the address that Bind or Resolve chose, or that a request came to.
 func (e *Endpoint) LocalAddr() netip.AddrPort { return e.local }
 
@@ -197,7 +202,7 @@ func (e *Endpoint) finish() {
 	forget(e.m.byID, e.id, e)
 	forget(e.m.byPeerID, e.peerID, e)
 	forget(e.m.byPeerQP, e.peerQP, e)
-	forget(e.m.accepted, e.qpn, e)
+	forget(e.m.accepted, ownQP{e.guid(), e.qpn}, e)
 }
 
 // forget removes e from a table, unless another endpoint has taken its key.

@@ -20,7 +20,25 @@ type Config struct {
 	MTU      int        // the largest path MTU
 	MaxDepth uint8      // the most READs and atomics that a QP can have outstanding, each way
 	Rand     *rand.Rand // for IDs, PSNs and ports
+	// Others names the devices of those Addrs that are not this one's. A host's devices
+	// share one Machine, so that they share its ports, and a wildcard listens on all.
+	Others map[netip.Addr]Device
 }
+
+// A Device is what tells one of a host's devices from another.
+type Device struct {
+	GUID uint64
+	MTU  int
+}
+
+func (m *Machine) deviceAt(local netip.Addr) Device {
+	if other, ok := m.config.Others[local.WithZone("")]; ok {
+		return other
+	}
+	return Device{m.config.GUID, m.config.MTU}
+}
+
+func (e *Endpoint) guid() uint64 { return e.m.deviceAt(e.local.Addr()).GUID }
 
 // A Datagram is a MAD on its way to or from another device's QP1.
 type Datagram struct {
@@ -29,7 +47,7 @@ type Datagram struct {
 	MAD           mad.MAD
 }
 
-// A Machine is the connection manager of one device.
+// A Machine is the connection manager of a device, or of all those of a host.
 type Machine struct {
 	config Config
 	now    time.Duration
@@ -39,7 +57,8 @@ type Machine struct {
 	byID     map[mad.CommID]*Endpoint // every endpoint that messages can reach
 	byPeerID map[peerID]*Endpoint     // finds duplicates
 	byPeerQP map[peerQP]*Endpoint     // finds stale connections
-	accepted map[packet.QPN]*Endpoint // passive sides, by their own QP
+	accepted map[ownQP]*Endpoint      // passive sides, by their own QP
+	counts   map[Counter]uint64
 	closed   bool
 
 	outbox []Datagram
@@ -58,6 +77,11 @@ type peerQP struct {
 	qpn  packet.QPN
 }
 
+type ownQP struct {
+	guid uint64
+	qpn  packet.QPN
+}
+
 // NewMachine returns a connection manager with no endpoints, at time zero.
 func NewMachine(config Config) *Machine {
 	return &Machine{
@@ -66,7 +90,8 @@ func NewMachine(config Config) *Machine {
 		byID:     map[mad.CommID]*Endpoint{},
 		byPeerID: map[peerID]*Endpoint{},
 		byPeerQP: map[peerQP]*Endpoint{},
-		accepted: map[packet.QPN]*Endpoint{},
+		counts:   map[Counter]uint64{},
+		accepted: map[ownQP]*Endpoint{},
 	}
 }
 
@@ -75,6 +100,7 @@ func (m *Machine) Handle(d Datagram) {
 	if m.closed {
 		return
 	}
+	m.count(Received, d.Local, d.MAD)
 	switch msg := d.MAD.Message.(type) {
 	case *mad.REQ:
 		m.handleREQ(d, msg)
@@ -98,7 +124,13 @@ func (m *Machine) Handle(d Datagram) {
 }
 
 // PollTransmit returns the next datagram to send.
-func (m *Machine) PollTransmit() (Datagram, bool) { return shift(&m.outbox) }
+func (m *Machine) PollTransmit() (Datagram, bool) {
+	d, ok := shift(&m.outbox)
+	if ok {
+		m.count(Sent, d.Local, d.MAD)
+	}
+	return d, ok
+}
 
 // PollEvent returns the next event. A closed endpoint has none.
 func (m *Machine) PollEvent() (Event, bool) {

@@ -33,8 +33,8 @@ func (m *Machine) handleREQ(d Datagram, req *mad.REQ) {
 		// Otherwise a REQ could aim our traffic at a third party.
 		rej.Reason, rej.InfoLen = mad.ReasonInvalidGID, 16
 		*(*[16]byte)(rej.Info[:]) = d.Local.As16()
-	case req.MTU.Bytes() == 0 || req.MTU.Bytes() > listener.maxMTU():
-		rej.Reason, rej.InfoLen, rej.Info[0] = mad.ReasonInvalidMTU, 1, byte(mad.MTUOf(listener.maxMTU()))<<4
+	case req.MTU.Bytes() == 0 || req.MTU.Bytes() > listener.maxMTU(d.Local):
+		rej.Reason, rej.InfoLen, rej.Info[0] = mad.ReasonInvalidMTU, 1, byte(mad.MTUOf(listener.maxMTU(d.Local)))<<4
 	}
 	if rej.Reason != 0 {
 		m.reply(d, rej)
@@ -68,6 +68,7 @@ func (m *Machine) handleREQ(d Datagram, req *mad.REQ) {
 // peer that has restarted may use an old ID for a new request.
 func (m *Machine) duplicateOf(id peerID, d Datagram) *Endpoint {
 	if e := m.byPeerID[id]; e != nil && reflect.DeepEqual(e.request, d.MAD) {
+		m.count(Duplicate, d.Local, d.MAD)
 		return e
 	}
 	return nil
@@ -114,14 +115,14 @@ func (e *Endpoint) Accept(p Params) error {
 		return err
 	}
 	rep := &mad.REP{
-		LocalID: e.id, RemoteID: e.peerID.id, VendorID: p.ECE.VendorID, GUID: e.m.config.GUID,
+		LocalID: e.id, RemoteID: e.peerID.id, VendorID: p.ECE.VendorID, GUID: e.guid(),
 		QPN: e.qpn, StartingPSN: e.qp.RecvPSN,
 		ResponderResources: p.ResponderResources, InitiatorDepth: p.InitiatorDepth, RNRRetryCount: min(p.RNRRetryCount, maxRetryCount),
 		TargetACKDelay: ackDelay, FlowControl: p.FlowControl, SRQ: p.SRQ,
 	}
 	copy(rep.PrivateData[:], p.PrivateData)
 	e.connected = true
-	e.m.accepted[e.qpn] = e
+	e.m.accepted[ownQP{e.guid(), e.qpn}] = e
 	e.sendUntilAnswered(repSent, mad.MAD{TransactionID: e.transaction, Modifier: p.ECE.Options, Message: rep})
 	return nil
 }
@@ -145,9 +146,9 @@ func (e *Endpoint) Notify() error {
 	return e.wrongState("notify")
 }
 
-// HandleFirstPacket is Notify for whichever endpoint has the QP.
-func (m *Machine) HandleFirstPacket(qpn packet.QPN) {
-	if e := m.accepted[qpn]; e != nil && e.state == repSent {
+// HandleFirstPacket is Notify for whichever endpoint has the QP of the device guid.
+func (m *Machine) HandleFirstPacket(guid uint64, qpn packet.QPN) {
+	if e := m.accepted[ownQP{guid, qpn}]; e != nil && e.state == repSent {
 		e.establish()
 	}
 }

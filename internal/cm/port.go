@@ -67,7 +67,11 @@ func (e *Endpoint) checkShared(local netip.AddrPort, reuse bool) error {
 			continue
 		}
 		if covers(local.Addr(), e.V6Only, other.local.Addr()) || covers(other.local.Addr(), other.V6Only, local.Addr()) {
-			return fmt.Errorf("%w: %v is taken on this device; choose another port", ErrAddrInUse, other.local)
+			taken := ErrAddrInUse
+			if local.Addr().IsUnspecified() || other.local.Addr().IsUnspecified() {
+				taken = ErrWildcardInUse
+			}
+			return fmt.Errorf("%w: %v is taken on this device; choose another port", taken, other.local)
 		}
 	}
 	return nil
@@ -94,7 +98,8 @@ func (e *Endpoint) unbind() {
 }
 
 // Resolve sets the peer and chooses the local address to reach it from. An
-// endpoint that is not yet bound is bound to src, which may be zero.
+// endpoint that is not yet bound is bound to src, which may be zero. One
+// that is bound to a wildcard takes the address of src, and keeps its port.
 func (e *Endpoint) Resolve(src, dst netip.AddrPort) error {
 	if e.state != idle {
 		return e.wrongState("resolve")
@@ -103,7 +108,7 @@ func (e *Endpoint) Resolve(src, dst netip.AddrPort) error {
 	if !peer.IsValid() || peer.IsUnspecified() {
 		return fmt.Errorf("%w: %v is not a peer's address", ErrInvalid, dst)
 	}
-	if e.bound {
+	if e.bound && !e.local.Addr().IsUnspecified() {
 		src = e.local
 	}
 	addr := src.Addr().Unmap()

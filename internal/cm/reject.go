@@ -39,7 +39,7 @@ func (e *Endpoint) reject(reason mad.Reason, privateData []byte) {
 	rej := &mad.REJ{LocalID: e.id, RemoteID: e.peerID.id, Subject: mad.SubjectOther, Reason: reason}
 	copy(rej.PrivateData[:], privateData)
 	if reason == mad.ReasonTimeout { // the sender may not know the peer's ID, so it names itself
-		rej.InfoLen = uint8(len(binary.BigEndian.AppendUint64(rej.Info[:0], e.m.config.GUID)))
+		rej.InfoLen = uint8(len(binary.BigEndian.AppendUint64(rej.Info[:0], e.guid())))
 	}
 	switch e.state {
 	case reqReceived:

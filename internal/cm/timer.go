@@ -77,6 +77,7 @@ func (e *Endpoint) timeWaitForResends(theirs mad.Timeout) { e.enterTimeWait(2 * 
 func (e *Endpoint) handleTimeout() {
 	if e.retriesLeft > 0 {
 		e.retriesLeft--
+		e.m.count(Resent, e.local.Addr(), e.last)
 		e.send(e.last)
 		e.startTimer(e.interval)
 		return

@@ -1,9 +1,7 @@
 package driver
 
 import (
-	"math/rand/v2"
 	"sync"
-	"time"
 
 	"github.com/gorxe/gorxe/internal/cm"
 	"github.com/gorxe/gorxe/internal/engine"
@@ -19,12 +17,15 @@ import (
 // A MAD comes in through QP1's completions:
 //  1. Push parses it, inside one of the device's tasks, and handOver leaves it in the inbox.
 //  2. emptyInbox gives it to the Machine, outside the task and under the Service's lock.
-//  3. Send posts whatever the Machine has to say to it.
+//  3. send posts whatever the Machine has to say to it.
 
 // Of returns the device's connection manager, and starts it on first use. From
 // then on the device answers CM messages, until it is closed.
 func Of(device *engine.Device) (*Service, error) {
-	s, err := device.Service("cm", func() (engine.Service, error) { return start(device) })
+	s, err := device.Service("cm", func() (engine.Service, error) {
+		h := newHost([]*engine.Device{device})
+		return h[0], h[0].start()
+	})
 	if err != nil {
 		return nil, err
 	}
@@ -40,7 +41,7 @@ const (
 	maxInbox = 4096
 )
 
-// gsi is QP1, the general services interface, as the Device of a Service.
+// gsi is QP1, the general services interface, of one device.
 type gsi struct {
 	device  *engine.Device
 	service *Service
@@ -56,20 +57,19 @@ type gsi struct {
 	inbox []func(*cm.Machine)
 }
 
-func start(device *engine.Device) (*gsi, error) {
-	g := &gsi{
+func newGSI(device *engine.Device) *gsi {
+	return &gsi{
 		device: device, sends: work.NewSends(queueDepth), recvs: work.NewRecvs(queueDepth),
 		buffers: make([]byte, spillOffset+packet.MaxPayloadLen),
 	}
-	g.service = NewService(cm.Config{
-		Addrs: device.Addrs(), GUID: device.GUID(), PKey: device.PKey(), MTU: device.ActiveMTU(),
-		MaxDepth: qp.MaxReadDepth, Rand: rand.New(device),
-	}, g)
+}
 
+func (g *gsi) start() error {
+	device := g.device
 	domain, space := new(protection.Domain), memory.NewSlices(g.buffers)
 	region, err := device.Register(domain, memory.Extent{Place: memory.Place{Space: space}, Length: space.Len(), Access: qp.LocalWrite})
 	if err != nil {
-		return nil, err
+		return err
 	}
 	g.key = region.Key
 	for slot := range uint64(queueDepth) {
@@ -77,10 +77,10 @@ func start(device *engine.Device) (*gsi, error) {
 	}
 	if err := g.createQP(domain); err != nil {
 		_ = device.Deregister(region) // it fails only on a closed device, which has freed it
-		return nil, err
+		return err
 	}
-	return g, device.WatchEstablished(func(qpn packet.QPN) {
-		g.handOver(func(m *cm.Machine) { m.HandleFirstPacket(qpn) })
+	return device.WatchEstablished(func(qpn packet.QPN) {
+		g.handOver(func(m *cm.Machine) { m.HandleFirstPacket(device.GUID(), qpn) })
 	})
 }
 
@@ -159,14 +159,7 @@ func (g *gsi) emptyInbox() {
 	})
 }
 
-// Now implements Device.
-func (g *gsi) Now() time.Duration { return time.Duration(g.device.Clock().Now()) }
-
-// AfterFunc implements Device.
-func (g *gsi) AfterFunc(d time.Duration, f func()) func() { return g.device.Clock().AfterFunc(d, f) }
-
-// Send implements Device.
-func (g *gsi) Send(d cm.Datagram) {
+func (g *gsi) send(d cm.Datagram) {
 	route, err := g.device.Route(DevicePath(g.device, cm.Path{Local: d.Local, Remote: d.Remote, TrafficClass: d.TrafficClass}))
 	if err != nil {
 		g.device.Note(trace.Event{Kind: trace.SendError, QPN: packet.GSIQPN, Value: 1, Detail: err.Error()})

@@ -2,7 +2,8 @@
 //
 // A [Service] (service.go) holds the lock and the timer, and calls the Machine's
 // steps in their order. [Of] (gsi.go) gives it the device's QP1 to send and
-// receive on. [QPAttr] (qp.go) turns a handshake into a queue pair's attributes.
+// receive on, and [Share] (host.go) those of several devices. [QPAttr] (qp.go)
+// turns a handshake into a queue pair's attributes.
 package driver
 
 import (
@@ -58,6 +59,13 @@ func (s *Service) Do(f func(m *cm.Machine) error) error {
 // Run is Do for a function that cannot fail.
 func (s *Service) Run(f func()) {
 	_ = s.Do(func(*cm.Machine) error { f(); return nil })
+}
+
+// Count reads one of the Machine's counters.
+func (s *Service) Count(c cm.Counter) uint64 {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return s.machine.Count(c)
 }
 
 // Close closes the Machine. The device does that when it closes.
