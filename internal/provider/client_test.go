@@ -53,7 +53,7 @@ type verbs struct {
 }
 
 func openVerbs(t *testing.T) *verbs {
-	v := &verbs{t: t, fd: open(t, sysfs.VerbsPath), in: page(t), out: page(t), driverOut: page(t)}
+	v := &verbs{t: t, fd: open(t, verbsPath), in: page(t), out: page(t), driverOut: page(t)}
 	v.asyncFD = int(must[abi.GetContextResp](v, abi.CmdGetContext, abi.Empty{}).AsyncFD)
 	v.pd = must[abi.Handle](v, abi.CmdAllocPD, abi.Empty{}).Handle
 	return v

@@ -56,7 +56,7 @@ func TestBadCMCommandsGetErrnos(t *testing.T) {
 		"unknown ID":       {c.bind(999, 1), unix.ENOENT},
 		"another's ID":     {other.bind(id, 1), unix.EINVAL},
 		"port in use":      {other.bind(other.createID(), 7000), unix.EADDRINUSE},
-		"foreign address":  {tryCM(c, abi.CMBindIP, abi.BindIP{ID: c.createID(), Addr: abi.SockAddrOf(netip.MustParseAddrPort("127.0.0.1:1"))}), unix.EADDRNOTAVAIL},
+		"foreign address":  {tryCM(c, abi.CMBindIP, abi.BindIP{ID: c.createID(), Addr: abi.SockAddrOf(netip.MustParseAddrPort("192.0.2.77:1"))}), unix.EADDRNOTAVAIL},
 		"no route yet":     {tryCM(c, abi.CMConnect, abi.Connect{ID: id, Param: abi.ConnParam{Valid: 1}}), unix.EINVAL},
 		"option pointer":   {tryCM(c, abi.CMSetOption, abi.SetOption{ID: id, Value: 0x10, Len: 1}), unix.EFAULT},
 	} {

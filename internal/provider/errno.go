@@ -20,6 +20,7 @@ var errnos = []struct {
 	{engine.ErrBusy, unix.EBUSY},
 	{engine.ErrLimit, unix.ENOMEM},
 	{engine.ErrClosed, unix.EIO},
+	{cm.ErrWildcardInUse, unix.EADDRNOTAVAIL},
 	{link.ErrUnreachable, unix.ENETUNREACH},
 	{link.ErrUnsupported, unix.EOPNOTSUPP},
 	{link.ErrAddrInUse, unix.EADDRINUSE},

@@ -3,34 +3,32 @@
 package provider
 
 import (
-	"encoding/binary"
 	"errors"
 	"fmt"
 	"net/netip"
 	"os"
 	"path/filepath"
 	"sync"
-	"time"
 
 	"golang.org/x/sys/unix"
 
-	"github.com/gorxe/gorxe/internal/cm/driver"
-	"github.com/gorxe/gorxe/internal/link"
+	"github.com/gorxe/gorxe/internal/provider/nldev"
 	"github.com/gorxe/gorxe/internal/provider/preload"
 	"github.com/gorxe/gorxe/internal/provider/queue"
 	"github.com/gorxe/gorxe/internal/provider/seccomp"
 	"github.com/gorxe/gorxe/internal/provider/sysfs"
 	"github.com/gorxe/gorxe/internal/provider/ucma"
 	"github.com/gorxe/gorxe/internal/provider/uverbs"
-	"github.com/gorxe/gorxe/qp"
 )
 
-// A kernel answers the system calls that concern the RDMA device.
+// A kernel answers the system calls that concern the RDMA devices.
 type kernel struct {
 	dir      string // holds the tree, the library and its socket
 	tree     *sysfs.Tree
 	board    *queue.Board
-	verbs    *uverbs.Device
+	devices  []nldev.Device
+	verbs    *uverbs.Host
+	netlink  *nldev.Server
 	cm       *ucma.Device
 	handlers map[int]handler
 
@@ -42,17 +40,13 @@ type kernel struct {
 	noFilter error // why there is none, although it was wanted
 }
 
-// listenGrace makes up for rdma_listen's being much slower here than on Linux.
-// Programs such as perftest tell their peer to connect and only then listen.
-const listenGrace = 250 * time.Millisecond
-
 func newKernel(config Config) (*kernel, error) {
 	dir, err := makeRunDir()
 	if err != nil {
 		return nil, err
 	}
 	k := &kernel{dir: dir, handlers: map[int]handler{}}
-	if err := k.addDevice(config); err != nil {
+	if err := k.addDevices(config); err != nil {
 		os.RemoveAll(dir)
 		return nil, err
 	}
@@ -79,42 +73,6 @@ func makeRunDir() (string, error) {
 		failures = errors.Join(failures, err)
 	}
 	return "", fmt.Errorf("making the device's files: %w; set TMPDIR to a writable directory with a short and plain name", failures)
-}
-
-func (k *kernel) addDevice(config Config) error {
-	device := config.Devices[0]
-	description := sysfs.Device{Addr: device.Addrs()[0]}
-	binary.BigEndian.PutUint64(description.GUID[:], device.GUID())
-	description.Interface = "lo"
-	if !config.Private && device.Info().Cable == nil {
-		iface, err := link.InterfaceOf(description.Addr)
-		if err != nil {
-			return err
-		}
-		description.Interface = iface.Name
-	}
-	service, err := driver.Of(device)
-	if err != nil {
-		return err
-	}
-	service.SetListenGrace(listenGrace)
-	if k.tree, err = sysfs.Create(k.dir+"/tree", description); err != nil {
-		return fmt.Errorf("making the device's files: %w; set TMPDIR to a directory with free space", err)
-	}
-	if k.board, err = queue.NewBoard(); err != nil {
-		return fmt.Errorf("making shared memory: %w; raise `ulimit -f` or `ulimit -v`", err)
-	}
-
-	explain := sparingly(config.Explain)
-	k.verbs = uverbs.New(device, description.GUID, k.board, explain)
-	k.cm = ucma.New(ucma.Config{
-		Service: service, Addr: description.Addr, GUID: description.GUID, Explain: explain,
-		Reach: func(dst netip.Addr) error {
-			_, err := device.Route(qp.Path{Dest: dst})
-			return err
-		},
-	})
-	return nil
 }
 
 // openFronts prepares those of the fronts that are wanted and that the host allows. One is enough.
@@ -157,6 +115,7 @@ func (k *kernel) openLibrary(private []netip.Addr) error {
 
 func (k *kernel) close() {
 	k.server.Close()
+	k.tree.Close()
 	k.cm.Close()
 	k.verbs.Close()
 	if k.library != nil {

@@ -20,6 +20,7 @@ import (
 
 const (
 	patience       = 60 * time.Second
+	verbsPath      = "/dev/infiniband/uverbs0"
 	insideVariable = "GORXE_TEST_INSIDE"
 )
 

@@ -4,10 +4,12 @@ package provider
 
 import (
 	"math"
+	"slices"
 
 	"golang.org/x/sys/unix"
 
 	"github.com/gorxe/gorxe/internal/provider/abi"
+	"github.com/gorxe/gorxe/internal/provider/nldev"
 	"github.com/gorxe/gorxe/internal/provider/seccomp"
 	"github.com/gorxe/gorxe/internal/provider/sysfs"
 )
@@ -15,8 +17,9 @@ import (
 // A pathCall is a call about a file in the device's tree.
 type pathCall struct {
 	*call
-	path string
-	next uint64 // the argument after the path
+	path     string
+	next     uint64 // the argument after the path
+	noFollow bool   // a link itself is meant
 }
 
 // onPath traps a call whose argument pathArg is a path. An argument before
@@ -41,7 +44,7 @@ func onAnyPath(number, pathArg int, handle func(pathCall) (int, error)) trap {
 		if err != nil {
 			return 0, errNotOurs
 		}
-		return handle(pathCall{c, name, c.args[pathArg+1]})
+		return handle(pathCall{call: c, path: name, next: c.args[pathArg+1]})
 	}}
 	if pathArg > 0 {
 		t.when = when(seccomp.Equal(0, unix.AT_FDCWD&math.MaxUint32))
@@ -54,7 +57,10 @@ type statFunc func(c pathCall, out uint64) (int, error)
 
 // statAt traps a stat that takes a path, or else a descriptor and AT_EMPTY_PATH.
 func (k *kernel) statAt(number, flagsArg, outArg int, stat statFunc) trap {
-	t := onPath(number, 1, func(c pathCall) (int, error) { return stat(c, c.args[outArg]) })
+	t := onPath(number, 1, func(c pathCall) (int, error) {
+		c.noFollow = c.args[flagsArg]&unix.AT_SYMLINK_NOFOLLOW != 0
+		return stat(c, c.args[outArg])
+	})
 	byPath, byDescriptor := t.handle, k.onDevice(outArg, stat)
 	t.when = append(t.when, when(seccomp.Equal(flagsArg, unix.AT_EMPTY_PATH))...)
 	t.handle = func(c *call) (int, error) {
@@ -69,11 +75,13 @@ func (k *kernel) statAt(number, flagsArg, outArg int, stat statFunc) trap {
 // onDevice turns a stat of an open device into a stat of its path. The result goes to argument outArg.
 func (k *kernel) onDevice(outArg int, stat statFunc) handler {
 	return func(c *call) (int, error) {
-		switch file := c.file(); {
-		case k.verbs.Context(file) != nil:
-			return stat(pathCall{call: c, path: sysfs.VerbsPath}, c.args[outArg])
-		case k.cm.Channel(file) != nil:
+		file := c.file()
+		if k.cm.Channel(file) != nil {
 			return stat(pathCall{call: c, path: sysfs.CMPath}, c.args[outArg])
+		}
+		if context := k.verbs.Context(file); context != nil && !context.Device().Removed() {
+			i := slices.IndexFunc(k.devices, func(d nldev.Device) bool { return d.Verbs == context.Device() })
+			return stat(pathCall{call: c, path: k.devices[i].VerbsPath()}, c.args[outArg])
 		}
 		return 0, errNotOurs
 	}
@@ -105,21 +113,26 @@ func (k *kernel) open(c pathCall) (number int, err error) {
 		number, err = add(fd, flags&unix.O_CLOEXEC != 0)
 		return err
 	}
-	switch {
+	switch device := k.deviceAt(c.path); {
 	case flags&(unix.O_PATH|unix.O_DIRECTORY) != 0:
-	case c.path == sysfs.VerbsPath:
-		err = k.verbs.Open(give)
+	case device != nil:
+		err = device.Verbs.Open(c.PID(), give)
 		return number, err
 	case c.path == sysfs.CMPath:
 		err = k.cm.Open(give)
 		return number, err
-	case sysfs.OfUnusedGID(c.path):
-		return 0, unix.EINVAL
+	case sysfs.ReadError(c.path) != nil:
+		return 0, sysfs.ReadError(c.path)
 	}
 	if flags&unix.O_ACCMODE != unix.O_RDONLY {
 		return 0, unix.EACCES
 	}
-	fd, err := unix.Open(k.tree.Locate(c.path), flags&unix.O_DIRECTORY|unix.O_CLOEXEC, 0)
+	kept := flags & (unix.O_DIRECTORY | unix.O_NOFOLLOW)
+	if flags&unix.O_PATH != 0 { // the filter cannot hand over such a descriptor, so it gets one that can be read
+		kept &^= unix.O_NOFOLLOW
+	}
+	k.tree.Opening(c.path)
+	fd, err := unix.Open(k.tree.Locate(c.path), kept|unix.O_CLOEXEC, 0)
 	if err != nil {
 		return 0, err
 	}
@@ -129,28 +142,64 @@ func (k *kernel) open(c pathCall) (number int, err error) {
 	return number, err
 }
 
-// realpath returns the length of the path that it writes. The tree has no links.
-func (k *kernel) realpath(c pathCall) (int, error) {
-	if err := unix.Access(k.tree.Locate(c.path), unix.F_OK); err != nil {
-		return 0, err
+// deviceAt returns the device whose verbs are opened through a path, or nil.
+func (k *kernel) deviceAt(path string) *nldev.Device {
+	if i := slices.IndexFunc(k.devices, func(d nldev.Device) bool { return d.VerbsPath() == path }); i >= 0 {
+		return &k.devices[i]
 	}
-	if uint64(len(c.path)) > c.args[2] {
-		return 0, unix.ENAMETOOLONG
-	}
-	return len(c.path), c.Write(c.next, []byte(c.path))
+	return nil
 }
 
-// deviceNumbers lists the files of the tree that must look like character devices.
-var deviceNumbers = map[string]uint64{sysfs.VerbsPath: sysfs.VerbsNumber, sysfs.CMPath: sysfs.CMNumber}
+// realpath returns the length of the path that it writes.
+func (k *kernel) realpath(c pathCall) (int, error) {
+	resolved, err := k.tree.Resolve(c.path)
+	if err != nil {
+		return 0, err
+	}
+	if uint64(len(resolved)) > c.args[2] {
+		return 0, unix.ENAMETOOLONG
+	}
+	return len(resolved), c.Write(c.next, []byte(resolved))
+}
+
+// readlink traps a call that takes a path, a buffer and its size.
+func (k *kernel) readlink(number, pathArg int) trap {
+	return onPath(number, pathArg, func(c pathCall) (int, error) {
+		target := make([]byte, min(max(int32(c.args[pathArg+2]), 0), unix.PathMax))
+		n, err := unix.Readlink(k.tree.Locate(c.path), target)
+		if err != nil {
+			return 0, err
+		}
+		return n, c.Write(c.next, target[:n])
+	})
+}
+
+// deviceNumber returns that of a file of the tree that must look like a character device, or else 0.
+func (k *kernel) deviceNumber(path string) uint64 {
+	if path == sysfs.CMPath {
+		return sysfs.CMNumber
+	}
+	if device := k.deviceAt(path); device != nil {
+		return device.VerbsNumber()
+	}
+	return 0
+}
 
 const deviceMode = unix.S_IFCHR | 0o666
 
+func (c pathCall) statFlags() int {
+	if c.noFollow {
+		return unix.AT_SYMLINK_NOFOLLOW
+	}
+	return 0
+}
+
 func (k *kernel) stat(c pathCall, out uint64) (int, error) {
 	var st unix.Stat_t
-	if err := unix.Stat(k.tree.Locate(c.path), &st); err != nil {
+	if err := unix.Fstatat(unix.AT_FDCWD, k.tree.Locate(c.path), &st, c.statFlags()); err != nil {
 		return 0, err
 	}
-	if number, ok := deviceNumbers[c.path]; ok {
+	if number := k.deviceNumber(c.path); number != 0 {
 		st.Mode, st.Rdev, st.Size = deviceMode, number, 0
 	}
 	return 0, c.Write(out, abi.Encode(st))
@@ -158,10 +207,10 @@ func (k *kernel) stat(c pathCall, out uint64) (int, error) {
 
 func (k *kernel) statx(c pathCall, out uint64) (int, error) {
 	var st unix.Statx_t
-	if err := unix.Statx(unix.AT_FDCWD, k.tree.Locate(c.path), 0, unix.STATX_BASIC_STATS, &st); err != nil {
+	if err := unix.Statx(unix.AT_FDCWD, k.tree.Locate(c.path), c.statFlags(), unix.STATX_BASIC_STATS, &st); err != nil {
 		return 0, err
 	}
-	if number, ok := deviceNumbers[c.path]; ok {
+	if number := k.deviceNumber(c.path); number != 0 {
 		st.Mode, st.Rdev_major, st.Rdev_minor, st.Size = deviceMode, unix.Major(number), unix.Minor(number), 0
 	}
 	return 0, c.Write(out, abi.Encode(st))
@@ -171,7 +220,7 @@ func (k *kernel) access(c pathCall) (int, error) {
 	return 0, unix.Access(k.tree.Locate(c.path), uint32(c.next))
 }
 
-// refuse answers a request for what no file of the tree has, such as a link's target.
+// refuse answers a request for what no file of the tree has, such as an extended attribute.
 func (k *kernel) refuse(errno unix.Errno) func(pathCall) (int, error) {
 	return func(c pathCall) (int, error) {
 		if err := unix.Access(k.tree.Locate(c.path), unix.F_OK); err != nil {

@@ -228,12 +228,12 @@ func TestDiscovery(t *testing.T) {
 	assert.ErrorIs(t, err, unix.ENOENT)
 	_, err = os.OpenFile("/sys/class/infiniband/rxe0/node_guid", os.O_WRONLY, 0)
 	assert.ErrorIs(t, err, unix.EACCES)
-	assert.NoError(t, unix.Access(sysfs.VerbsPath, unix.R_OK|unix.W_OK))
+	assert.NoError(t, unix.Access(verbsPath, unix.R_OK|unix.W_OK))
 
 	var byPath, byFD unix.Stat_t
 	var extended unix.Statx_t
-	fd := open(t, sysfs.VerbsPath)
-	require.NoError(t, unix.Stat(sysfs.VerbsPath, &byPath))
+	fd := open(t, verbsPath)
+	require.NoError(t, unix.Stat(verbsPath, &byPath))
 	duplicate, err := unix.Dup(fd)
 	require.NoError(t, err)
 	require.NoError(t, unix.Fstat(duplicate, &byFD))

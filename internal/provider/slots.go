@@ -42,10 +42,15 @@ func reserveSlots() (*slots, error) {
 	return s, nil
 }
 
-// hold lists the filter's tests that a call's first argument is a slot.
-func (s *slots) hold() (alternatives [][]seccomp.Condition) {
+// hold lists the filter's tests that a call's first argument is a slot, and that the other conditions hold too.
+// Without a filter, s is nil.
+func (s *slots) hold(others ...seccomp.Condition) (alternatives [][]seccomp.Condition) {
+	if s == nil {
+		return nil
+	}
 	for _, r := range s.ranges {
-		alternatives = append(alternatives, []seccomp.Condition{seccomp.AtLeast(0, uint32(r.first)), seccomp.Below(0, uint32(r.end))})
+		inRange := []seccomp.Condition{seccomp.AtLeast(0, uint32(r.first)), seccomp.Below(0, uint32(r.end))}
+		alternatives = append(alternatives, append(inRange, others...))
 	}
 	return alternatives
 }

@@ -26,10 +26,6 @@ func when(conditions ...seccomp.Condition) [][]seccomp.Condition {
 }
 
 func (k *kernel) traps() []trap {
-	writes := trap{unix.SYS_WRITE, nil, k.write}
-	if k.slots != nil {
-		writes.when = k.slots.hold()
-	}
 	return append(k.legacyTraps(),
 		k.opening(unix.SYS_OPENAT, 1),
 		k.statAt(sysFstatat, 3, 2, k.stat),
@@ -37,14 +33,16 @@ func (k *kernel) traps() []trap {
 		trap{unix.SYS_FSTAT, when(), k.onDevice(1, k.stat)},
 		onPath(unix.SYS_FACCESSAT, 1, k.access),
 		onPath(unix.SYS_FACCESSAT2, 1, k.access),
-		onPath(unix.SYS_READLINKAT, 1, k.refuse(unix.EINVAL)),
+		k.readlink(unix.SYS_READLINKAT, 1),
 		onPath(unix.SYS_GETXATTR, 0, k.refuse(unix.ENODATA)),
 		onPath(unix.SYS_LGETXATTR, 0, k.refuse(unix.ENODATA)),
 		trap{preload.CallRealpath, nil, onPath(0, 0, k.realpath).handle},
 
 		trap{unix.SYS_IOCTL, when(seccomp.Equal(1, abi.VerbsIoctl)), k.ioctl},
-		writes,
-		trap{unix.SYS_SOCKET, when(seccomp.Equal(0, unix.AF_NETLINK), seccomp.Equal(2, unix.NETLINK_RDMA)), k.netlink},
+		trap{unix.SYS_WRITE, k.slots.hold(), k.write},
+		trap{unix.SYS_SOCKET, when(seccomp.Equal(0, unix.AF_NETLINK), seccomp.Equal(2, unix.NETLINK_RDMA)), k.openNetlink},
+		trap{unix.SYS_SENDTO, k.slots.hold(seccomp.Equal(5, unix.SizeofSockaddrNetlink)), k.sendto},
+		trap{unix.SYS_SENDMSG, k.slots.hold(), k.sendmsg},
 	)
 }
 
@@ -80,7 +78,3 @@ func (k *kernel) write(c *call) (int, error) {
 	}
 	return 0, errNotOurs
 }
-
-// netlink refuses an RDMA netlink socket. On a host with RDMA modules, the
-// libraries would ask there and never look at sysfs.
-func (*kernel) netlink(*call) (int, error) { return 0, unix.EPROTONOSUPPORT }

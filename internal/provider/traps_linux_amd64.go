@@ -10,8 +10,11 @@ func (k *kernel) legacyTraps() []trap {
 	return []trap{
 		k.opening(unix.SYS_OPEN, 0),
 		onPath(unix.SYS_STAT, 0, stat),
-		onPath(unix.SYS_LSTAT, 0, stat),
+		onPath(unix.SYS_LSTAT, 0, func(c pathCall) (int, error) {
+			c.noFollow = true
+			return stat(c)
+		}),
 		onPath(unix.SYS_ACCESS, 0, k.access),
-		onPath(unix.SYS_READLINK, 0, k.refuse(unix.EINVAL)),
+		k.readlink(unix.SYS_READLINK, 0),
 	}
 }

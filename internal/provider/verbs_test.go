@@ -61,7 +61,7 @@ func TestBadCommandsGetErrnos(t *testing.T) {
 		"wrapping region":    {register(addressOf(readOnly), 1<<64-1, 0), unix.EINVAL},
 		"read-only, written": {register(addressOf(readOnly), 100, allAccess), unix.EFAULT},
 		"read-only, read":    {register(addressOf(readOnly), 100, 0), nil},
-		"on-demand paging":   {register(addressOf(readOnly), 100, abi.AccessOnDemand), unix.EOPNOTSUPP},
+		"unmapped on demand": {register(unmapped, 100, abi.AccessOnDemand), nil},
 		"RESET to RTS":       {try(v, abi.CmdModifyQP, abi.ModifyQP{Handle: q.handle, Mask: 1, QPAttr: abi.QPAttr{State: 3}}), unix.EINVAL},
 		"truncation":         {unix.Ftruncate(v.fd, 0), unix.EPERM},
 	} {

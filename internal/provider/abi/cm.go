@@ -33,6 +33,8 @@ const (
 	CMBind
 	CMResolveAddr
 	CMJoinMulticast
+	CMResolveService
+	CMWriteEvent
 )
 
 // CMHeader is rdma_ucm_cmd_hdr. In bytes of request follow it. A request that
@@ -113,7 +115,7 @@ type BindIP struct {
 type ResolveIP struct {
 	Src, Dst SockAddr
 	ID       uint32
-	_        uint32 // timeout
+	Timeout  int32 // in milliseconds
 }
 
 // PathRecord is ib_user_path_rec.
@@ -245,7 +247,33 @@ const (
 	EventAddrResolved  = 0
 	EventAddrError     = 1
 	EventRouteResolved = 2
+	EventDeviceRemoval = 11
 	EventMulticastJoin = 12
+	EventUser          = 18
+	EventInternal      = 19 // librdmacm's own
+)
+
+// WriteEvent is the start of rdma_ucm_write_cm_event.
+type WriteEvent struct {
+	ID     uint32
+	_      uint32
+	Type   uint32
+	Status int32
+	Arg    [8]byte
+}
+
+// A CMState is the kernel's rdma_cm_state, which netlink shows.
+type CMState uint8
+
+// The states that an ID on a device can be seen in.
+const (
+	CMAddrQuery     CMState = 1
+	CMAddrResolved  CMState = 2
+	CMRouteResolved CMState = 4
+	CMConnected     CMState = 5
+	CMDisconnected  CMState = 6
+	CMAddrBound     CMState = 7
+	CMListening     CMState = 8
 )
 
 // SetOption is rdma_ucm_set_option.

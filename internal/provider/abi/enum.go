@@ -25,3 +25,11 @@ func MTUBytes(code uint8) int {
 	}
 	return 128 << code
 }
+
+// PortStates returns the logical and the physical state of a port.
+func PortStates(active bool) (logical, physical uint8) {
+	if active {
+		return PortActive, PortLinkUp
+	}
+	return PortDown, PortDisabled
+}

@@ -41,3 +41,24 @@ const (
 
 // AttrMandatory flags an attribute that may not be ignored.
 const AttrMandatory = 1
+
+// The ADVISE_MR method of the region object, its attributes, and their values.
+const (
+	ObjectMR     = 7
+	MethodAdvise = 2
+
+	AttrAdvisePD     = 0
+	AttrAdvice       = 1
+	AttrAdviseFlags  = 2
+	AttrAdviseRanges = 3
+
+	AdviceWrite   = 1
+	AdviceNoFault = 2
+	AdviseWait    = 1
+)
+
+// SGE is ib_uverbs_sge.
+type SGE struct {
+	Addr         uint64
+	Length, LKey uint32
+}

@@ -116,7 +116,13 @@ const (
 	CapRNRNak          = 1 << 12
 	CapSRQResize       = 1 << 13
 	CapMemWindow       = 1 << 17
+	CapMemExtensions   = 1 << 21
 	CapMemWindow2B     = 1 << 24
+
+	// These fit only in DeviceAttrEx.CapFlagsEx.
+	CapFlushGlobal     = 1 << 38
+	CapFlushPersistent = 1 << 39
+	CapAtomicWrite     = 1 << 40
 )
 
 // AtomicHCA promises that atomics are atomic among this device's QPs only.
@@ -132,10 +138,25 @@ type QueryDeviceEx struct {
 type DeviceAttrEx struct {
 	DeviceAttr
 	Extension
-	_          [40]byte // on-demand paging, timestamps
+	Paging     PagingCaps
+	_          [16]byte // timestamps
 	CapFlagsEx uint64
 	_          [72]byte // RSS, work queues, tag matching, moderation, device memory
 }
+
+// PagingCaps is ib_uverbs_odp_caps.
+type PagingCaps struct {
+	General    uint64
+	RC, UC, UD uint32
+	_          uint32
+}
+
+// Values for PagingCaps.
+const (
+	PagingSupported     = 1
+	PagingSendRecvSRQ   = 0x23
+	PagingAllOperations = 0xff
+)
 
 // An Extension follows the classic part of an extended response.
 type Extension struct {
@@ -177,6 +198,8 @@ type PortAttr struct {
 const (
 	PortCapCM         = 1 << 16
 	PortCapIPGIDs     = 1 << 26
+	PortDown          = 1
+	PortDisabled      = 3
 	PortActive        = 4
 	PortLinkUp        = 5
 	LinkLayerEthernet = 2

@@ -5,6 +5,7 @@ package process
 import (
 	"os"
 	"strconv"
+	"strings"
 
 	"golang.org/x/sys/unix"
 )
@@ -23,6 +24,15 @@ func IDOf(fd int) (FileID, error) { return readID(OwnPath(fd)) }
 
 // File identifies the thread's descriptor fd. The error is ENOENT if it is not open.
 func (t Thread) File(fd int) (FileID, error) { return readID(t.path("fd/" + strconv.Itoa(fd))) }
+
+// Socket returns the inode and the mode of the thread's descriptor fd, or zeros if that is no socket.
+func (t Thread) Socket(fd int) (inode uint64, mode uint32) {
+	var st unix.Stat_t
+	if id, _ := t.File(fd); strings.HasPrefix(string(id), "socket:") {
+		_ = unix.Stat(t.path("fd/"+strconv.Itoa(fd)), &st)
+	}
+	return st.Ino, st.Mode
+}
 
 func readID(link string) (FileID, error) {
 	var text [64]byte // ours are shorter

@@ -13,6 +13,7 @@ import (
 )
 
 // Mapped reports whether the whole range can be read, and written if write is set.
+// That is not so of a mapping past the end of its file.
 func (t Thread) Mapped(addr, length uint64, write bool) bool {
 	end := addr + length
 	maps, err := os.Open(t.path("maps"))
@@ -20,20 +21,22 @@ func (t Thread) Mapped(addr, length uint64, write bool) bool {
 		return false
 	}
 	defer maps.Close()
-	mapped, supported := queryMaps(int(maps.Fd()), addr, end, write)
+	mapped, supported := t.queryMaps(int(maps.Fd()), addr, end, write)
 	if !supported {
-		mapped = scanMaps(maps, addr, end, write)
+		mapped = t.scanMaps(maps, addr, end, write)
 	}
 	return mapped && end >= addr
 }
 
 // queryMaps asks about each mapping of the range, which Linux allows from 6.11 on.
-func queryMaps(maps int, addr, end uint64, write bool) (mapped, supported bool) {
+func (t Thread) queryMaps(maps int, addr, end uint64, write bool) (mapped, supported bool) {
 	const procmapQuery, readable, writable = 0xc0686611, 1, 2
 	for addr < end {
 		query := struct { // procmap_query
 			size, flags, addr, start, end uint64
-			_                             [8]uint64
+			_                             [3]uint64
+			inode                         uint64
+			_                             [4]uint64
 		}{flags: readable, addr: addr}
 		query.size = uint64(unsafe.Sizeof(query))
 		if write {
@@ -43,12 +46,15 @@ func queryMaps(maps int, addr, end uint64, write bool) (mapped, supported bool) 
 			return false, errno == unix.ENOENT
 		}
 		addr = query.end
+		if query.inode != 0 && !t.canRead(min(addr, end)-1) {
+			return false, true
+		}
 	}
 	return true, true
 }
 
 // scanMaps reads the list of mappings as far as the range.
-func scanMaps(maps *os.File, addr, end uint64, write bool) bool {
+func (t Thread) scanMaps(maps *os.File, addr, end uint64, write bool) bool {
 	for lines := bufio.NewScanner(maps); addr < end && lines.Scan(); { // in rising order: "START-END rwxp ..."
 		bounds, mode, _ := strings.Cut(lines.Text(), " ")
 		first, last, _ := strings.Cut(bounds, "-")
@@ -61,6 +67,11 @@ func scanMaps(maps *os.File, addr, end uint64, write bool) bool {
 			return false
 		}
 		addr = to
+		if ofFile := strings.Contains(mode, " /"); ofFile && !t.canRead(min(addr, end)-1) {
+			return false
+		}
 	}
 	return addr >= end
 }
+
+func (t Thread) canRead(addr uint64) bool { return t.Read(addr, make([]byte, 1)) == nil }

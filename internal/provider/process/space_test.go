@@ -133,7 +133,7 @@ func TestBothWaysToFindMappingsAgree(t *testing.T) {
 	} {
 		maps, err := os.Open("/proc/self/maps")
 		require.NoError(t, err)
-		assert.Equal(t, c.want, scanMaps(maps, c.from, c.to, c.write), "%+v", c)
+		assert.Equal(t, c.want, Thread(os.Getpid()).scanMaps(maps, c.from, c.to, c.write), "%+v", c)
 		assert.Equal(t, c.want, Thread(os.Getpid()).Mapped(c.from, c.to-c.from, c.write), "%+v", c)
 		maps.Close()
 	}

@@ -3,16 +3,54 @@
 package ucma
 
 import (
+	"cmp"
 	"encoding/binary"
 	"errors"
+	"fmt"
 	"net/netip"
+	"time"
 
 	"golang.org/x/sys/unix"
 
 	"github.com/gorxe/gorxe/internal/cm"
 	"github.com/gorxe/gorxe/internal/provider/abi"
+	"github.com/gorxe/gorxe/internal/provider/netlink"
 	"github.com/gorxe/gorxe/packet"
 )
+
+// The address rules are Linux's, where a loopback address is as good as a wildcard: bound, it
+// names no device, and as a peer it names this host. Two rules are ours, and come first.
+// A port's own address always means that port, even one in 127/8. And ports on the host's
+// loopback interface have peers there, so for them 127.x is an address like any other.
+
+var localhost = netip.AddrFrom4([4]byte{127, 0, 0, 1})
+
+// meansThisHost reports whether an address that no port has stands for any of them.
+func (d *Device) meansThisHost(addr netip.Addr) bool {
+	amongPeers := !d.Private && addr.Is4() && d.firstPort(func(p *Port) bool { return p.Addr.Is4() && p.Addr.IsLoopback() }) != nil
+	return addr.IsUnspecified() || addr.IsLoopback() && !amongPeers
+}
+
+func (i *id) shownLocal() netip.AddrPort { return withAlias(i.LocalAddr(), i.localAlias) }
+
+// shownRemote gives an ID that is only bound the wildcard of its family for a peer.
+func (i *id) shownRemote() netip.AddrPort {
+	if local := i.shownLocal(); local.IsValid() && !i.RemoteAddr().IsValid() {
+		return netip.AddrPortFrom(wildcardLike(local.Addr()), 0)
+	}
+	return withAlias(i.RemoteAddr(), i.remoteAlias)
+}
+
+func wildcardLike(addr netip.Addr) netip.Addr {
+	if addr.Is4() {
+		return netip.IPv4Unspecified()
+	}
+	return netip.IPv6Unspecified()
+}
+
+func withAlias(a netip.AddrPort, alias netip.Addr) netip.AddrPort {
+	return netip.AddrPortFrom(cmp.Or(alias, a.Addr()), a.Port())
+}
 
 func (r *request) bind(in abi.BindIP) error {
 	local, ok := in.Addr.AddrPort()
@@ -24,7 +62,48 @@ func (r *request) bind(in abi.BindIP) error {
 	if err != nil {
 		return err
 	}
-	return r.device.explainLocal(i.Bind(local))
+	return i.bind(local)
+}
+
+func (i *id) bind(local netip.AddrPort) error {
+	if i.LocalAddr().IsValid() || i.state == abi.CMAddrQuery {
+		return unix.EINVAL
+	}
+	addr, err := i.channel.device.boundFor(local.Addr().Unmap())
+	if err == nil {
+		err = i.Bind(netip.AddrPortFrom(addr, local.Port()))
+	}
+	if err != nil {
+		return i.channel.device.explainLocal(err)
+	}
+	if !local.Addr().Unmap().IsUnspecified() {
+		i.localAlias = local.Addr()
+	}
+	i.state = abi.CMAddrBound
+	return nil
+}
+
+// boundFor returns the address that is really taken when the program binds addr.
+func (d *Device) boundFor(addr netip.Addr) (netip.Addr, error) {
+	port := d.portAt(addr)
+	if port == nil && d.Private && addr.IsLoopback() {
+		port = d.bestPort(netip.Addr{})
+	}
+	switch {
+	case port != nil && port.removed:
+		return addr, unix.ENODEV
+	case port != nil:
+		return port.Addr, nil
+	case addr == localhost, d.meansThisHost(addr):
+		return wildcardLike(addr), nil
+	case addr.Is6() && addr.IsLinkLocalUnicast():
+		return addr, unix.EINVAL
+	}
+	if route, _ := d.findRoute(netip.Addr{}, addr); route.Local && !addr.IsLoopback() {
+		d.Explain(fmt.Errorf("the program binds %v, which is this host's but no device's; give it to --addr", addr))
+		return addr, unix.ENODEV
+	}
+	return addr, nil // which Bind refuses
 }
 
 // explainLocal passes on an error, and explains it if the local address is at fault.
@@ -34,6 +113,13 @@ func (d *Device) explainLocal(err error) error {
 		return unix.EADDRNOTAVAIL
 	}
 	return err
+}
+
+func (d *Device) findRoute(src, dst netip.Addr) (netlink.Route, error) {
+	if d.Private {
+		return netlink.Route{}, nil
+	}
+	return netlink.FindRoute(src, dst)
 }
 
 func (r *request) resolveAddr(in abi.ResolveIP) error {
@@ -46,23 +132,130 @@ func (r *request) resolveAddr(in abi.ResolveIP) error {
 	if err != nil {
 		return err
 	}
-	if i.RemoteAddr().IsValid() {
-		return unix.EINVAL
-	}
 	if err := r.device.checkRoom(); err != nil {
 		return err
 	}
-	if dst.Addr().IsUnspecified() { // as with TCP, this host
-		dst = netip.AddrPortFrom(r.device.Addr, dst.Port())
+	if !i.LocalAddr().IsValid() && src.IsValid() {
+		if err := i.bind(src); err != nil {
+			return err
+		}
 	}
-	if err := r.device.Reach(dst.Addr().Unmap()); err != nil {
-		r.device.Explain(err)
-		i.report(abi.CMEvent{Type: abi.EventAddrError, Status: -int32(unix.EHOSTUNREACH)})
+	if i.state == abi.CMAddrQuery || i.LocalAddr().IsValid() && (i.state != abi.CMAddrBound || i.shownLocal().Addr().Is4() != dst.Addr().Is4()) {
+		return unix.EINVAL
+	}
+	peer := dst.Addr().Unmap()
+	switch own := r.device.portAt(peer); {
+	case own != nil:
+		return i.resolve(cmp.Or(i.port(), own), dst)
+	case r.device.meansThisHost(peer):
+		return i.resolveThisHost(dst)
+	case i.port() == nil && i.localAlias.IsLoopback() && !peer.IsLoopback():
+		return unix.EINVAL
+	}
+	return i.resolvePeer(dst, time.Duration(in.Timeout)*time.Millisecond)
+}
+
+// resolveThisHost aims the ID at its own port.
+func (i *id) resolveThisHost(dst netip.AddrPort) error {
+	bound := i.port()
+	port := cmp.Or(bound, i.channel.device.bestPort(netip.Addr{}))
+	if err := i.resolve(port, netip.AddrPortFrom(port.Addr, dst.Port())); err != nil {
+		return err
+	}
+	i.remoteAlias = dst.Addr()
+	if bound == nil {
+		i.localAlias = cmp.Or(i.localAlias, loopbackLike(dst.Addr()))
+	}
+	return nil
+}
+
+func loopbackLike(addr netip.Addr) netip.Addr {
+	if addr.Is4() {
+		return localhost
+	}
+	return netip.IPv6Loopback()
+}
+
+// resolvePeer finds the route to another host, and waits for its next hop.
+func (i *id) resolvePeer(dst netip.AddrPort, timeout time.Duration) error {
+	d, port, peer := i.channel.device, i.port(), dst.Addr().Unmap()
+	var src netip.Addr
+	if port != nil && !port.Addr.IsLoopback() {
+		src = port.Addr
+	}
+	route, err := d.findRoute(src, peer)
+	if err != nil {
+		d.Explain(fmt.Errorf("there is no route to %v (%w); check `ip route get %[1]v`", peer, err))
+		if !src.Is4() || !errors.Is(err, unix.ENETUNREACH) || !port.Active() {
+			return err
+		}
+		// Given an interface, Linux takes such a peer to be on its link, and looks there. We could not send to it.
+		i.awaitNeighbour(port, dst, timeout, func() bool { return true })
 		return nil
 	}
-	if err := i.Resolve(src, dst); err != nil {
-		return r.device.explainLocal(err)
+	if port == nil {
+		port = d.portAt(route.Source)
 	}
+	if port == nil {
+		port = d.bestPort(peer)
+	}
+	if err := port.Reach(peer); err != nil {
+		d.Explain(err)
+		if d.Private {
+			return unix.ENETUNREACH
+		}
+		i.failToResolve(unix.ENODEV) // as when the route leads through an interface without RDMA
+		return nil
+	}
+	if !port.Active() || !route.Solicit() {
+		return i.resolve(port, dst)
+	}
+	i.awaitNeighbour(port, dst, timeout, route.Solicit)
+	return nil
+}
+
+// awaitNeighbour resolves dst as soon as looking turns false, or else fails at the timeout.
+func (i *id) awaitNeighbour(port *Port, dst netip.AddrPort, timeout time.Duration, looking func() bool) {
+	const longestPause = 100 * time.Millisecond
+	d, before, deadline := i.channel.device, i.state, time.Now().Add(timeout)
+	i.state = abi.CMAddrQuery
+	var look func(pause time.Duration)
+	look = func(pause time.Duration) {
+		switch {
+		case d.ids[i.handle] != i || i.removed:
+		case !looking():
+			i.state = before
+			if i.resolve(port, dst) != nil {
+				i.failToResolve(unix.ENODEV)
+			}
+		case time.Now().After(deadline):
+			d.Explain(fmt.Errorf("nothing on the way to %v answered in %v; check the address, and `ip neigh`", dst.Addr(), timeout))
+			i.state = before
+			i.failToResolve(unix.ETIMEDOUT)
+		default:
+			time.AfterFunc(min(pause, time.Until(deadline)), func() { d.Service.Run(func() { look(min(2*pause, longestPause)) }) })
+		}
+	}
+	look(time.Millisecond)
+}
+
+func (i *id) failToResolve(errno unix.Errno) {
+	i.report(abi.CMEvent{Type: abi.EventAddrError, Status: -int32(errno)})
+}
+
+// resolve settles that the ID reaches dst through port.
+func (i *id) resolve(port *Port, dst netip.AddrPort) error {
+	switch {
+	case port.removed:
+		i.failToResolve(unix.ENODEV)
+		return nil
+	case !port.Active():
+		return unix.ENETUNREACH // an interface that is down has no routes
+	}
+	if err := i.Resolve(netip.AddrPortFrom(port.Addr, 0), dst); err != nil {
+		return i.channel.device.explainLocal(err)
+	}
+	i.state = abi.CMAddrResolved
 	i.report(abi.CMEvent{Type: abi.EventAddrResolved})
 	return nil
 }
@@ -73,10 +266,10 @@ func (r *request) resolveRoute(in abi.IDValue) error {
 	if err != nil {
 		return err
 	}
-	if !i.RemoteAddr().IsValid() || i.routed {
+	if i.state != abi.CMAddrResolved {
 		return unix.EINVAL
 	}
-	i.routed = true
+	i.state = abi.CMRouteResolved
 	i.report(abi.CMEvent{Type: abi.EventRouteResolved})
 	return nil
 }
@@ -86,13 +279,13 @@ func (r *request) queryRoute(in abi.IDRequest) error {
 	if err != nil {
 		return err
 	}
-	route := abi.Route{Src: abi.SockAddrOf(i.LocalAddr()), Dst: abi.SockAddrOf(i.RemoteAddr())}
-	if i.onDevice() {
-		route.NodeGUID, route.Port = r.device.GUID, abi.Port
+	route := abi.Route{Src: abi.SockAddrOf(i.shownLocal()), Dst: abi.SockAddrOf(i.shownRemote())}
+	if port := i.port(); port != nil {
+		route.NodeGUID, route.Port = port.GUID, abi.Port
 		route.Path.SGID, route.Path.DGID = i.LocalAddr().Addr().As16(), i.RemoteAddr().Addr().As16()
 		binary.BigEndian.PutUint16(route.Path.PKey[:], uint16(packet.DefaultPKey))
 	}
-	if i.routed {
+	if i.routed() {
 		const exactly = 2 // of a selector
 		path, record := i.QPAttributes().Path, &route.Path
 		route.NumPaths, record.NumPaths, record.Reversible = 1, 1, 1
@@ -108,58 +301,4 @@ func addressHandle(path cm.Path) abi.AHAttr {
 		DGID: path.Remote.As16(), FlowLabel: path.FlowLabel, HopLimit: path.HopLimit, TrafficClass: path.TrafficClass,
 		IsGlobal: 1, Port: abi.Port,
 	}
-}
-
-// A membership is an ID's place in a multicast group. It only tells the program
-// where to send: packets arrive once the library attaches a QP to the group.
-type membership struct {
-	id       *id
-	reported uint32
-}
-
-func (r *request) join(in abi.JoinIPMulticast) error {
-	i, err := r.id(in.ID)
-	if err != nil {
-		return err
-	}
-	group, _ := in.Addr.AddrPort()
-	if !group.Addr().IsMulticast() || !i.onDevice() || i.Transport() != packet.UD {
-		return unix.EINVAL
-	}
-	if err := r.device.checkRoom(); err != nil {
-		return err
-	}
-	handle, err := r.device.newHandle()
-	if err == nil {
-		err = respond(r, in.Response, abi.Handle{Handle: handle})
-	}
-	if err != nil {
-		return err
-	}
-	m := &membership{id: i}
-	r.device.memberships[handle] = m
-	joined := abi.CMEvent{UserHandle: in.UserHandle, ID: handle, Type: abi.EventMulticastJoin}
-	copy(joined.Param[:], abi.Encode(abi.UDParam{
-		QPN:  uint32(packet.MulticastQPN),
-		QKey: uint32(cm.DefaultQKey),
-		AH:   addressHandle(cm.Path{Remote: group.Addr(), HopLimit: 1, TrafficClass: i.TrafficClass}),
-	}))
-	r.post(event{CMEvent: joined, owner: i, membership: m})
-	return nil
-}
-
-func (r *request) leave(in abi.IDRequest) error {
-	m := r.device.memberships[in.ID]
-	if m == nil {
-		return unix.ENOENT
-	}
-	if m.id.channel != r.Channel {
-		return unix.EINVAL
-	}
-	if err := respond(r, in.Response, abi.EventsReported{Count: m.reported}); err != nil {
-		return err
-	}
-	r.withdraw(func(e event) bool { return e.membership == m })
-	delete(r.device.memberships, in.ID)
-	return nil
 }

@@ -18,7 +18,10 @@ func (r *request) listen(in abi.IDValue) error {
 	if err != nil {
 		return err
 	}
-	return i.Listen(int(int32(in.Value)))
+	if i.state == abi.CMAddrQuery {
+		return unix.EINVAL
+	}
+	return i.enter(abi.CMListening, i.Listen(int(int32(in.Value))))
 }
 
 func (r *request) connect(in abi.Connect) error {
@@ -26,10 +29,10 @@ func (r *request) connect(in abi.Connect) error {
 	if err != nil {
 		return err
 	}
-	if in.Param.Valid == 0 || !i.routed {
+	if in.Param.Valid == 0 || !i.routed() {
 		return unix.EINVAL
 	}
-	return i.Connect(paramsOf(in))
+	return i.enter(abi.CMConnected, i.Connect(paramsOf(in)))
 }
 
 func (r *request) accept(in abi.Accept) error {
@@ -94,7 +97,7 @@ func (r *request) initQPAttr(in abi.IDRequest) error {
 	if err != nil {
 		return err
 	}
-	if !i.onDevice() || in.Arg > uint32(qp.Error) {
+	if i.port() == nil || in.Arg > uint32(qp.Error) {
 		return unix.EINVAL
 	}
 	a, state := i.QPAttributes(), qp.State(in.Arg)

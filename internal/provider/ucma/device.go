@@ -7,7 +7,6 @@
 package ucma
 
 import (
-	"net/netip"
 	"slices"
 	"time"
 
@@ -25,15 +24,15 @@ type Caller interface {
 	Read(addr uint64, b []byte) error
 	Write(addr uint64, b []byte) error
 	File(fd int) (process.FileID, error)
+	PID() int
 }
 
-// Config describes the RDMA device behind the connection manager.
+// Config describes the RDMA devices behind the connection manager.
 type Config struct {
 	Service *driver.Service
-	Addr    netip.Addr
-	GUID    [8]byte
-	// Reach returns why packets cannot be sent to dst, if they cannot.
-	Reach func(dst netip.Addr) error
+	Ports   []*Port
+	// Private says that the ports' network is not the host's, so that the host's routes say nothing about it.
+	Private bool
 	// Explain is told of a failure that its errno does not make plain.
 	Explain func(error)
 }
@@ -176,7 +175,7 @@ func (c *Channel) Write(caller Caller, addr uint64, length int) error {
 		return err
 	}
 	h := abi.Decode[abi.CMHeader](header)
-	if h.Command > abi.CMJoinMulticast || len(header)+int(h.In) > length {
+	if h.Command > abi.CMWriteEvent || len(header)+int(h.In) > length {
 		return unix.EINVAL
 	}
 	in := make([]byte, h.In)
@@ -215,6 +214,7 @@ var commands = map[abi.CMCommand]func(*request, []byte) error{
 	abi.CMInitQPAttr:      decoded((*request).initQPAttr),
 	abi.CMGetEvent:        decoded((*request).getEvent),
 	abi.CMJoinIPMulticast: decoded((*request).join),
+	abi.CMWriteEvent:      decoded((*request).writeEvent),
 	abi.CMLeaveMulticast:  decoded((*request).leave),
 }
 

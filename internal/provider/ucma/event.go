@@ -25,12 +25,16 @@ func (d *Device) handleEvent(e cm.Event) {
 	out := abi.CMEvent{Type: uint32(e.Kind), Status: statusOf(e), ECE: abi.ECE(e.Peer.ECE)}
 	copy(out.Param[:], paramOf(e))
 	if e.Kind != cm.ConnectRequest {
-		d.byEndpoint[e.Endpoint].report(out)
+		i := d.byEndpoint[e.Endpoint]
+		if e.Kind == cm.Disconnected {
+			i.state = abi.CMDisconnected
+		}
+		i.report(out)
 		return
 	}
 	listener := d.byEndpoint[e.Listener]
 	if child, err := listener.channel.newID(e.Endpoint, 0); err == nil {
-		child.routed = true
+		child.state, child.pid, child.space = abi.CMConnected, listener.pid, listener.space
 		out.UserHandle, out.ID = listener.userHandle, child.handle
 		listener.channel.post(event{CMEvent: out, owner: listener, child: child})
 	}
@@ -70,6 +74,24 @@ func (i *id) report(e abi.CMEvent) {
 		e.UserHandle, e.ID = i.userHandle, i.handle
 		i.channel.post(event{CMEvent: e, owner: i})
 	}
+}
+
+// writeEvent is rdma_write_cm_event.
+func (r *request) writeEvent(in abi.WriteEvent) error {
+	if in.Type != abi.EventUser && in.Type != abi.EventInternal {
+		return unix.EINVAL
+	}
+	i, err := r.id(in.ID)
+	if err == nil {
+		err = r.device.checkRoom()
+	}
+	if err != nil {
+		return err
+	}
+	e := abi.CMEvent{Type: in.Type, Status: in.Status}
+	copy(e.Param[:], in.Arg[:])
+	i.report(e)
+	return nil
 }
 
 // maxUnread bounds the events that programs can cause and leave unread. Those that a

@@ -4,6 +4,7 @@ package ucma
 
 import (
 	"encoding/binary"
+	"net/netip"
 
 	"golang.org/x/sys/unix"
 
@@ -20,8 +21,14 @@ type id struct {
 	channel    *Channel
 	handle     uint32
 	userHandle uint64 // 0 until the program accepts a request that made the ID
-	routed     bool
+	pid        int
+	space      mad.PortSpace
+	state      abi.CMState
+	removed    bool   // with its port
 	reported   uint32 // events that the program has taken
+
+	// The addresses as the program knows them, where they only stand for the Endpoint's.
+	localAlias, remoteAlias netip.Addr
 }
 
 func (c *Channel) newID(e *cm.Endpoint, userHandle uint64) (*id, error) {
@@ -35,8 +42,16 @@ func (c *Channel) newID(e *cm.Endpoint, userHandle uint64) (*id, error) {
 	return i, nil
 }
 
-// id returns one of the channel's IDs.
+// id returns one of the channel's IDs that can still be used.
 func (c *Channel) id(handle uint32) (*id, error) {
+	i, err := c.anyID(handle)
+	if err == nil && i.removed {
+		return nil, unix.ENXIO
+	}
+	return i, err
+}
+
+func (c *Channel) anyID(handle uint32) (*id, error) {
 	switch i := c.device.ids[handle]; {
 	case i == nil:
 		return nil, unix.ENOENT
@@ -47,10 +62,17 @@ func (c *Channel) id(handle uint32) (*id, error) {
 	}
 }
 
-// onDevice reports whether the ID has the device's address, and not a wildcard or none.
-func (i *id) onDevice() bool {
-	local := i.LocalAddr().Addr()
-	return local.IsValid() && !local.IsUnspecified()
+// routed reports whether the ID has a path to its peer.
+func (i *id) routed() bool {
+	return i.state == abi.CMRouteResolved || i.state == abi.CMConnected || i.state == abi.CMDisconnected
+}
+
+// enter moves the ID to a state, if the call that leads there has succeeded.
+func (i *id) enter(state abi.CMState, err error) error {
+	if err == nil {
+		i.state = state
+	}
+	return err
 }
 
 func (i *id) destroy() {
@@ -87,6 +109,7 @@ func (r *request) createID(in abi.CreateID) error {
 	if err != nil {
 		return err
 	}
+	i.pid, i.space = r.caller.PID(), space
 	if err = respond(r, in.Response, abi.Handle{Handle: i.handle}); err != nil {
 		i.destroy()
 	}
@@ -94,7 +117,7 @@ func (r *request) createID(in abi.CreateID) error {
 }
 
 func (r *request) destroyID(in abi.IDRequest) error {
-	i, err := r.id(in.ID)
+	i, err := r.anyID(in.ID)
 	if err == nil {
 		err = respond(r, in.Response, abi.EventsReported{Count: i.reported})
 	}

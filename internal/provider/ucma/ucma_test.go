@@ -38,7 +38,8 @@ const responseAt = 2048
 func newRig(t *testing.T) *rig {
 	r := &rig{t: t}
 	config := cm.Config{Addrs: []netip.Addr{self}, GUID: 1, PKey: packet.DefaultPKey, MTU: 1024, MaxDepth: 16, Rand: rand.New(rand.NewPCG(1, 1))}
-	r.device = New(Config{Service: driver.NewService(config, r), Addr: self, Reach: func(netip.Addr) error { return nil }, Explain: func(error) {}})
+	port := &Port{Addr: self, Reach: func(netip.Addr) error { return nil }, Active: func() bool { return true }}
+	r.device = New(Config{Service: driver.NewService(config, r), Ports: []*Port{port}, Private: true, Explain: func(error) {}})
 	require.NoError(t, r.device.Open(r.Keep))
 	require.NoError(t, r.device.Open(r.Keep))
 	t.Cleanup(func() {
@@ -164,7 +165,7 @@ func TestAddressIsResolvedOnce(t *testing.T) {
 
 func TestUnreadEventsAreBounded(t *testing.T) {
 	r, script := newRig(t), conversation()
-	r.device.Reach = func(netip.Addr) error { return unix.ENETUNREACH } // so that the ID can try again
+	r.device.Remove(r.device.Ports[0]) // so that the ID can try again
 	require.NoError(t, r.write(0, script[0]))
 	resolve := encode(abi.CMResolveIP, abi.ResolveIP{ID: listener, Dst: abi.SockAddrOf(netip.AddrPortFrom(self, 1))})
 	for range maxUnread {

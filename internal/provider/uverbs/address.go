@@ -57,7 +57,7 @@ func (r *request) createAH(in abi.CreateAH) (out abi.Handle, err error) {
 	if err != nil {
 		return out, err
 	}
-	out.Handle, err = create(r.Context, func(handle uint32) (*addressHandle, error) {
+	out.Handle, err = create(r, func(handle uint32) (*addressHandle, error) {
 		route, err := r.device.engine.Route(path)
 		if err != nil {
 			return nil, err

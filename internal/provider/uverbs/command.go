@@ -101,6 +101,8 @@ func (r *request) run(number abi.Command) error {
 	r.spoken.Store(true)
 	cmd, ok := commands[number]
 	switch {
+	case r.device.removed.Load() && number != abi.CmdPostSend: // the board would not refuse a doorbell either
+		return unix.EIO
 	case !ok:
 		return unix.EOPNOTSUPP
 	case len(r.in) < cmd.in || int(r.out.Len) < cmd.out:

@@ -14,11 +14,12 @@ import (
 	"github.com/gorxe/gorxe/internal/provider/queue"
 )
 
-// A Context is one opening of the device: an ibv_context.
+// A Context is one opening of a device: an ibv_context.
 type Context struct {
 	device *Device
 	arena  *queue.Arena
 	file   process.FileID
+	origin Origin
 	async  atomic.Pointer[pipe.Pipe] // nil before GET_CONTEXT
 	spoken atomic.Bool               // a classic command has come
 	ahs    sync.Map                  // *addressHandle by handle, for the requester task
@@ -27,14 +28,15 @@ type Context struct {
 	mu         sync.Mutex
 	closed     bool
 	objects    map[uint32]object
+	origins    map[object]Origin
 	lastHandle uint32
 	channels   map[process.FileID]*pipe.Pipe
 	spaces     map[int]*space // by PID: a forked child can register memory too
 }
 
-func newContext(d *Device, arena *queue.Arena) *Context {
+func newContext(d *Device, arena *queue.Arena, pid int) *Context {
 	return &Context{
-		device: d, arena: arena,
+		device: d, arena: arena, origin: d.newOrigin(pid), origins: map[object]Origin{},
 		objects: map[uint32]object{}, channels: map[process.FileID]*pipe.Pipe{}, spaces: map[int]*space{},
 	}
 }
@@ -69,8 +71,9 @@ type object interface {
 }
 
 // create makes an object, if the device has room for it, and returns its handle.
-func create[T object](c *Context, build func(handle uint32) (T, error)) (uint32, error) {
+func create[T object](r *request, build func(handle uint32) (T, error)) (uint32, error) {
 	var none T
+	c := r.Context
 	if !c.device.count(none.kind(), +1) {
 		return 0, unix.ENOMEM
 	}
@@ -81,6 +84,9 @@ func create[T object](c *Context, build func(handle uint32) (T, error)) (uint32,
 		return 0, err
 	}
 	c.objects[handle] = o
+	if none.kind() != kindAH { // which are not listed, and may be made for each datagram
+		c.origins[o] = c.device.newOrigin(r.caller.PID())
+	}
 	return handle, nil
 }
 
@@ -134,6 +140,7 @@ func remove[T object](c *Context, handle uint32) (o T, err error) {
 	if err = o.destroy(c); err == nil {
 		delete(c.objects, handle)
 		c.unwatch(handle)
+		delete(c.origins, o)
 		c.release(o.kind(), handle)
 	}
 	return o, err
@@ -164,6 +171,10 @@ func (c *Context) close() {
 			}
 		}
 	}
+	c.closePipes()
+}
+
+func (c *Context) closePipes() {
 	for _, channel := range c.channels {
 		channel.Close()
 	}
@@ -171,3 +182,6 @@ func (c *Context) close() {
 		async.Close()
 	}
 }
+
+// Device returns the device that was opened.
+func (c *Context) Device() *Device { return c.device }

@@ -55,7 +55,7 @@ func (r *request) createCQ(in abi.CreateCQ) (out abi.CreateCQResp, err error) {
 			return out, unix.EBADF
 		}
 	}
-	out.Handle, err = create(r.Context, func(uint32) (_ *completionQueue, err error) {
+	out.Handle, err = create(r, func(uint32) (_ *completionQueue, err error) {
 		if q.ring, err = queue.NewCompletions(r.arena, int(in.Entries), r.device.engine.Addrs()[0].Is4()); err != nil {
 			return nil, err
 		}

@@ -1,6 +1,6 @@
 //go:build linux && (amd64 || arm64)
 
-// Package uverbs plays /dev/infiniband/uverbs0: it translates libibverbs'
+// Package uverbs plays /dev/infiniband/uverbsN: it translates libibverbs'
 // commands into the engine's control verbs.
 package uverbs
 
@@ -33,43 +33,80 @@ type Caller interface {
 	ShowContext(addr uint64)
 }
 
-// A Device is the verbs device.
-type Device struct {
-	engine    *engine.Device
-	guid      [8]byte
+// A Host is what the verbs devices of a run share: the doorbell board, and the limits.
+type Host struct {
 	explain   func(error)
 	doorbells doorbells
 	closed    atomic.Bool
 	poller    sync.WaitGroup
 	watchedDevice
+	serials atomic.Uint32 // numbers contexts and objects, for `rdma resource`
 
 	mu       sync.Mutex // never held in a call to the engine, whose tasks take it
 	contexts map[process.FileID]*Context
 	counts   [kinds]int
 }
 
-// New returns a device that nobody has open. It tells explain of each failure
+// NewHost returns a host with no devices. It tells explain of each failure
 // that its errno does not make plain.
-func New(e *engine.Device, guid [8]byte, board *queue.Board, explain func(error)) *Device {
-	d := &Device{engine: e, guid: guid, explain: explain, contexts: map[process.FileID]*Context{}, doorbells: doorbells{board: board}}
-	d.poller.Go(d.serveBoard)
-	e.WatchPort(func(kind qp.EventKind) {
-		for _, c := range d.allContexts() {
-			if async := c.async.Load(); async != nil {
-				async.Write(abi.Encode(abi.AsyncEvent{UserHandle: abi.Port, Type: uint32(kind)}))
-			}
+func NewHost(board *queue.Board, explain func(error)) *Host {
+	h := &Host{explain: explain, contexts: map[process.FileID]*Context{}, doorbells: doorbells{board: board}}
+	h.poller.Go(h.serveBoard)
+	return h
+}
+
+// A Device is one verbs device.
+type Device struct {
+	*Host
+	engine  *engine.Device
+	guid    [8]byte
+	removed atomic.Bool
+}
+
+// Add returns a new device that nobody has open.
+func (h *Host) Add(e *engine.Device, guid [8]byte) *Device {
+	return &Device{Host: h, engine: e, guid: guid}
+}
+
+// Announce gives an event about the port or the device to everyone who has it open.
+func (d *Device) Announce(kind qp.EventKind) {
+	event := abi.AsyncEvent{UserHandle: abi.Port, Type: uint32(kind)}
+	for _, c := range d.ownContexts() {
+		if async := c.async.Load(); async != nil {
+			async.Write(abi.Encode(event))
 		}
-	})
-	return d
+	}
+}
+
+// Remove takes the device away, as a NIC's reset does. Its contexts get their last event, whoever waits
+// for another is woken, and commands fail. The queues stay, so that flushed work can be polled.
+func (d *Device) Remove() {
+	d.removed.Store(true)
+	d.Announce(qp.EventDeviceFatal)
+	for _, c := range d.ownContexts() {
+		c.mu.Lock()
+		c.closePipes()
+		c.mu.Unlock()
+	}
+}
+
+// Removed reports whether Remove has been called.
+func (d *Device) Removed() bool { return d.removed.Load() }
+
+func (d *Device) ownContexts() []*Context {
+	return slices.DeleteFunc(d.allContexts(), func(c *Context) bool { return c.device != d })
 }
 
 // maxContexts bounds the contexts of all processes together. Each keeps a thread
 // of ours waiting for its end, and Go aborts a process that has 10,000 threads.
 const maxContexts = 1024
 
-// Open makes a context and lends its descriptor to give. The context lasts
+// Open makes a context for a process, and lends its descriptor to give. The context lasts
 // until every copy of the descriptor is closed and every ring unmapped.
-func (d *Device) Open(give func(fd int) error) error {
+func (d *Device) Open(pid int, give func(fd int) error) error {
+	if d.Removed() {
+		return unix.ENOENT
+	}
 	if len(d.allContexts()) >= maxContexts {
 		return unix.ENFILE
 	}
@@ -77,7 +114,7 @@ func (d *Device) Open(give func(fd int) error) error {
 	if err != nil {
 		return err
 	}
-	c := newContext(d, arena)
+	c := newContext(d, arena, pid)
 	if err := c.lend(give); err != nil {
 		c.close()
 		arena.Close()
@@ -121,24 +158,24 @@ func (c *Context) lend(give func(fd int) error) error {
 }
 
 // Context returns the context that a file is, or nil.
-func (d *Device) Context(file process.FileID) *Context {
-	d.mu.Lock()
-	defer d.mu.Unlock()
-	return d.contexts[file]
+func (h *Host) Context(file process.FileID) *Context {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	return h.contexts[file]
 }
 
-func (d *Device) allContexts() []*Context {
-	d.mu.Lock()
-	defer d.mu.Unlock()
-	return slices.Collect(maps.Values(d.contexts))
+func (h *Host) allContexts() []*Context {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	return slices.Collect(maps.Values(h.contexts))
 }
 
 // Close frees what every context holds.
-func (d *Device) Close() {
-	for _, c := range d.allContexts() {
+func (h *Host) Close() {
+	for _, c := range h.allContexts() {
 		c.close()
 	}
-	d.closed.Store(true)
-	d.doorbells.board.Wake()
-	d.poller.Wait()
+	h.closed.Store(true)
+	h.doorbells.board.Wake()
+	h.poller.Wait()
 }

@@ -16,40 +16,52 @@ var errIoctlOnly = errors.New("this libibverbs was built with IOCTL_MODE=ioctl, 
 
 // Ioctl carries out the RDMA_VERBS_IOCTL whose header is at addr.
 //
-// Only the method that wraps a classic command is known. For every other,
-// libibverbs falls back to such a command.
+// Two methods are known: the one that wraps a classic command, and advice, which has
+// no such command. For every other, libibverbs falls back to the first.
 func (c *Context) Ioctl(caller Caller, addr uint64) error {
 	r := &request{Context: c, caller: caller}
-	number, err := r.parse(addr)
+	header, attrs, err := r.readIoctl(addr)
+	switch {
+	case err != nil:
+		return err
+	case header.Object == abi.ObjectMR && header.Method == abi.MethodAdvise:
+		return r.advise(attrs)
+	case header.Object != abi.ObjectDevice || header.Method != abi.MethodInvokeWrite:
+		if !r.spoken.Load() { // any other libibverbs begins by trying that method
+			r.device.explain(errIoctlOnly)
+		}
+		return unix.EPROTONOSUPPORT
+	}
+	number, err := r.unwrap(attrs)
 	if err != nil {
 		return err
 	}
 	return r.run(number)
 }
 
-func (r *request) parse(addr uint64) (number abi.Command, err error) {
+func (r *request) readIoctl(addr uint64) (header abi.IoctlHeader, attrs []abi.IoctlAttr, err error) {
 	headerLen, attrLen := abi.Size[abi.IoctlHeader](), abi.Size[abi.IoctlAttr]()
 	b := make([]byte, headerLen)
 	if err := r.caller.Read(addr, b); err != nil {
-		return 0, err
+		return header, nil, err
 	}
-	header := abi.Decode[abi.IoctlHeader](b)
+	header = abi.Decode[abi.IoctlHeader](b)
 	if int(header.Length) != headerLen+attrLen*int(header.NumAttrs) {
-		return 0, unix.EINVAL
-	}
-	if header.Object != abi.ObjectDevice || header.Method != abi.MethodInvokeWrite {
-		if !r.spoken.Load() { // any other libibverbs begins by trying that method
-			r.device.explain(errIoctlOnly)
-		}
-		return 0, unix.EPROTONOSUPPORT
+		return header, nil, unix.EINVAL
 	}
 	b = make([]byte, int(header.Length)-headerLen)
-	if err := r.caller.Read(addr+uint64(headerLen), b); err != nil {
-		return 0, err
-	}
-	missing := error(unix.EINVAL)
+	err = r.caller.Read(addr+uint64(headerLen), b)
 	for encoded := range slices.Chunk(b, attrLen) {
-		switch attr := abi.Decode[abi.IoctlAttr](encoded); attr.ID {
+		attrs = append(attrs, abi.Decode[abi.IoctlAttr](encoded))
+	}
+	return header, attrs, err
+}
+
+// unwrap finds a classic command in the attributes.
+func (r *request) unwrap(attrs []abi.IoctlAttr) (number abi.Command, err error) {
+	missing := error(unix.EINVAL)
+	for _, attr := range attrs {
+		switch attr.ID {
 		case abi.AttrCommand:
 			number, missing = abi.Command(attr.Data), nil
 		case abi.AttrCoreIn:

@@ -3,6 +3,7 @@
 package uverbs
 
 import (
+	"math"
 	"os"
 
 	"golang.org/x/sys/unix"
@@ -30,7 +31,7 @@ func (d *domain) destroy(c *Context) error {
 }
 
 func (r *request) allocPD(abi.Empty) (abi.Handle, error) {
-	handle, err := create(r.Context, func(uint32) (*domain, error) { return new(domain), nil })
+	handle, err := create(r, func(uint32) (*domain, error) { return new(domain), nil })
 	return abi.Handle{Handle: handle}, err
 }
 
@@ -70,6 +71,8 @@ func (c *Context) releaseSpace(s *space) {
 type region struct {
 	*memory.Object
 	space *space
+	pd    *domain
+	given abi.RegMR
 }
 
 func (*region) kind() kind { return kindMR }
@@ -87,19 +90,20 @@ func (r *request) registerMR(in abi.RegMR) (out abi.RegMRResp, err error) {
 	if err != nil {
 		return out, err
 	}
-	extent := memory.Extent{IOVA: in.IOVA, Length: in.Length, Access: qp.Access(in.Access &^ (abi.AccessOptional | abi.AccessHugeTLB))}
+	extent := memory.Extent{IOVA: in.IOVA, Length: in.Length, Access: qp.Access(in.Access &^ (abi.AccessOptional | abi.AccessHugeTLB | abi.AccessOnDemand))}
 	if extent.Access&qp.ZeroBased != 0 {
 		extent.IOVA = 0
 	}
-	switch {
-	case in.Access&abi.AccessOnDemand != 0:
-		return out, unix.EOPNOTSUPP
+	// Nothing is pinned, so every region is paged on demand. But only one that says so may have holes.
+	switch onDemand := in.Access&abi.AccessOnDemand != 0; {
+	case onDemand && in.Length == math.MaxUint64: // a whole address space, which rxe does not offer either
+		return out, unix.EINVAL
 	case (in.Start^in.IOVA)%uint64(os.Getpagesize()) != 0, in.Start+in.Length < in.Start, extent.Check() != nil:
 		return out, unix.EINVAL
-	case !r.caller.Mapped(in.Start, in.Length, extent.Access&(qp.LocalWrite|qp.BindWindows) != 0):
+	case !onDemand && !r.caller.Mapped(in.Start, in.Length, extent.Access&(qp.LocalWrite|qp.BindWindows) != 0):
 		return out, unix.EFAULT
 	}
-	out.Handle, err = create(r.Context, func(uint32) (*region, error) {
+	out.Handle, err = create(r, func(uint32) (*region, error) {
 		s, err := r.useSpace()
 		if err != nil {
 			return nil, err
@@ -111,13 +115,16 @@ func (r *request) registerMR(in abi.RegMR) (out abi.RegMRResp, err error) {
 			return nil, err
 		}
 		out.LKey, out.RKey = uint32(o.Key), uint32(o.Key)
-		return &region{o, s}, nil
+		return &region{o, s, pd, in}, nil
 	})
 	return out, err
 }
 
 // A window is a memory window.
-type window struct{ *memory.Object }
+type window struct {
+	*memory.Object
+	pd *domain
+}
 
 func (*window) kind() kind { return kindMW }
 
@@ -129,12 +136,12 @@ func (r *request) allocMW(in abi.AllocMW) (out abi.AllocMWResp, err error) {
 	if err != nil || !ok {
 		return out, unix.EINVAL
 	}
-	out.Handle, err = create(r.Context, func(uint32) (*window, error) {
+	out.Handle, err = create(r, func(uint32) (*window, error) {
 		o, err := r.device.engine.AllocKey(&pd.Domain, windowKind)
 		if err == nil {
 			out.RKey = uint32(o.Key)
 		}
-		return &window{o}, err
+		return &window{o, pd}, err
 	})
 	return out, err
 }

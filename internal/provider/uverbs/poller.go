@@ -2,12 +2,12 @@
 
 package uverbs
 
-// serveBoard answers the doorbells on the board until the device closes.
-func (d *Device) serveBoard() {
-	board := d.doorbells.board
-	for !d.closed.Load() {
+// serveBoard answers the doorbells on the board until the host closes.
+func (h *Host) serveBoard() {
+	board := h.doorbells.board
+	for !h.closed.Load() {
 		if board.Answer() {
-			d.doorbells.ringPosted()
+			h.doorbells.ringPosted()
 		} else {
 			board.Sleep()
 		}

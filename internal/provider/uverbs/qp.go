@@ -17,6 +17,10 @@ import (
 type queuePair struct {
 	*engine.QP
 	handle uint32
+	qpType qp.Type
+	pd     *domain
+	srq    *sharedQueue
+	cqs    [2]*completionQueue
 	send   *queue.Send
 	recv   *queue.Recv // nil with an SRQ
 	async  *eventSource
@@ -62,6 +66,7 @@ func (r *request) createQP(in abi.CreateQP) (out abi.CreateQPResp, err error) {
 	if errors.Join(pdErr, sendErr, recvErr) != nil {
 		return out, unix.EINVAL
 	}
+	q.qpType, q.pd, q.cqs = qpType, pd, [...]*completionQueue{sendCQ, recvCQ}
 	config := engine.QPConfig{
 		Type: qpType, Domain: &pd.Domain, SendCQ: sendCQ.CQ, RecvCQ: recvCQ.CQ,
 		SignalAll: in.SignalAll != 0, OnEvent: q.async.raise,
@@ -71,12 +76,12 @@ func (r *request) createQP(in abi.CreateQP) (out abi.CreateQPResp, err error) {
 		if err != nil {
 			return out, err
 		}
-		config.SRQ, q.caps.RecvWR, q.caps.RecvSGE = srq.SRQ, 0, 0
+		q.srq, config.SRQ, q.caps.RecvWR, q.caps.RecvSGE = srq, srq.SRQ, 0, 0
 	}
 	if engine.CheckCapacity(capacityOf(q.caps)) != nil || max(q.caps.SendWR, q.caps.RecvWR) > maxWRs {
 		return out, unix.EINVAL
 	}
-	out.Handle, err = create(r.Context, func(uint32) (_ *queuePair, err error) {
+	out.Handle, err = create(r, func(uint32) (_ *queuePair, err error) {
 		if err = r.makeRings(q, pd, &config); err == nil {
 			r.watchQP(q, in.QPInit, &config)
 			q.QP, err = r.device.engine.CreateQP(config)

@@ -23,6 +23,11 @@ const (
 	maxCQEntries = engine.MaxCQEntries - 1
 )
 
+// Capabilities holds the flags of every device.
+const Capabilities = abi.CapBadPKeyCounter | abi.CapBadQKeyCounter | abi.CapCurrentQPState | abi.CapPortActiveEvent |
+	abi.CapSysImageGUID | abi.CapRNRNak | abi.CapSRQResize | abi.CapMemWindow | abi.CapMemWindow2B | abi.CapMemExtensions |
+	abi.CapFlushGlobal | abi.CapFlushPersistent | abi.CapAtomicWrite
+
 func (r *request) getContext(abi.Empty) (abi.GetContextResp, error) {
 	async, fd, err := r.newPipe()
 	if err == nil {
@@ -40,8 +45,7 @@ func (r *request) queryDevice(abi.Empty) (abi.DeviceAttr, error) {
 	)
 	return abi.DeviceAttr{
 		NodeGUID: r.device.guid, SysImageGUID: r.device.guid, VendorID: noVendor, PortCount: 1, MaxPKeys: 1,
-		CapFlags: abi.CapBadPKeyCounter | abi.CapBadQKeyCounter | abi.CapCurrentQPState | abi.CapPortActiveEvent |
-			abi.CapSysImageGUID | abi.CapRNRNak | abi.CapSRQResize | abi.CapMemWindow | abi.CapMemWindow2B,
+		CapFlags:  Capabilities & math.MaxUint32,
 		AtomicCap: abi.AtomicHCA, LocalAckDelay: ackDelayCode,
 
 		MaxPD: uint32(limits[kindPD]), MaxAH: uint32(limits[kindAH]),
@@ -62,7 +66,10 @@ func (r *request) queryDeviceEx(in abi.QueryDeviceEx) (abi.DeviceAttrEx, error) 
 		return abi.DeviceAttrEx{}, unix.EINVAL
 	}
 	attr, err := r.queryDevice(abi.Empty{})
-	return abi.DeviceAttrEx{DeviceAttr: attr, Extension: extension[abi.DeviceAttrEx](r), CapFlagsEx: uint64(attr.CapFlags)}, err
+	return abi.DeviceAttrEx{
+		DeviceAttr: attr, Extension: extension[abi.DeviceAttrEx](r), CapFlagsEx: Capabilities,
+		Paging: abi.PagingCaps{General: abi.PagingSupported, RC: abi.PagingAllOperations, UD: abi.PagingSendRecvSRQ},
+	}, err
 }
 
 func (r *request) queryPort(in abi.QueryPort) (abi.PortAttr, error) {
@@ -71,8 +78,9 @@ func (r *request) queryPort(in abi.QueryPort) (abi.PortAttr, error) {
 	}
 	const lowest = 1 // of widths and speeds: the structure cannot say that there is none
 	e := r.device.engine
+	state, physical := abi.PortStates(e.PortActive())
 	return abi.PortAttr{
-		State: abi.PortActive, PhysState: abi.PortLinkUp, LinkLayer: abi.LinkLayerEthernet,
+		State: state, PhysState: physical, LinkLayer: abi.LinkLayerEthernet,
 		CapFlags: abi.PortCapCM | abi.PortCapIPGIDs, Flags: abi.PortGRHRequired,
 		MaxMessageSize: qp.MaxMessageLen, MaxMTU: abi.MTUCode(packet.MaxPayloadLen), ActiveMTU: abi.MTUCode(e.ActiveMTU()),
 		GIDTableLen: sysfs.GIDTableLen, PKeyTableLen: 1, MaxVLs: 1, ActiveWidth: lowest, ActiveSpeed: lowest,

@@ -13,6 +13,7 @@ import (
 
 type sharedQueue struct {
 	*engine.SRQ
+	pd    *domain
 	ring  *queue.Recv
 	sges  uint32
 	async *eventSource
@@ -34,8 +35,8 @@ func (r *request) createSRQ(in abi.CreateSRQ) (out abi.CreateSRQResp, err error)
 		return out, unix.EINVAL
 	}
 	// The limit is left alone: ibv_create_srq(3) says that only a modify arms it.
-	q := &sharedQueue{sges: max(in.MaxSGE, 1), async: r.asyncSource(in.UserHandle)}
-	out.Handle, err = create(r.Context, func(uint32) (_ *sharedQueue, err error) {
+	q := &sharedQueue{pd: pd, sges: max(in.MaxSGE, 1), async: r.asyncSource(in.UserHandle)}
+	out.Handle, err = create(r, func(uint32) (_ *sharedQueue, err error) {
 		if q.ring, err = queue.NewRecv(r.arena, int(in.MaxWR), int(q.sges)); err != nil {
 			return nil, err
 		}

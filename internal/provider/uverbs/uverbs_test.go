@@ -44,9 +44,9 @@ func newRig(t *testing.T) *rig {
 	board, err := sharedBoard()
 	require.NoError(t, err)
 	e := bridge.Engine(simulated)
-	device := &Device{engine: e, explain: func(error) {}, contexts: map[process.FileID]*Context{}, doorbells: doorbells{board: board}}
+	device := (&Host{explain: func(error) {}, contexts: map[process.FileID]*Context{}, doorbells: doorbells{board: board}}).Add(e, [8]byte{})
 	r := &rig{T: t, network: network}
-	require.NoError(t, device.Open(r.Keep))
+	require.NoError(t, device.Open(0, r.Keep))
 	file, _ := r.File(0)
 	r.context = device.Context(file)
 	require.NoError(t, r.call(abi.CmdGetContext, abi.Encode(abi.Empty{})))
@@ -187,12 +187,12 @@ func TestContextsAreLimited(t *testing.T) {
 	var program providertest.Caller
 	defer program.Exit()
 	for range maxContexts - 1 {
-		require.NoError(t, device.Open(program.Keep))
+		require.NoError(t, device.Open(0, program.Keep))
 	}
-	assert.Equal(t, unix.ENFILE, device.Open(program.Keep))
+	assert.Equal(t, unix.ENFILE, device.Open(0, program.Keep))
 	program.Exit()
 	require.Eventually(t, func() bool { return len(device.allContexts()) == 1 }, time.Minute, time.Millisecond)
-	assert.NoError(t, device.Open(program.Keep))
+	assert.NoError(t, device.Open(0, program.Keep))
 }
 
 func TestBadResponsePointerMakesNothing(t *testing.T) {
@@ -260,7 +260,7 @@ func TestIoctlOnlyLibraryIsToldWhyItFails(t *testing.T) {
 	assert.Equal(t, unix.EPROTONOSUPPORT, r.context.Ioctl(&r.Caller, 0))
 	assert.Empty(t, explained, "this library has sent a classic command, so it can fall back")
 
-	require.NoError(t, device.Open(r.Keep))
+	require.NoError(t, device.Open(0, r.Keep))
 	fresh, _ := r.File(2)
 	assert.Equal(t, unix.EPROTONOSUPPORT, device.Context(fresh).Ioctl(&r.Caller, 0))
 	assert.Equal(t, []error{errIoctlOnly}, explained)

@@ -151,7 +151,7 @@ static ssize_t write_refused(int fd, const void *bytes, size_t size, int errno_b
 }
 
 // A write that need not wait cannot be interrupted.
-static bool would_wait(int fd) {
+bool would_wait(int fd) {
     struct pollfd state = {.fd = fd, .events = POLLOUT};
     struct timespec none = {0};
     return kernel(SYS_ppoll, (long)&state, 1, (long)&none) == 0 && !(kernel(SYS_fcntl, fd, F_GETFL) & O_NONBLOCK);

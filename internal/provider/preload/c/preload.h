@@ -5,6 +5,7 @@
 //   supervisor.c   makes one request
 //   paths.c        calls that name a file
 //   device.c       calls on an open device
+//   netlink.c      sends on an RDMA netlink socket
 //   exec.c         calls that start a program
 //   environment.c  keeps the library in front of that program
 //   executable.c   tells which programs it cannot stand in front of
@@ -81,6 +82,7 @@ void restore_signals(unsigned long mask);
 
 bool is_device_mode(mode_t mode);
 bool is_device(int fd);
+bool would_wait(int fd);
 void adopt_context(void *context);
 
 // executable.c

@@ -56,6 +56,8 @@ struct reply {
 
 // An open device is a pipe or a memory file with these permissions, which no real file has.
 #define DEVICE_PERMISSIONS 01606
+// An RDMA netlink socket is one of another protocol, with these.
+#define NETLINK_PERMISSIONS 01604
 
 // Each queue pair's handle has a place on the board, through which a post needs no system call.
 #define BOARD_SLOTS 16384

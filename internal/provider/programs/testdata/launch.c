@@ -62,6 +62,6 @@ int main(int argc, char **argv) {
         CHECK(posix_spawnp(&child, command[0], NULL, NULL, command, none) == 0);
     }
     // Whatever the child needed, the parent must not have been given the filter.
-    CHECK(syscall(SYS_faccessat, AT_FDCWD, "/sys/class/infiniband/rxe0/gorxe", F_OK) != 0);
+    CHECK(syscall(SYS_faccessat, AT_FDCWD, "/sys/class/misc/rdma_cm/gorxe", F_OK) != 0);
     return finish(child);
 }

@@ -10,6 +10,6 @@ int main(void) {
     struct stat file;
     int fd = open("/dev/infiniband/uverbs0", O_RDWR);
     int sees = fd >= 0 && fstat(fd, &file) == 0 && S_ISCHR(file.st_mode);
-    int filtered = syscall(SYS_faccessat, AT_FDCWD, "/sys/class/infiniband/rxe0/gorxe", F_OK) == 0;
+    int filtered = syscall(SYS_faccessat, AT_FDCWD, "/sys/class/misc/rdma_cm/gorxe", F_OK) == 0;
     printf("%s, %s\n", sees ? "device" : "no device", filtered ? "filter" : "no filter");
 }
