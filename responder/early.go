@@ -22,13 +22,22 @@ func (r *Responder) keepEarly(t *turn.Turn, p *packet.Packet) bool {
 	return kept
 }
 
-// executeEarly runs the kept requests whose turn has come.
-func (r *Responder) executeEarly(t *turn.Turn) {
-	taken := false
+// executeEarly runs the kept requests whose turn has come with the packet just handled.
+//
+// The NAK has the requester send them again, and each duplicate SEND or WRITE draws an
+// ACK. If one of those came in the middle of a later READ's response, Linux's rxe would
+// lose its place, complete the READ short, and end the connection. So that READ waits for its own resend.
+func (r *Responder) executeEarly(t *turn.Turn, handled *packet.Packet) {
+	taken, acksToCome := false, drawsAck(handled)
 	for !r.early.Empty() && r.early.First().Sub(r.qp.Attr.RecvPSN) <= 0 {
 		p := r.early.Take()
 		taken = true
-		if p.PSN == r.qp.Attr.RecvPSN {
+		switch {
+		case p.PSN != r.qp.Attr.RecvPSN:
+		case acksToCome && p.Opcode == packet.RCReadRequest && p.RETH.Length > uint32(r.qp.Attr.PathMTU):
+			r.note(t, trace.DropOutOfSequence, p.PSN, 0, "")
+		default:
+			acksToCome = acksToCome || drawsAck(p)
 			p.AckReq = true // the sooner the requester knows, the less it sends again
 			r.refuseIf(t, r.execute(t, p), p.PSN)
 		}

@@ -31,7 +31,7 @@ func (r *Responder) Handle(t *turn.Turn, p *packet.Packet, e *packet.Envelope) {
 	}
 	r.refuseIf(t, refused, p.PSN)
 	if !r.early.Empty() {
-		r.executeEarly(t)
+		r.executeEarly(t, p)
 	}
 }
 
@@ -60,10 +60,16 @@ func (r *Responder) sequence(t *turn.Turn, p *packet.Packet) *refusal {
 	return nil
 }
 
+// drawsAck reports whether a request is answered by a plain ACK, and so needs no resource.
+func drawsAck(p *packet.Packet) bool {
+	op := p.Opcode.Operation()
+	return op == packet.OpSend || op == packet.OpWrite
+}
+
 // handleDuplicate responds to a request again without running it again: the
 // requester repeats it because the first response was lost or late (C9-105).
 func (r *Responder) handleDuplicate(t *turn.Turn, p *packet.Packet) {
-	if op := p.Opcode.Operation(); op != packet.OpSend && op != packet.OpWrite {
+	if !drawsAck(p) {
 		r.replay(t, p)
 		return
 	}
