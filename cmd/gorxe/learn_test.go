@@ -17,7 +17,7 @@ import (
 func TestLearnListsAndPlaysEveryLesson(t *testing.T) {
 	var lessons []struct{ Name, Title string }
 	require.NoError(t, json.Unmarshal([]byte(commandOutput(t, 0, "learn", "--json")), &lessons))
-	require.Len(t, lessons, 15)
+	require.Len(t, lessons, 16)
 	list, pcap, page := commandOutput(t, 0, "learn"), filepath.Join(t.TempDir(), "l.pcap"), filepath.Join(t.TempDir(), "l.html")
 	for _, l := range lessons {
 		require.Regexp(t, l.Name+" +"+l.Title, list)

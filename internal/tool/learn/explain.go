@@ -46,6 +46,9 @@ func (h *host) explain(e trace.Event) (string, ladder.Tone) {
 			return words(ladder.Plain, "the device runs the atomic, and saves its answer")
 		}
 	case trace.SequenceNAKSent:
+		if h.recovery == rxe.RecoveryFast { // which may keep the packet
+			return words(ladder.Warning, "expects PSN %d, so NAKs a later packet", e.PSN)
+		}
 		return words(ladder.Warning, "expects PSN %d, so drops a later packet and NAKs", e.PSN)
 	case trace.DropOutOfSequence:
 		if h.sawDuplicate {
@@ -64,6 +67,12 @@ func (h *host) explain(e trace.Event) (string, ladder.Tone) {
 		return words(ladder.Warning, "%s: goes back to PSN %d", e.Detail, e.PSN)
 	case trace.FatalNAKSent:
 		return words(ladder.Fault, "refuses PSN %d: %s", e.PSN, e.Detail)
+	case trace.ProbeSent:
+		return words(ladder.Warning, "the answer is overdue, so it sends a probe: %s", e.Detail)
+	case trace.ProbeFoundLoss:
+		return words(ladder.Warning, "the answer to the probe shows a loss: goes back to PSN %d", e.PSN)
+	case trace.KeptEarly:
+		return words(ladder.Warning, "PSN %d has come early, and is kept for its turn", e.PSN)
 	case trace.CNPSent:
 		return words(ladder.Warning, "a packet arrives with an ECN mark")
 	case trace.WindowShrunk:

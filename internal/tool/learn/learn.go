@@ -52,7 +52,7 @@ type challenge struct {
 var Lessons = numbered(
 	rdmaLesson, packetLesson, statesLesson, operationsLesson, segmentationLesson,
 	lossLesson, lostACKLesson, rnrLesson, atomicsLesson, protectionLesson, cmLesson, unreliableLesson,
-	congestionLesson, windowsLesson, captureLesson,
+	congestionLesson, recoveryLesson, windowsLesson, captureLesson,
 )
 
 func numbered(lessons ...*Lesson) []*Lesson {

@@ -46,6 +46,7 @@ func TestLessonsShowWhatTheyClaim(t *testing.T) {
 	claims := map[string][]string{
 		"rdma":         {"registers a region", "posts a WRITE", "stored 5 bytes", "succeeded", `holds "hello"`},
 		"congestion":   {"ECN mark", "CNP", "halves its window"},
+		"recovery":     {"WRITE Last  psn 103", "timer expired", "stored 3000 bytes"},
 		"windows":      {"bind window succeeded", "stored 8 bytes", "a receive of 4 bytes", "refuses PSN 102", `holds "the data"`},
 		"capture":      {"NAK (sequence error)", "RNR NAK", "READ_RESPONSE"},
 		"packet":       {"SEND Only  psn 100  11 B", "a receive of 11 bytes", "ACK  psn 100"},
@@ -140,6 +141,7 @@ var Solutions = map[string][]string{
 	"cm":           {"drop 5"},
 	"uc-ud":        {"duplicate 4"},
 	"congestion":   {"mark 192"},
+	"recovery":     {"recovery fast", "drop 8"},
 	"windows":      {"drop 3", "drop 4"},
 	"capture":      {"answer 17"},
 }
@@ -162,6 +164,23 @@ func TestChallengesAreSolvedOnlyByTheLastMove(t *testing.T) {
 			run = play(t, l.Name, query.Encode())
 		}
 		require.True(t, l.challenge.met(run), "%s:\n%s", l.Name, story(run))
+	}
+}
+
+func TestPlotsShowWhatTheLessonsClaim(t *testing.T) {
+	early, never := play(t, "congestion", "mark=16").bottleneck, play(t, "congestion", "mark=0").bottleneck
+	require.Less(t, early.busy, 0.5)
+	require.Less(t, early.meanQueueKiB, never.meanQueueKiB/4)
+	require.Greater(t, never.busy, 0.95)
+
+	curves := play(t, "recovery", "").findings[0].plot.Curves
+	fast, classic := curves[0].Points, curves[1].Points
+	require.InEpsilon(t, fast[0].Y, classic[0].Y, 0.1, "with no loss they are alike")
+	for i, p := range classic {
+		if p.X >= 1 {
+			require.Less(t, p.Y, classic[0].Y/10, "at %v%%", p.X)
+			require.Greater(t, fast[i].Y, 5*p.Y, "at %v%%", p.X)
+		}
 	}
 }
 

@@ -1,14 +1,13 @@
 package learn
 
 import (
-	"cmp"
 	"fmt"
 	"time"
 
 	"github.com/gorxe/gorxe/internal/draw/ladder"
 	"github.com/gorxe/gorxe/internal/draw/plot"
 	"github.com/gorxe/gorxe/internal/engine/bridge"
-	"github.com/gorxe/gorxe/packet"
+	"github.com/gorxe/gorxe/internal/transport/congestion"
 	"github.com/gorxe/gorxe/rxe"
 	"github.com/gorxe/gorxe/rxe/sim"
 	"github.com/gorxe/gorxe/trace"
@@ -24,7 +23,7 @@ var markKnob = newKnob("mark", "Mark when the queue passes", func(s *Settings) *
 		return "never"
 	}
 	return fmt.Sprint(kib, " KiB")
-}, 16, 64, 128, 192, 256, 0)
+}, 16, 64, 128, 192, 0)
 
 var congestionLesson = &Lesson{
 	Name: "congestion", Title: "Congestion: ECN and CNPs", knobs: []*knob{markKnob}, sealed: true,
@@ -48,7 +47,7 @@ var congestionLesson = &Lesson{
 	},
 	challenge: challenge{
 		task: "Keep the link at least 90% busy, with a mean queue of less than 80 KiB.",
-		hint: "One round trip holds 122 KiB. The window should still be about that large after it has been halved.",
+		hint: "One round trip holds 122 KiB, and the link idles whenever the window is near that or below it. Let the window grow further before it is halved.",
 		met:  func(r *Run) bool { return r.bottleneck.busy >= 0.9 && r.bottleneck.meanQueueKiB < 80 },
 	},
 	network: func(s Settings) sim.Config {
@@ -60,7 +59,7 @@ var congestionLesson = &Lesson{
 // bottleneck is how a transfer used the slow link.
 type bottleneck struct {
 	busy         float64 // the share of its rate that was data
-	meanQueueKiB float64 // as a packet finds it
+	meanQueueKiB float64
 }
 
 func congest(s *stage) {
@@ -68,24 +67,35 @@ func congest(s *stage) {
 	s.run.settings.MTU = mtu
 	s.ready(rxe.RC)
 
-	window := plot.Curve{Name: "window in use"}
-	s.watch = func() {
-		q, err := bridge.QP(s.client.qp).Snapshot()
-		s.err = cmp.Or(s.err, err)
-		window.Points = append(window.Points, plot.Point{X: milliseconds(s.network.Elapsed()), Y: float64(q.Attr.SendPSN.Sub(q.OldestUnacked)*mtu) / 1024})
+	// The client sends in bursts, so each point is the mean of many looks at the queue.
+	const interval, looks = 5 * time.Microsecond, 20
+	window, queue := plot.Curve{Name: "window"}, plot.Curve{Name: "switch queue"}
+	var lengths []float64
+	var look func()
+	look = func() {
+		lengths = append(lengths, float64(s.network.Queued(s.server.device.Addr()))/1024)
+		if len(lengths)%looks == 0 {
+			q, err := bridge.QP(s.client.qp).Snapshot()
+			s.check(err)
+			now := milliseconds(s.network.Elapsed())
+			window.Points = append(window.Points, plot.Point{X: now, Y: float64(q.Window/congestion.Cost(mtu)*mtu) / 1024})
+			queue.Points = append(queue.Points, plot.Point{X: now, Y: mean(lengths[len(lengths)-looks:])})
+		}
+		if s.client.sends > 0 {
+			s.network.After(interval, look)
+		}
 	}
-	start := s.network.Now()
-	took := s.transfer(size)
+	s.network.After(interval, look)
+	s.bulk = true
+	s.do(s.longWrite(size))
+	s.bulk = false
+	took := s.run.duration()
 	if len(s.run.ladder.Steps) == bulkSteps {
 		s.heading("And so on")
 	}
 
-	queue := queueLengths(s.run, start)
-	b := &s.run.bottleneck
-	b.busy = size * 8 / linkRate / took.Seconds()
-	for _, p := range queue.Points {
-		b.meanQueueKiB += p.Y / float64(len(queue.Points))
-	}
+	b := bottleneck{busy: size * 8 / linkRate / took.Seconds(), meanQueueKiB: mean(lengths)}
+	s.run.bottleneck = b
 	s.run.findings = append(s.run.findings, finding{
 		title: "The whole transfer",
 		text: fmt.Sprintf("It took %v, with %d CNPs. The link was %.0f%% busy, and the mean queue was %.0f KiB.",
@@ -94,22 +104,12 @@ func congest(s *stage) {
 	})
 }
 
-// queueLengths works out the switch's queue, in KiB, from how long each packet of data waited in it.
-func queueLengths(r *Run, start time.Time) plot.Curve {
-	sentAt := map[packet.PSN]time.Time{}
-	for _, p := range r.packets {
-		if p.from == ladder.Left {
-			sentAt[p.psn] = p.time
-		}
+func mean(values []float64) float64 {
+	sum := 0.0
+	for _, v := range values {
+		sum += v
 	}
-	queue := plot.Curve{Name: "switch queue"}
-	for _, e := range r.all(trace.PacketReceived) {
-		if e.Envelope.Src == r.packets[0].envelope.Src {
-			joined := sentAt[e.PSN].Add(linkLatency)
-			queue.Points = append(queue.Points, plot.Point{X: milliseconds(joined.Sub(start)), Y: e.Time.Sub(joined).Seconds() * linkRate / 8 / 1024})
-		}
-	}
-	return queue
+	return sum / float64(len(values))
 }
 
 func milliseconds(d time.Duration) float64 { return float64(d) / float64(time.Millisecond) }

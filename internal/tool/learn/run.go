@@ -14,6 +14,7 @@ import (
 	"github.com/gorxe/gorxe/internal/link/capture"
 	"github.com/gorxe/gorxe/packet"
 	"github.com/gorxe/gorxe/rxe"
+	"github.com/gorxe/gorxe/rxe/sim"
 	"github.com/gorxe/gorxe/trace"
 )
 
@@ -71,7 +72,11 @@ func (l *Lesson) Play(query string) (*Run, error) {
 func (l *Lesson) play(settings Settings, aims []aim) (*Run, error) {
 	settings.Faults = Faults{}
 	run := &Run{lesson: l, settings: settings, ladder: ladder.Ladder{Left: "client (requester)", Right: "server (responder)"}}
-	s, err := newStage(run, aims)
+	network := sim.Config{Latency: 5 * time.Microsecond}
+	if l.network != nil {
+		network = l.network(settings)
+	}
+	s, err := newStage(run, network, aims)
 	if err != nil {
 		return nil, err
 	}
@@ -175,6 +180,15 @@ func (r *Run) failure() string {
 		}
 	}
 	return ""
+}
+
+// duration is the time from the first packet to the last completion of a request.
+func (r *Run) duration() time.Duration {
+	done := r.all(trace.RequestCompleted)
+	if len(done) == 0 {
+		return 0
+	}
+	return done[len(done)-1].Time.Sub(r.packets[0].time)
 }
 
 func (r *Run) succeeded() bool { return !r.stalled && r.failure() == "" }

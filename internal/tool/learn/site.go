@@ -47,6 +47,7 @@ const (
 // Address returns where a page is, with the settings of a query.
 func (s Site) Address(name, query string) string {
 	if s == Static {
+		query = strings.ReplaceAll(query, ":", "%3A") // with no slash before it, html/template takes a colon to end a scheme
 		return strings.TrimSuffix("?"+lessonParameter+"="+name+"&"+query, "&")
 	}
 	return strings.TrimSuffix("/"+name+"?"+query, "?")

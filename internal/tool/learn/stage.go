@@ -30,12 +30,11 @@ type stage struct {
 	aims  []aim            // the faults that have yet to meet their packets
 	alike map[identity]int // how many such packets have been sent
 
-	offstage    bool   // setting up: nothing is drawn
-	bulk        bool   // there are too many packets, so only the first CNPs and events are drawn
-	blocked     bool   // a call is stepping the network itself
-	modifying   bool   // the program, not the device or CM, is changing a QP's state
-	watch       func() // if set, is called after each thing that happens
-	described   int    // steps that have their state
+	offstage    bool // setting up: nothing is drawn
+	bulk        bool // there are too many packets, so only the first CNPs and events are drawn
+	blocked     bool // a call is stepping the network itself
+	modifying   bool // the program, not the device or CM, is changing a QP's state
+	described   int  // steps that have their state
 	state       []ladder.StateRow
 	unpublished []ladder.Step // drawn at the next snapshot
 }
@@ -47,6 +46,7 @@ type host struct {
 	cq       *rxe.CQ
 	mr       *rxe.MR
 	qp       *rxe.QP
+	recovery rxe.Recovery
 	firstPSN rxe.PSN
 	qps      rxe.QPN // the number of the latest
 	sends    int     // not yet completed
@@ -57,11 +57,7 @@ type host struct {
 	sawDuplicate bool // in this UC message
 }
 
-func newStage(run *Run, aims []aim) (*stage, error) {
-	config := sim.Config{Latency: 5 * time.Microsecond}
-	if run.lesson.network != nil {
-		config = run.lesson.network(run.settings)
-	}
+func newStage(run *Run, config sim.Config, aims []aim) (*stage, error) {
 	network, err := sim.New(config)
 	if err != nil {
 		return nil, err
@@ -82,6 +78,7 @@ func newStage(run *Run, aims []aim) (*stage, error) {
 }
 
 func (h *host) open(network *sim.Network, config rxe.Config) (err error) {
+	h.recovery = config.Recovery
 	if h.device, err = network.Open(config); err != nil {
 		return err
 	}
@@ -179,8 +176,6 @@ func (s *stage) settle() {
 			s.stall("and so on, for ever")
 		case !s.network.Step():
 			s.stall("waits for ever: with no ACK timeout, nothing notices the loss")
-		case s.watch != nil:
-			s.watch()
 		}
 		s.snapshot()
 	}

@@ -3,10 +3,8 @@ package learn
 import (
 	"errors"
 	"fmt"
-	"time"
 
 	"github.com/gorxe/gorxe/rxe"
-	"github.com/gorxe/gorxe/trace"
 )
 
 // The verbs that scripts use.
@@ -87,21 +85,13 @@ func (s *stage) do(wrs ...rxe.SendWR) {
 	s.settle()
 }
 
-// transfer has the client WRITE a message too long to draw, and returns the time that it takes.
-func (s *stage) transfer(size int) time.Duration {
+// longWrite registers a new region at each end, and returns a WRITE of the whole of one to the other.
+func (s *stage) longWrite(size int) rxe.SendWR {
 	from, errFrom := s.client.pd.RegMR(make([]byte, size), 0)
 	to, errTo := s.server.pd.RegMRAt(make([]byte, size), allAccess, regionAddr)
 	s.check(errors.Join(errFrom, errTo))
 	if s.err != nil {
-		return 0
+		return rxe.SendWR{}
 	}
-	start := s.network.Now()
-	s.bulk = true
-	s.do(rxe.SendWR{Op: rxe.OpWrite, SGEs: []rxe.SGE{from.SGE(0, size)}, Remote: to.Remote(0)})
-	s.bulk = false
-	completions := s.run.all(trace.RequestCompleted)
-	if len(completions) == 0 {
-		return 0
-	}
-	return completions[len(completions)-1].Time.Sub(start)
+	return rxe.SendWR{Op: rxe.OpWrite, SGEs: []rxe.SGE{from.SGE(0, size)}, Remote: to.Remote(0)}
 }
