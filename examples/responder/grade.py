@@ -189,6 +189,8 @@ def main() -> int:
     except Trouble as trouble:
         print(f"  {trouble}")
         return 1
+    except KeyboardInterrupt:
+        return 130
     finally:
         student.stop()
 

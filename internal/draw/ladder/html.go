@@ -9,6 +9,7 @@ import (
 	"html/template"
 	"io"
 	"slices"
+	"strings"
 
 	"github.com/gorxe/gorxe/internal/draw/anatomy"
 )
@@ -28,6 +29,7 @@ var pageTemplate = template.Must(template.New("page").Funcs(template.FuncMap{
 	"policy":  policy,
 	"time":    formatTime,
 	"words":   words,
+	"parts":   func(label string) []string { return strings.Split(label, "  ") },
 	"legends": legends,
 	"id":      stepID,
 	"kind":    func(k Kind) string { return [...]string{"arrow", "lost", "missing", "local", "heading", "renaming"}[k] },

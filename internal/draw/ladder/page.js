@@ -58,17 +58,17 @@ let glossary = [];
 let anyTerm;
 let explained;
 
-// markTerms wraps the first use of each term in an element's own text.
-function markTerms(parent, focusable) {
+// markTerms wraps the first use of each term in an element's own text, unless it needs no explaining there.
+function markTerms(parent, focusable, needless = []) {
   if (glossary.length === 0) return;
-  const marked = new Set();
+  const marked = new Set(needless);
   for (const node of [...parent.childNodes].filter((n) => n.nodeType === Node.TEXT_NODE)) {
     node.replaceWith(...node.data.split(anyTerm).map((text, i) => {
       const term = i % 2 === 1 && glossary.find((t) => t.whole.test(text));
       if (!term || marked.has(term)) return text;
       marked.add(term);
       const span = element("span", { className: "term", textContent: text });
-      span.dataset.meaning = term.meaning;
+      span.dataset.meaning = `${term.name}: ${term.meaning}`;
       if (focusable) span.tabIndex = 0;
       return span;
     }));
@@ -77,7 +77,7 @@ function markTerms(parent, focusable) {
 
 function readGlossary() {
   const names = all("#glossary dt");
-  glossary = names.map((dt) => ({ whole: new RegExp(`^(?:${dt.dataset.pattern})$`), meaning: `${dt.textContent}: ${dt.nextSibling.textContent}` }));
+  glossary = names.map((dt) => ({ name: dt.textContent, whole: new RegExp(`^(?:${dt.dataset.pattern})$`), meaning: dt.nextSibling.textContent }));
   // A later term may contain an earlier one, as "RNR NAK" does, so it is tried first.
   anyTerm = new RegExp(`\\b(${names.map((dt) => dt.dataset.pattern).reverse().join("|")})\\b`);
 }
@@ -97,7 +97,8 @@ function explain(term) {
   tip.style.top = (above < 0 ? box.bottom + 6 : above) + "px";
 }
 
-for (const type of ["mouseover", "focusin", "click"]) document.addEventListener(type, (event) => explain(event.target.closest(".term")));
+// Not mouseover, which also comes when the page moves under a resting mouse, and would hide what a key or a tap has shown.
+for (const type of ["mousemove", "focusin", "click"]) document.addEventListener(type, (event) => explain(event.target.closest(".term")));
 document.addEventListener("scroll", () => explain(explained), true);
 
 // Moving about
@@ -160,11 +161,16 @@ function showPage() {
   if (address) history.replaceState(null, "", address + location.hash);
   readGlossary();
   for (const text of all(".prose, label span")) markTerms(text, true);
-  for (const text of all(".label, .note, .ends b")) markTerms(text, false);
+  const introduced = glossary.filter((term) => all("#words dt").some((dt) => dt.textContent === term.name));
+  for (const meaning of all("#words dd")) markTerms(meaning, true, introduced);
+  for (const text of all(".part, .note, .ends b")) markTerms(text, false);
   chosen = undefined;
   choose(document.querySelector(".step:not(.local)") ?? document.querySelector(".step"));
   const lesson = document.querySelector("nav [aria-current]");
-  if (lesson) lesson.closest("ol").scrollLeft = lesson.offsetLeft - 40; // in a narrow window the menu is one row
+  if (lesson) {
+    lesson.closest("nav").scrollTop = lesson.offsetTop - innerHeight / 2;
+    lesson.closest("ol").scrollLeft = lesson.offsetLeft - 40; // in a narrow window the menu is one row
+  }
   followHash();
 }
 

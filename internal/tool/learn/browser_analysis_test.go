@@ -46,7 +46,8 @@ func analysisLeadsToItsFrames(t *testing.T, v visit) {
 			document.elementFromPoint(box.x + box.width/2, box.y + box.height/2)?.closest("li")?.innerText ?? "" }`, &text)
 		return text
 	}
-	v.screenshot("analyze-top")
+	fitsTheWindow(t, v, "analysis")
+	v.resize(1400, 860)
 	for range 2 { // the second time, the address does not change
 		v.click(".listing a", "frame 58")
 		v.until(`document.querySelector("#frame58[aria-current]:focus")`)

@@ -105,10 +105,13 @@ func TestStaticSite(t *testing.T) {
 
 	v.run(t, "a dropped capture is analysed here", func(t *testing.T, v visit) {
 		v.lesson("analyze", "")
-		v.screenshot("analyze-picker")
+		fitsTheWindow(t, v, "picker")
 		v.requests = nil
 		v.drop(writeLoss(t))
 		require.Equal(t, "write-loss.pcap", v.text("h1"))
+		v.back()
+		require.Equal(t, "Your own capture", v.text("h1"))
+		v.drop(writeLoss(t))
 		analysisLeadsToItsFrames(t, v)
 
 		junk := filepath.Join(t.TempDir(), "junk.txt")
@@ -197,7 +200,6 @@ func mistakeIsNamed(t *testing.T, v visit) {
 	for query, want := range map[string]string{"mut=512": `no setting "mut"; it has mtu`, "fault=drop:3": `no setting "fault"`} {
 		v.lesson("loss", query)
 		require.Contains(t, v.text("#mistake"), want)
-		v.screenshot("mistake")
 		v.follow("#mistake a", "Loss and go-back-N")
 		require.Contains(t, v.text(".lost"), "psn 101")
 	}
@@ -275,6 +277,8 @@ func termsAreExplained(t *testing.T, v visit) {
 	v.tap(".prose .term", "responder")
 	v.until(`document.querySelector("` + tip + `")?.innerText.includes("carries it out")`)
 
+	require.Equal(t, "NAK\nreceive buffer", v.text("#words .term"), "the older terms in a new one's meaning")
+
 	v.click(".key summary", "Key")
 	require.Contains(t, v.text(".key"), "A resend starts here")
 }
@@ -287,7 +291,7 @@ func phoneCanCloseTheDetail(t *testing.T, v visit) {
 	v.tap(".step", "#5 NAK")
 	v.until(height)
 	require.LessOrEqual(t, v.number(`document.querySelector(".step[aria-current]").getBoundingClientRect().bottom`), 800-v.number(height), "the step is not covered")
-	require.GreaterOrEqual(t, v.number(`Math.min(...[...document.querySelectorAll("a, button, select, summary")].map(e => e.offsetHeight))`), 44.0)
+	require.GreaterOrEqual(t, v.number(`Math.min(...[...document.querySelectorAll("a, button, select, summary")].filter(e => e.checkVisibility()).map(e => e.offsetHeight))`), 44.0)
 	v.screenshot("phone-detail")
 	v.tap("#close", "")
 	v.until(height + " == 0")
@@ -308,24 +312,27 @@ func changedRunIsSaved(t *testing.T, v visit) {
 }
 
 func everyPageFits(t *testing.T, v visit) {
-	defer v.dark(false)
-	names := []string{"lab"}
+	names := []string{"lab", "no-such-lesson"}
 	for _, l := range learn.Lessons {
 		names = append(names, l.Name)
 	}
 	for _, name := range names {
 		v.lesson(name, "")
-		for _, width := range []int{1400, 1000, 390} {
-			v.resize(width, 720)
-			require.LessOrEqual(t, v.number("document.documentElement.scrollWidth - innerWidth"), 0.0, "%s at %d pixels", name, width)
-			if os.Getenv("SCREENSHOTS") == "" {
-				continue
-			}
-			v.resize(width, int(v.number("document.documentElement.scrollHeight")))
-			for scheme, dark := range map[string]bool{"light": false, "dark": true} {
-				v.dark(dark)
-				v.screenshot(fmt.Sprintf("%s-%d-%s", name, width, scheme))
-			}
+		fitsTheWindow(t, v, name)
+	}
+}
+
+func fitsTheWindow(t *testing.T, v visit, name string) {
+	for _, width := range []int{390, 1000, 1400} {
+		v.resize(width, 720)
+		require.LessOrEqual(t, v.number("document.documentElement.scrollWidth - innerWidth"), 0.0, "%s at %d pixels", name, width)
+		if os.Getenv("SCREENSHOTS") == "" {
+			continue
 		}
+		v.resize(width, min(3000, int(v.number("document.documentElement.scrollHeight"))))
+		v.dark(true)
+		v.screenshot(fmt.Sprintf("%s-%d-dark", name, width))
+		v.dark(false)
+		v.screenshot(fmt.Sprintf("%s-%d-light", name, width))
 	}
 }

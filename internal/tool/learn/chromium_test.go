@@ -75,8 +75,8 @@ func (b *browser) call(method string, params object, result any) {
 	require.NoError(b.t, b.try(method, params, result), method)
 }
 
-// try is call for a command that the browser may refuse, as it does between two pages.
-func (b *browser) try(method string, params object, result any) error {
+// send gives a command, and does not wait for its reply.
+func (b *browser) send(method string, params object) {
 	b.t.Helper()
 	b.lastID++
 	command := object{"id": b.lastID, "method": method, "params": params}
@@ -87,6 +87,12 @@ func (b *browser) try(method string, params object, result any) error {
 	require.NoError(b.t, err)
 	_, err = b.commands.Write(append(text, 0))
 	require.NoError(b.t, err)
+}
+
+// try is call for a command that the browser may refuse, as it does between two pages.
+func (b *browser) try(method string, params object, result any) error {
+	b.t.Helper()
+	b.send(method, params)
 	for {
 		switch id, reply, refusal := b.receive(); {
 		case id != b.lastID:
@@ -225,7 +231,8 @@ func (b *browser) click(selector, words string) {
 func (b *browser) tap(selector, words string) {
 	b.t.Helper()
 	at := b.find(selector, words)
-	b.call("Input.dispatchTouchEvent", object{"type": "touchStart", "touchPoints": []object{{"x": at.X, "y": at.Y}}}, nil)
+	// On a busy machine, a wait for this reply would make it a long press.
+	b.send("Input.dispatchTouchEvent", object{"type": "touchStart", "touchPoints": []object{{"x": at.X, "y": at.Y}}})
 	b.call("Input.dispatchTouchEvent", object{"type": "touchEnd", "touchPoints": []object{}}, nil)
 }
 

@@ -37,9 +37,9 @@ func parseFaults(text string) (Faults, error) {
 		i := slices.IndexFunc(harms, func(h harm) bool { return h.name == name })
 		switch {
 		case err != nil || number < 1 || i < 0:
-			return nil, fmt.Errorf("faults has %q; give drop, duplicate or corrupt and a packet's number, as in drop:2", item)
+			return nil, fmt.Errorf("the list of faults has %q; give drop, duplicate or corrupt and a packet's number, as in drop:2", item)
 		case faults[number] != 0 && faults[number] != harms[i].action:
-			return nil, fmt.Errorf("faults has two for packet %d; keep one", number)
+			return nil, fmt.Errorf("the list of faults has two for packet %d; keep one", number)
 		}
 		faults[number] = harms[i].action
 	}

@@ -7,6 +7,7 @@ import (
 	"slices"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/stretchr/testify/require"
 
@@ -173,6 +174,7 @@ func TestPlotsShowWhatTheLessonsClaim(t *testing.T) {
 	require.Less(t, early.meanQueueKiB, never.meanQueueKiB/4)
 	require.Greater(t, never.busy, 0.95)
 
+	require.Equal(t, 67*time.Millisecond, play(t, "recovery", "").duration().Round(time.Millisecond))
 	curves := play(t, "recovery", "").findings[0].plot.Curves
 	fast, classic := curves[0].Points, curves[1].Points
 	require.InEpsilon(t, fast[0].Y, classic[0].Y, 0.1, "with no loss they are alike")

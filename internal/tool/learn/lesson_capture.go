@@ -35,7 +35,7 @@ var captureLesson = &Lesson{
 	faults: Faults{4: fault.Drop, 18: fault.Drop}, sealed: true,
 	intro: []string{
 		"A real network gives you no commentary: only a capture, and a complaint that something is slow. This one was taken at " +
-			"a switch, so a packet that was lost before that point is simply absent.",
+			"a switch, so a packet that was lost before that point is simply absent. The client is on the left.",
 		"Read it in three passes. First follow the PSNs of the requests, and find where they skip or step back. Then look just " +
 			"before each step back for a NAK, which names the cause. Last read the times: a long silence with no NAK is a timer.",
 	},
@@ -45,8 +45,8 @@ var captureLesson = &Lesson{
 	moral: "“gorxe analyze FILE” makes these three passes for you, on a capture of any size. Save these packets to try it, or to " +
 		"open them in Wireshark.",
 	challenge: challenge{
-		task: "The client goes back three times, for three different reasons. Which frame did it send because its ACK timer had " +
-			"expired? The right answer also brings up the analysis.",
+		task: "The client goes back three times, for three different reasons. Which is the first frame that it sends because its ACK " +
+			"timer has expired? The right answer also brings up the analysis.",
 		hint: "Two of the three follow a NAK.",
 		met:  func(r *Run) bool { return r.settings.Answer == r.rightFrame },
 	},

@@ -31,23 +31,25 @@ var congestionLesson = &Lesson{
 		"When packets reach a switch faster than they can leave, they wait in a queue, and so does everything behind them. So a " +
 			"switch with a long queue sets the ECN mark on the packets that pass. The receiver answers a mark with a CNP, and the " +
 			"sender slows down.",
-		"gorxe slows down by halving its window, which then grows by a packet for each round trip. Most adapters cut their rate " +
-			"of sending instead. Here the client writes 8 MiB, in packets of 4 KiB, through a link of 10 Gbit/s with a round trip " +
-			"of 100 µs. The switch never drops a packet. The diagram leaves out the data and the ACKs.",
+		"Here gorxe slows down by halving its window, at most once in a round trip, and the window then grows by a packet for " +
+			"each round trip. Most adapters cut their rate of sending instead. The client writes 8 MiB, in packets of 4 KiB, " +
+			"through a link of 10 Gbit/s with a round trip of 100 µs. The switch never drops a packet. The diagram leaves out the " +
+			"data and the ACKs.",
 	},
 	terms: []ladder.Term{
 		{Name: "ECN", Pattern: "ECN", Meaning: "Explicit congestion notification: two bits in the IP header, which a switch sets to say that its queue is long."},
 		{Name: "CNP", Pattern: "CNPs?", Meaning: "Congestion notification packet: tells a sender that its packets are arriving with marks."},
 		{Name: "window", Pattern: "window", Meaning: "How much a sender may have sent and not yet had acknowledged."},
 	},
-	moral: "What the window holds beyond one round trip of data stands in the queue, and adds only delay. Marking early keeps the " +
-		"queue short, but a halved window may then be too small to fill the link. Tuning a RoCE network is largely this choice.",
+	moral: "To fill the link, a window must hold one round trip of data, which is 122 KiB here, and more for a sender that, like " +
+		"this one, works in bursts. Anything beyond that stands in the queue, and adds only delay. Marking early keeps the queue " +
+		"short, but a halved window may then be too small. Tuning a RoCE network is largely this choice.",
 	tries: []string{
 		"Never mark. The link is full, but what would a small message behind this queue wait?",
 	},
 	challenge: challenge{
 		task: "Keep the link at least 90% busy, with a mean queue of less than 80 KiB.",
-		hint: "One round trip holds 122 KiB, and the link idles whenever the window is near that or below it. Let the window grow further before it is halved.",
+		hint: "The link idles while the window is small. Let the window grow further before it is halved.",
 		met:  func(r *Run) bool { return r.bottleneck.busy >= 0.9 && r.bottleneck.meanQueueKiB < 80 },
 	},
 	network: func(s Settings) sim.Config {

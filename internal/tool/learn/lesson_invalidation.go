@@ -21,11 +21,11 @@ var windowsLesson = &Lesson{
 			"invalidates the key.",
 	},
 	terms: []ladder.Term{
-		{Name: "memory window, bind", Pattern: "memory windows?|bind", Meaning: "A key of its own for part of a region. Binding gives it a range, rights and a fresh key, and sends no packet."},
+		{Name: "memory window, bind", Pattern: "memory windows?|bind(?: window)?", Meaning: "A key of its own for part of a region. Binding gives it a range, rights and a fresh key, and sends no packet."},
 		{Name: "invalidate", Pattern: "invalidat(?:es?|ed|ion)|Inv", Meaning: "To revoke a key. A SEND with invalidate has the receiving device do so before it reports the message."},
 	},
 	moral: "By the time that the server saw “done”, the key was dead, so the data could not change while the server checked it. " +
-		"NFS and other storage protocols guard each transfer in this way. The late WRITE was refused, and that ended the " +
+		"NFS and other storage protocols revoke a key after each transfer in the same way. The late WRITE was refused, and that ended the " +
 		"connection.",
 	tries: []string{
 		"Choose the SEND, and find the key that it revokes among its headers.",

@@ -20,7 +20,7 @@ var unreliableLesson = &Lesson{
 		{Name: "UD", Pattern: "UD", Meaning: "Unreliable datagram: a QP that sends single packets to any number of peers."},
 	},
 	moral: "The sender's completion means only that the packets left. UC gives up a broken message and starts afresh with the next. " +
-		"A UD receive is 40 bytes longer than the message, because it begins with the sender's IP header, for the reply.",
+		"A UD receive is 40 bytes longer than the message, because it begins with room for the IP header, which says where to reply.",
 	tries: []string{
 		"Duplicate the Middle packet in place of dropping it.",
 		"Drop the first datagram. What becomes of the second?",

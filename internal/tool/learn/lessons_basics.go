@@ -58,7 +58,7 @@ var statesLesson = &Lesson{
 		{Name: "RTR", Pattern: "RTR", Meaning: "Ready to receive: the QP knows its peer's address, QP number and first PSN."},
 		{Name: "RTS", Pattern: "RTS", Meaning: "Ready to send: the working state."},
 		{Name: "ERR", Pattern: "ERR", Meaning: "Error: the QP has stopped."},
-		{Name: "flushed", Pattern: "flushed", Meaning: "Completed with an error, and not carried out, because the QP is in ERR."},
+		{Name: "flushed", Pattern: "flushed", Meaning: "Completed with an error because the QP is in ERR. A request that had already left may still have been carried out."},
 		{Name: "retry", Pattern: "retry|retries", Meaning: "One resend without progress. A QP has at most seven, and then goes to ERR."},
 	},
 	moral: "A QP that is not ready drops packets in silence, and the sender cannot tell that from loss. So programs swap a " +
@@ -147,7 +147,7 @@ var segmentationLesson = &Lesson{
 	terms: []ladder.Term{
 		{Name: "NAK", Pattern: "NAKs?", Meaning: "Negative acknowledgement: the responder says that it did not carry out a request, and why. It shows here only if you cause a loss."},
 	},
-	moral: "Only a WRITE's first packet carries the address, and only the last asks for an ACK, which covers all before it. " +
+	moral: "Only a WRITE's first packet carries the address, and here only the last asks for an ACK, which covers all before it. " +
 		"A READ is one request that reserves a PSN for each response. Both ends must use the same MTU, or they count differently.",
 	tries: []string{
 		"Change the MTU, and watch where the READ's PSNs start.",

@@ -18,7 +18,7 @@ var lossLesson = &Lesson{
 	},
 	terms: []ladder.Term{
 		{Name: "go-back-N", Pattern: "[gG]o-back-N", Meaning: "Repairing a loss by sending the lost packet again, and every packet after it."},
-		{Name: "PFC", Pattern: "PFC", Meaning: "Priority flow control: a switch with a full queue tells the sender to pause, so that it need not drop anything."},
+		{Name: "PFC", Pattern: "PFC", Meaning: "Priority flow control: a switch whose queue is nearly full tells the hop before it to pause, so that it need not drop anything."},
 	},
 	moral: "One lost packet costs all those behind it, which on a fast link can be thousands. That is why RoCE networks " +
 		"work so hard, with PFC and more, never to drop one.",
@@ -72,8 +72,9 @@ var rnrLesson = &Lesson{
 	terms: []ladder.Term{
 		{Name: "RNR", Pattern: "RNR NAK|RNR", Meaning: "Receiver not ready: the NAK for a message that finds no receive buffer."},
 	},
-	moral: "The wait is the responder's min_rnr_timer, in which code 0 is not none but the longest, 655 ms. An rnr_retry of 7 means " +
-		"for ever. Together they give stalls of seconds with no error, so post receives before the peer can send.",
+	moral: "The responder chooses the wait with its QP's attribute min_rnr_timer, in which code 0 is not none but the longest, 655 ms. " +
+		"The requester's rnr_retry limits the tries, but 7 means for ever. Together they give stalls of seconds with no error, so " +
+		"post receives before the peer can send.",
 	tries: []string{
 		"Choose an RNR NAK, and find the wait among its bits.",
 		"Set the ACK timeout to never. Does the message still arrive?",
@@ -95,7 +96,7 @@ var rnrLesson = &Lesson{
 var atomicsLesson = &Lesson{
 	Name: "atomics", Title: "Atomics, exactly once", knobs: usualKnobs, faults: Faults{2: fault.Drop},
 	intro: []string{
-		"An atomic changes eight bytes of the responder's memory and returns what they held. Storing the same bytes twice is " +
+		"An atomic changes eight bytes of the responder's memory and returns what they held. Reading twice is " +
 			"harmless, but adding twice is not. So what if the answer is lost, and the request comes again?",
 	},
 	terms: []ladder.Term{
@@ -139,7 +140,11 @@ var protectionLesson = &Lesson{
 	Name: "protection", Title: "Keys and protection", knobs: usualKnobs,
 	intro: []string{
 		"A peer can reach only memory that has been registered, with the key and the rights of that region. The device checks " +
-			"each request. Here the server offers a region for reading only, and the client tries to write to it.",
+			"each request, and that the region is in its QP's protection domain. Here the server offers a region for reading only, " +
+			"and the client tries to write to it.",
+	},
+	terms: []ladder.Term{
+		{Name: "protection domain", Pattern: "protection domains?", Meaning: "A group of regions and QPs, called pd in the calls. A key works only through a QP of its own group."},
 	},
 	moral: "A protection error is fatal: both QPs go to ERR, and good requests behind the bad one are flushed. " +
 		"The key crosses the network in the clear, so it guards against bugs, not against anyone who can see the packets.",

@@ -135,7 +135,7 @@ func (k *knob) choose(s *Settings, value string) error {
 		}
 		values = append(values, choice.Value)
 	}
-	return fmt.Errorf("%s is %q; it must be one of %s", k.name, value, strings.Join(values, ", "))
+	return fmt.Errorf("the value of %s is %q; it must be one of %s", k.name, value, strings.Join(values, ", "))
 }
 
 func (l *Lesson) parameters() (names []string) {

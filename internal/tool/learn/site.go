@@ -81,7 +81,7 @@ func (s Site) Get(name, query string) Reply {
 	case "pcap":
 		return render(lesson.Name+".pcap", run.WritePcap)
 	}
-	return s.mistake(lesson, &SettingError{fmt.Errorf("%s is %q; it must be html or pcap", saveParameter, format)})
+	return s.mistake(lesson, &SettingError{fmt.Errorf("the value of %s is %q; it must be html or pcap", saveParameter, format)})
 }
 
 // cutParameter takes the first parameter of a name out of a query.
@@ -128,9 +128,7 @@ func (s Site) Analyze(filename string, capture io.Reader) Reply {
 		problem := ladder.Block{ID: "mistake", Boxed: true, Tone: ladder.Fault, Paragraphs: []string{sentence(err)}}
 		return s.reply(analyzeName, &ladder.Page{Title: filename + " cannot be read", Above: []ladder.Block{problem, capturePicker}}, err)
 	}
-	page := packets.Finish(filename, result)
-	page.Address = s.Address(analyzeName, "")
-	return s.reply(analyzeName, page, nil)
+	return s.reply(analyzeName, packets.Finish(filename, result), nil)
 }
 
 // Index returns the static site's one file of HTML, which loads the scripts that make the pages.

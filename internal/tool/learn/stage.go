@@ -135,7 +135,7 @@ func localStep(h *host, c call, text string) ladder.Step {
 }
 
 // bulkSteps is how much of a bulk transfer is drawn.
-const bulkSteps = 12
+const bulkSteps = 11
 
 func (s *stage) add(step ladder.Step) {
 	if s.run.stalled || s.bulk && len(s.run.ladder.Steps) >= bulkSteps {

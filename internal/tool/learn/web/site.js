@@ -35,7 +35,7 @@ async function analyze(file) {
   try {
     if (file.size > maxCapture) throw new Error("it is larger than 1 GiB; use the command gorxe analyze, which has no limit");
     const reply = gorxe.analyze(file.name, new Uint8Array(await file.arrayBuffer()));
-    history.pushState(null, "", "?lesson=analyze");
+    history.pushState(null, "", "?lesson=analyze&result"); // not the picker's own address, so that Back leads there
     show(reply);
   } catch (error) {
     complain(`${file.name} cannot be read: ${error.message}`);
