@@ -34,16 +34,17 @@ func TestNothingIsKeptBehindAnRNRNAK(t *testing.T) {
 	s.Sent("ACK 100")
 }
 
-// Linux's rxe cannot bear an old ACK in the middle of a READ's response.
-func TestLongReadWaitsForTheDuplicatesAheadOfIt(t *testing.T) {
+func TestEarlyReadWaitsForItsResend(t *testing.T) {
 	s := rxetest.NewScript(t, rxe.RC, rxe.Config{Recovery: rxe.RecoveryFast})
 	lost, write, read := s.Packet(packet.RCWriteOnly, 100, 8), s.Packet(packet.RCWriteOnly, 101, 8), s.Packet(packet.RCReadRequest, 102, 300)
-	s.Inject(write, read, s.Packet(packet.RCReadRequest, 104, 300))
+	s.Inject(write, read, s.Packet(packet.RCFetchAdd, 104, 0), s.Packet(packet.RCWriteOnly, 105, 8))
 	s.Sent("NAK (sequence error) 100")
 	s.Inject(lost)
 	s.Sent("ACK 101")
 	s.Inject(write)
 	s.Sent("ACK 101")
 	s.Inject(read)
-	s.Sent("READ_RESPONSE First 102", "READ_RESPONSE Last 103", "READ_RESPONSE First 104", "READ_RESPONSE Last 105")
+	s.Sent("READ_RESPONSE First 102", "READ_RESPONSE Last 103")
+	s.Inject(s.Packet(packet.RCFetchAdd, 104, 0))
+	require.EqualValues(t, 105, s.Take()[1].PSN, "the WRITE behind them was kept")
 }

@@ -31,7 +31,7 @@ func (r *Responder) Handle(t *turn.Turn, p *packet.Packet, e *packet.Envelope) {
 	}
 	r.refuseIf(t, refused, p.PSN)
 	if !r.early.Empty() {
-		r.executeEarly(t, p)
+		r.executeEarly(t)
 	}
 }
 
