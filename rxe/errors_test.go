@@ -75,6 +75,8 @@ func TestBadArguments(t *testing.T) {
 		"the PD still has":             {a.PD.Close(), rxe.ErrBusy},
 		"one unicast address":          {errorOf(network.Open(rxe.Config{Addr: netip.IPv4Unspecified()})), rxe.ErrInvalid},
 		"strict, loose or off":         {errorOf(network.Open(rxe.Config{ICRC: "lax"})), rxe.ErrInvalid},
+		"fast or classic":              {errorOf(network.Open(rxe.Config{Recovery: "quick"})), rxe.ErrInvalid},
+		"both set; keep one":           {errorOf(network.Open(rxe.Config{Offload: true, NoOffload: true})), rxe.ErrInvalid},
 		"Loss is 5":                    {errorOf(network.Open(rxe.Config{Faults: fault.Spec{Loss: 5}})), rxe.ErrInvalid},
 		"another simulated device has": {errorOf(network.Open(rxe.Config{Addr: a.Addr()})), rxe.ErrAddrInUse},
 	} {

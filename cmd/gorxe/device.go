@@ -34,7 +34,11 @@ func (f *deviceFlags) register(flags *pflag.FlagSet) {
 	flags.StringVar((*string)(&c.Link), "link", string(rxe.LinkUDP), "`KIND` of link: udp; raw, which sees whole IP headers and needs CAP_NET_RAW; or "+streamUsage+")")
 	flags.BoolVar(&c.NoOffload, "no-offload", false, "send one packet per datagram, with a zero UDP checksum, as NICs do")
 	flags.BoolVar(&c.Offload, "offload", false, "use GSO towards IPv4 peers on other hosts too: faster, but safe only if the peer is gorxe")
-	flags.StringVar((*string)(&c.Recovery), "recovery", string(c.Recovery), "`MODE` of loss recovery: fast, or classic, which waits for the ACK timeout as Linux's rxe does (if not given: fast, but classic with an aimed fault or no retries)")
+	recoveryUsage := "`MODE` of loss recovery: fast, or classic, which waits for the ACK timeout as Linux's rxe does"
+	if c.Recovery == "" {
+		recoveryUsage += " (default: fast, but classic with an aimed fault or no retries)"
+	}
+	flags.StringVar((*string)(&c.Recovery), "recovery", string(c.Recovery), recoveryUsage)
 	flags.StringVar((*string)(&c.ICRC), "icrc", string(rxe.ICRCStrict), "ICRC check `MODE`: strict, loose (admits a sender that clears DF) or off")
 	flags.Uint8Var(&c.TrafficClass, "tclass", 0, "IP traffic class `N` (the DSCP times 4)")
 	flags.Var(&f.socketBuffer, "socket-buffer", "socket buffer to ask for, such as 208KiB (default 4MiB)")

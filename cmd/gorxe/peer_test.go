@@ -98,6 +98,13 @@ func TestPeerTargetStopsWhenIdle(t *testing.T) {
 	startJob(t, line+"--peer ::1").ends(exitUsage, "different IP versions")
 }
 
+func TestPeerSendsNoProbesUnlessAsked(t *testing.T) {
+	for flag, want := range map[string]bool{"": false, "--recovery fast": true} {
+		_, initiator := peers(t, "--count 1", "--qpn 7 --timeout 67ms --stats send "+flag)
+		require.Equal(t, want, strings.Contains(initiator.ends(exitFailed).stderr.String(), "probes_sent"), flag)
+	}
+}
+
 func TestPeerRefusesBadUsage(t *testing.T) {
 	startJob(t, "peer --qpn 2").ends(exitUsage, "--peer must be")
 	startJob(t, "peer --peer 127.0.0.1").ends(exitUsage, "--qpn is missing")

@@ -29,7 +29,7 @@ func Link(info link.Info, activeMTU, wanted int) []Finding {
 		buffer = Finding{buffer.Check, Warn, fmt.Sprintf("%v of the %v asked for; a burst from a NIC or kernel rxe may overflow it", bytesize.Size(granted), bytesize.Size(wanted)),
 			fmt.Sprintf("run `sudo sysctl net.core.rmem_max=%d net.core.wmem_max=%[1]d`", wanted)}
 	}
-	offload := ok("offloads", "UDP GSO and GRO are in use")
+	offload := ok("offloads", "UDP GSO and GRO are in use; IPv4 peers on other hosts get GSO only with --offload")
 	if !info.Offload {
 		offload = Finding{offload.Check, Warn, "UDP GSO and GRO are not in use, so bandwidth is lower",
 			"use Linux 5.0 or later and the udp link, without --no-offload"}
