@@ -1,6 +1,7 @@
 package requester
 
 import (
+	"github.com/gorxe/gorxe/internal/transport/incident"
 	"github.com/gorxe/gorxe/internal/transport/memory"
 	"github.com/gorxe/gorxe/internal/transport/turn"
 	"github.com/gorxe/gorxe/internal/transport/work"
@@ -67,6 +68,7 @@ func (r *Requester) measure(t *turn.Turn, wr *work.Send, traits *work.Traits) qp
 	case datagram && length > uint64(mtu):
 		// It takes no PSN, sends nothing and is no error (C10-93.1.1).
 		r.note(t, trace.DropOversize, wr.First, int(length), "")
+		t.Report(incident.Incident{Kind: incident.Oversize, QP: r.qp, Send: wr})
 		return qp.Success
 	case length > qp.MaxMessageLen, traits.IsAtomic() && length != work.WordLen:
 		return qp.LocalLengthError

@@ -1,6 +1,7 @@
 package requester
 
 import (
+	"github.com/gorxe/gorxe/internal/transport/incident"
 	"github.com/gorxe/gorxe/internal/transport/turn"
 	"github.com/gorxe/gorxe/internal/transport/work"
 	"github.com/gorxe/gorxe/packet"
@@ -38,7 +39,9 @@ func (r *Requester) retire(t *turn.Turn) {
 // An unreliable queue pair can go on receiving, since its peer knows nothing of this.
 func (r *Requester) fail(t *turn.Turn, status qp.Status) {
 	t.Scatter.Commit() // no copy may outlive the request that it was for
-	r.complete(t, r.queue.At(0), status)
+	wr := r.queue.At(0)
+	t.Report(incident.Incident{Kind: incident.Failed, QP: r.qp, Send: wr, Status: status})
+	r.complete(t, wr, status)
 	r.abandon()
 	if r.qp.Type == qp.RC {
 		t.Fail(r.qp, qp.Error)
@@ -56,6 +59,7 @@ func (r *Requester) flush(t *turn.Turn) (more bool) {
 			return false
 		}
 		wr.Progress = work.Progress{First: r.next}
+		t.Report(incident.Incident{Kind: incident.Flushed, QP: r.qp, Send: wr})
 		r.complete(t, wr, qp.Flushed)
 	}
 	return true

@@ -3,6 +3,7 @@ package requester
 import (
 	"github.com/gorxe/gorxe/internal/transport/clock"
 	"github.com/gorxe/gorxe/internal/transport/congestion"
+	"github.com/gorxe/gorxe/internal/transport/incident"
 	"github.com/gorxe/gorxe/internal/transport/turn"
 	"github.com/gorxe/gorxe/packet"
 	"github.com/gorxe/gorxe/qp"
@@ -77,6 +78,7 @@ func (r *Requester) waitForReceiver(t *turn.Turn, wait packet.RNRTimer) {
 		r.fail(t, qp.RNRRetryExceeded)
 		return
 	}
+	t.Report(incident.Incident{Kind: incident.Waiting, QP: r.qp, Send: r.queue.At(0), Wait: wait.Duration()})
 	r.goBack()
 }
 

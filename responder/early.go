@@ -36,7 +36,7 @@ func (r *Responder) executeEarly(t *turn.Turn) {
 		taken = true
 		if p.PSN == r.qp.Attr.RecvPSN {
 			p.AckReq = true // the sooner the requester knows, the less it sends again
-			r.refuseIf(t, r.execute(t, p), p.PSN)
+			r.refuseIf(t, r.execute(t, p), p)
 		}
 	}
 	if taken {

@@ -3,6 +3,7 @@ package responder
 import (
 	"slices"
 
+	"github.com/gorxe/gorxe/internal/transport/incident"
 	"github.com/gorxe/gorxe/internal/transport/memory"
 	"github.com/gorxe/gorxe/internal/transport/turn"
 	"github.com/gorxe/gorxe/internal/transport/work"
@@ -52,6 +53,9 @@ func (r *Responder) takeReceive(t *turn.Turn, p *packet.Packet) bool {
 		r.early.Discard()
 	} else {
 		r.note(t, trace.DropNoReceive, p.PSN, 0, "")
+		if r.qp.Type == qp.UC { // a datagram is reported where its sender is known
+			t.Report(incident.Incident{Kind: incident.Dropped, QP: r.qp, Packet: p, Source: r.qp.Route.Dst, Drop: trace.DropNoReceive})
+		}
 		r.message.end()
 	}
 	return false
@@ -189,6 +193,7 @@ func (r *Responder) receiveDatagram(t *turn.Turn, p *packet.Packet, e *packet.En
 		return refusePayloadLength
 	}
 	if !r.takeReceive(t, p) {
+		t.Report(incident.Incident{Kind: incident.Dropped, QP: r.qp, Packet: p, Source: e.Src, Drop: trace.DropNoReceive})
 		return nil
 	}
 	// Anyone can send a datagram, so one that is too long must not break the queue pair.
@@ -206,12 +211,14 @@ func (r *Responder) receiveDatagram(t *turn.Turn, p *packet.Packet, e *packet.En
 // could. If not, it refuses the first packet whose data did not reach memory.
 func (r *Responder) Settle(t *turn.Turn) bool {
 	psn, ok := t.Scatter.Commit()
-	switch {
-	case ok:
-	case r.message.length > 0:
-		r.refuse(t, refuseUnmapped, psn)
-	default:
-		r.refuse(t, refuseReceiveKey, psn)
+	if ok {
+		return true
 	}
-	return ok
+	refused := refuseReceiveKey
+	if r.message.length > 0 {
+		refused = refuseUnmapped
+	}
+	r.reportRefusal(t, refused, nil, r.message.target())
+	r.refuse(t, refused, psn)
+	return false
 }

@@ -1,6 +1,7 @@
 package responder
 
 import (
+	"github.com/gorxe/gorxe/internal/transport/incident"
 	"github.com/gorxe/gorxe/internal/transport/memory"
 	"github.com/gorxe/gorxe/internal/transport/turn"
 	"github.com/gorxe/gorxe/packet"
@@ -56,10 +57,11 @@ func checkAccess(denied memory.Refusal) *refusal {
 	return accessViolation(denied)
 }
 
-// refuseIf refuses the packet psn if there is a reason. An earlier packet's copy may have failed, and that comes first.
-func (r *Responder) refuseIf(t *turn.Turn, refused *refusal, psn packet.PSN) {
+// refuseIf refuses a packet if there is a reason. An earlier packet's copy may have failed, and that comes first.
+func (r *Responder) refuseIf(t *turn.Turn, refused *refusal, p *packet.Packet) {
 	if refused != nil && r.Settle(t) {
-		r.refuse(t, refused, psn)
+		r.reportRefusal(t, refused, p, r.targetOf(p))
+		r.refuse(t, refused, p.PSN)
 	}
 }
 
@@ -116,6 +118,7 @@ func (r *Responder) flush(t *turn.Turn) (more bool) {
 			r.flushed = true
 			return false
 		}
+		t.Report(incident.Incident{Kind: incident.Flushed, QP: r.qp, Recv: &r.recv})
 		r.completeReceive(t, qp.Completion{Op: qp.Recv, Status: qp.Flushed})
 	}
 	return true

@@ -84,6 +84,7 @@ func (r *Responder) sendResponses(t *turn.Turn) {
 		if refused != nil {
 			// Nothing after this response can be sent now, and the NAK takes its place.
 			r.resources.next = r.resources.count
+			r.reportRefusal(t, refused, nil, res.target())
 			r.refuse(t, refused, res.sending.psn.Add(res.sent))
 			return
 		}

@@ -1,6 +1,7 @@
 package responder
 
 import (
+	"github.com/gorxe/gorxe/internal/transport/incident"
 	"github.com/gorxe/gorxe/internal/transport/turn"
 	"github.com/gorxe/gorxe/packet"
 	"github.com/gorxe/gorxe/qp"
@@ -19,6 +20,9 @@ func (r *Responder) Handle(t *turn.Turn, p *packet.Packet, e *packet.Envelope) {
 		if r.qp.State() == qp.RTR && r.qp.Type.Connected() {
 			t.Raise(r.qp, qp.EventEstablished)
 		}
+		if r.qp.Type == qp.RC && p.PSN != r.qp.Attr.RecvPSN {
+			t.Report(incident.Incident{Kind: incident.FirstPSN, QP: r.qp, Packet: p})
+		}
 	}
 	var refused *refusal
 	switch r.qp.Type {
@@ -29,7 +33,7 @@ func (r *Responder) Handle(t *turn.Turn, p *packet.Packet, e *packet.Envelope) {
 	default:
 		refused = r.receiveDatagram(t, p, e)
 	}
-	r.refuseIf(t, refused, p.PSN)
+	r.refuseIf(t, refused, p)
 	if !r.early.Empty() {
 		r.executeEarly(t)
 	}

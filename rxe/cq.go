@@ -95,13 +95,28 @@ func (cq *CQ) check() error {
 }
 
 // Wait returns the next completion, and sleeps until there is one. If the
-// request failed, it returns the completion together with its Err.
+// request failed, it returns the completion together with its Err, and the exact reason.
 func (cq *CQ) Wait(ctx context.Context) (Completion, error) {
 	var next [1]Completion
 	if err := cq.await(ctx, &cq.arrived, func() bool { return cq.entries.Poll(next[:]) == 1 }); err != nil {
 		return Completion{}, err
 	}
-	return next[0], next[0].Err()
+	if next[0].Status != StatusSuccess {
+		return next[0], cq.explain(next[0])
+	}
+	return next[0], nil
+}
+
+// explain adds the exact reason to the error of a completion, unless its queue pair has been reset since.
+func (cq *CQ) explain(c Completion) error {
+	switch failure := cq.device.engine.FailureOf(c.QPN); {
+	case failure == nil:
+	case c.Status == StatusFlushed:
+		return fmt.Errorf("%w; the cause was that %s", c.Err(), failure.Reason)
+	case c.Status == failure.Status:
+		return fmt.Errorf("%w; here, %s", c.Err(), failure.Reason)
+	}
+	return c.Err()
 }
 
 func (cq *CQ) await(ctx context.Context, signal *engine.Signal, take func() bool) (broken error) {

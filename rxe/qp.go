@@ -2,6 +2,7 @@ package rxe
 
 import (
 	"cmp"
+	"fmt"
 	"net/netip"
 	"sync/atomic"
 
@@ -128,5 +129,14 @@ func (q *QP) Close() error {
 		return err
 	}
 	q.device.events.forget(Event{QP: q})
+	return nil
+}
+
+// Err returns the exact reason why the queue pair failed: a request of its own, a peer's request that it
+// refused, or a full CQ. It is nil while the queue pair works, after a reset, and if Modify stopped it.
+func (q *QP) Err() error {
+	if failure := q.device.engine.FailureOf(q.engine.Number()); failure != nil {
+		return fmt.Errorf("%w: QP %v has failed: %s", ErrState, q.engine.Number(), failure.Reason)
+	}
 	return nil
 }

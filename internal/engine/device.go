@@ -25,6 +25,7 @@ import (
 	"github.com/gorxe/gorxe/internal/link"
 	"github.com/gorxe/gorxe/internal/transport/clock"
 	"github.com/gorxe/gorxe/internal/transport/errs"
+	"github.com/gorxe/gorxe/internal/transport/incident"
 	"github.com/gorxe/gorxe/internal/transport/memory"
 	"github.com/gorxe/gorxe/internal/transport/turn"
 	"github.com/gorxe/gorxe/packet"
@@ -101,6 +102,9 @@ type Device struct {
 	peers       map[peerKey]*peer
 	groups      map[netip.Addr][]*QP
 	established func(packet.QPN)
+	onIncident  func(*incident.Incident)
+
+	failures sync.Map // *Failure by QPN, for the queue pairs that have one
 
 	randomMu sync.Mutex
 	random   *rand.Rand

@@ -58,6 +58,9 @@ func (q *QP) takeStep(step qp.Attr, route packet.Envelope) {
 	d, c, from := q.device, &q.context, q.State()
 	if from == qp.SQE {
 		q.catchUp() // what was posted in SQE is flushed, not sent
+		if step.State == qp.RTS {
+			d.failures.Delete(c.Number)
+		}
 	}
 	if !c.Type.Connected() {
 		step.PathMTU = d.ActiveMTU()
@@ -92,6 +95,7 @@ func (q *QP) reset() {
 	q.device.usePeer(q, netip.Addr{})
 	q.device.requester.timers.Stop(&q.timer)
 	q.flushing.Store(false)
+	q.device.failures.Delete(q.Number())
 }
 
 // catchUp lets both halves act on a change of state, from inside a control verb.

@@ -153,6 +153,8 @@ func (r *receiverTask) deliver(q *QP, e *packet.Envelope, roce []byte) {
 	r.record(outcome, r.packet.DestQP, e, roce)
 	if outcome == trace.PacketReceived {
 		r.dispatch(q, e, roce)
+	} else {
+		r.reportDrop(q, e, outcome)
 	}
 }
 

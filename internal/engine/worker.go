@@ -4,6 +4,7 @@ import (
 	"sync/atomic"
 
 	"github.com/gorxe/gorxe/internal/link"
+	"github.com/gorxe/gorxe/internal/transport/incident"
 	"github.com/gorxe/gorxe/internal/transport/turn"
 	"github.com/gorxe/gorxe/packet"
 	"github.com/gorxe/gorxe/qp"
@@ -37,6 +38,7 @@ func (w *worker) init(d *Device, pass func() bool, wake func()) {
 	w.device, w.pass, w.wake, w.sender = d, pass, wake, d.link.NewSender()
 	w.turn = turn.New(d.keys, link.NewBatch(batchPackets, batchBytes))
 	w.turn.Tracer, w.turn.Epoch = d.recorder.Tracer, d.recorder.Epoch
+	w.turn.OnIncident = d.handleIncident
 }
 
 // crowded reports whether a whole burst and an ACK might not fit in the batch.
@@ -71,6 +73,7 @@ func (w *worker) flush() {
 		if !pushed {
 			// The application has lost a completion, so the queue pair cannot be trusted to go on.
 			q := d.qps[c.QPN]
+			t.Report(incident.Incident{Kind: incident.Overrun, QP: &q.context, Completion: &c.Completion})
 			first := t.Fail(&q.context, qp.Error)
 			if first {
 				t.Raise(&q.context, qp.EventFatal)

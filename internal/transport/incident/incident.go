@@ -25,8 +25,11 @@ const (
 	Failed   Kind = iota // Send ends in Status
 	Waiting              // Send drew an RNR NAK, and waits for Wait
 	Oversize             // Send is a datagram that is longer than the MTU
-	Refused              // the responder refuses a request for Cause; Status is that of Recv, if it holds one
+	Refused              // the responder refuses a request for Cause; Status is for Recv, which is nil if it holds none
 	Dropped              // Packet, from Source, is dropped for the reason Drop; QP may be nil
+	FirstPSN             // Packet is the first of a connection, and does not have the PSN that was expected
+	Flushed              // Send or Recv is flushed
+	Overrun              // Completion is lost, because its CQ is full
 )
 
 // An Incident is valid only during the call that reports it, which is made by a task.
@@ -38,6 +41,8 @@ type Incident struct {
 	Send   *work.Send
 	Status qp.Status
 	Wait   time.Duration
+
+	Completion *qp.Completion
 
 	Cause      Cause
 	Why        string // the responder's own words
@@ -77,6 +82,7 @@ const (
 	ReadDepth
 	NoAnswer
 	PeerRefused
+	FullCQ
 )
 
 // A Reason is an incident in words.
@@ -86,22 +92,25 @@ type Reason struct {
 	Text   string
 }
 
-func (r *Reason) Error() string { return r.Text }
-
 func reasonf(cause Cause, format string, args ...any) Reason {
 	return Reason{Cause: cause, Text: fmt.Sprintf(format, args...)}
 }
 
 // Ends reports whether the incident stops its queue pair.
 func (i *Incident) Ends() bool {
-	return i.Kind == Failed || i.Kind == Refused && (i.QP.Type == qp.RC || i.Status == qp.LocalLengthError && i.QP.Type.Connected() ||
-		i.Status == qp.LocalProtectionError || i.Status == qp.LocalOperationError)
+	if i.Kind != Refused {
+		return i.Kind == Failed || i.Kind == Overrun
+	}
+	return i.QP.Type == qp.RC || i.Status != qp.RemoteInvalidRequest && i.Status != qp.RemoteAccessError
 }
 
-// Explain gives the reason for an incident of the kind Failed or Refused.
+// Explain gives the reason for an incident of the kind Failed, Refused or Overrun.
 func (i *Incident) Explain() Reason {
-	if i.Kind == Failed {
+	switch i.Kind {
+	case Failed:
 		return i.explainFailure()
+	case Overrun:
+		return reasonf(FullCQ, "the CQ was full, so the completion with ID %d was lost", i.Completion.ID)
 	}
 	return i.explainRefusal()
 }

@@ -21,6 +21,7 @@ import (
 
 	"github.com/gorxe/gorxe/internal/link"
 	"github.com/gorxe/gorxe/internal/transport/clock"
+	"github.com/gorxe/gorxe/internal/transport/incident"
 	"github.com/gorxe/gorxe/internal/transport/memory"
 	"github.com/gorxe/gorxe/internal/transport/work"
 	"github.com/gorxe/gorxe/packet"
@@ -39,6 +40,8 @@ type Turn struct {
 	// AwaitResponder returns once the receiver task has finished any copy that
 	// it began before the call. The requester uses it after revoking a key.
 	AwaitResponder func()
+	// OnIncident, which may be nil, is told why a request failed or a packet was turned away.
+	OnIncident func(*incident.Incident)
 
 	Out *link.Batch
 	// Completions become visible only after Out has been sent: a program may
@@ -51,8 +54,9 @@ type Turn struct {
 	// Word holds an atomic's result on its way to memory.
 	Word [work.WordLen]byte
 	// GRH holds a datagram's IP header on its way to memory.
-	GRH    [packet.GRHLen]byte
-	header packet.Packet
+	GRH      [packet.GRHLen]byte
+	header   packet.Packet
+	incident incident.Incident
 }
 
 // A Completion is waiting to be pushed to its sink.
@@ -112,6 +116,14 @@ func (t *Turn) Fail(c *qp.Context, to qp.State) bool {
 	t.Failed = append(t.Failed, c.Number)
 	t.Note(trace.StateChanged, c.Number, 0, 0, to.String())
 	return true
+}
+
+// Report tells of an incident. Nothing calls it while all goes well.
+func (t *Turn) Report(i incident.Incident) {
+	if t.OnIncident != nil {
+		t.incident, t.incident.Keys = i, t.Keys
+		t.OnIncident(&t.incident)
+	}
 }
 
 // Note records a decision about a queue pair.

@@ -1,0 +1,59 @@
+package engine
+
+import (
+	"github.com/gorxe/gorxe/internal/transport/incident"
+	"github.com/gorxe/gorxe/packet"
+	"github.com/gorxe/gorxe/qp"
+	"github.com/gorxe/gorxe/trace"
+)
+
+// A Failure is why a queue pair stopped.
+type Failure struct {
+	Status qp.Status // of the request concerned, at this end; Success if a completion was lost
+	Reason string
+}
+
+// FailureOf returns why a queue pair stopped by itself, or nil. A reset forgets it. It is not a control verb.
+func (d *Device) FailureOf(qpn packet.QPN) *Failure {
+	found, _ := d.failures.Load(qpn)
+	failure, _ := found.(*Failure)
+	return failure
+}
+
+// Watch has onIncident told of each incident, and tracer, unless it is nil, of what the tasks decide.
+// Both tasks may call them at once. It may be called only once.
+func (d *Device) Watch(onIncident func(*incident.Incident), tracer trace.Tracer) error {
+	return d.Exclusive(func() error {
+		d.onIncident = onIncident
+		if tracer == nil {
+			return nil
+		}
+		both := tracer
+		if first := d.recorder.Tracer; first != nil {
+			both = func(e trace.Event) {
+				first(e)
+				tracer(e)
+			}
+		}
+		d.receiver.turn.Tracer, d.requester.turn.Tracer = both, both
+		return nil
+	})
+}
+
+func (d *Device) handleIncident(i *incident.Incident) {
+	if i.Ends() && d.FailureOf(i.QP.Number) == nil {
+		d.failures.LoadOrStore(i.QP.Number, &Failure{i.Status, i.Explain().Text})
+	}
+	if d.onIncident != nil {
+		d.onIncident(i)
+	}
+}
+
+// reportDrop tells of a packet that q, which may be nil, has not admitted.
+func (r *receiverTask) reportDrop(q *QP, e *packet.Envelope, why trace.Kind) {
+	i := incident.Incident{Kind: incident.Dropped, Packet: &r.packet, Source: e.Src, Drop: why}
+	if q != nil {
+		i.QP = &q.context
+	}
+	r.turn.Report(i)
+}
