@@ -70,8 +70,15 @@ func (s Spec) CheckPackets() error {
 	return s.Check()
 }
 
-// Check reports the first field that is out of range.
+// Check reports the first field that is out of range, or a down, up or fatal that is out of order.
 func (s Spec) Check() error {
+	if err := s.checkRanges(); err != nil {
+		return err
+	}
+	return s.checkOrder()
+}
+
+func (s Spec) checkRanges() error {
 	for i, chance := range []float64{s.Loss, s.Duplicate, s.Reorder, s.Corrupt} {
 		if name := []string{"Loss", "Duplicate", "Reorder", "Corrupt"}[i]; !isChance(chance) {
 			return fmt.Errorf("%w: %s is %v; it must be from 0 to 1", ErrSpec, name, chance)
@@ -85,6 +92,10 @@ func (s Spec) Check() error {
 			return fmt.Errorf("%w: an Aim's Nth is %d; packets are counted from 1", ErrSpec, aim.Nth)
 		}
 	}
+	return nil
+}
+
+func (s Spec) checkOrder() error {
 	switch {
 	case s.UpAfter != 0 && (s.DownAfter == 0 || s.UpAfter <= s.DownAfter):
 		return fmt.Errorf("%w: up needs an earlier down, as in down=2s,up=5s; both count from when the device opens", ErrSpec)

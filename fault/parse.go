@@ -24,10 +24,20 @@ import (
 //
 // The kinds are any, send, write, read, cmp_swap, fetch_add, flush, atomic_write,
 // read_response, ack, atomic_ack and cnp.
-func Parse(text string) (Spec, error) { return Spec{}.With(text) }
+func Parse(text string) (Spec, error) {
+	s, err := Spec{}.With(text)
+	if err == nil {
+		err = s.checkOrder()
+	}
+	if err != nil {
+		return Spec{}, err
+	}
+	return s, nil
+}
 
 // With returns s with more settings, written as for Parse. Each replaces the
-// value that s has for it, except that aimed faults add up.
+// value that s has for it, except that aimed faults add up. Since more may
+// follow, the order of down, up and fatal is left to Check.
 func (s Spec) With(text string) (Spec, error) {
 	s.Aimed = slices.Clone(s.Aimed)
 	given := map[string]bool{}
@@ -51,7 +61,7 @@ func (s Spec) With(text string) (Spec, error) {
 			return Spec{}, fmt.Errorf("%w: %q: %w", ErrSpec, strings.TrimSpace(setting), err)
 		}
 	}
-	if err := s.Check(); err != nil {
+	if err := s.checkRanges(); err != nil {
 		return Spec{}, err
 	}
 	return s, nil

@@ -59,6 +59,10 @@ func TestClusterRefusesWhatMakesNoSense(t *testing.T) {
 		"--devices 2 --faults rxe0:down=1s --faults rxe1:up=2s":     "earlier down",
 		"--devices 2 --faults rxe0:down=2s,up=3s --faults fatal=1s": "never comes back",
 		"--faults-in down=1s":                                       "give them in its --faults",
+		"--faults-in down=1s --faults-in loss=1%":                   "give them in its --faults",
+		"--faults rxe1:down=1s --faults loss=1%":                    "no device rxe1",
+		"--faults up=1s --faults loss=1%":                           "earlier down",
+		"--devices 2 --faults rxe0:down=1 --faults rxe1:down=1s":    "with its unit",
 		"--faults-in loss=2":                                        "--faults-in: bad fault spec",
 	} {
 		_, err := openCluster(t, "--private --pcap "+pcap+" "+line, io.Discard)
@@ -71,7 +75,7 @@ func TestClusterRefusesWhatMakesNoSense(t *testing.T) {
 }
 
 func TestFaultGoesToTheDeviceThatItNames(t *testing.T) {
-	c, err := openCluster(t, "--private --devices 3 --faults rxe1:down=0s --faults RXE2:fatal=0s", io.Discard)
+	c, err := openCluster(t, "--private --devices 3 --faults rxe1:up=1h --faults rxe1:down=0s --faults RXE2:fatal=0s", io.Discard)
 	require.NoError(t, err)
 	defer c.discard()
 	for i, want := range [][]rxe.EventKind{nil, {rxe.EventPortError}, {rxe.EventDeviceFatal}} {

@@ -1,6 +1,7 @@
 package main
 
 import (
+	"cmp"
 	"fmt"
 	"regexp"
 	"slices"
@@ -44,54 +45,51 @@ func (f *deviceFlags) faultsOf(cmd *cobra.Command, devices int) ([]deviceFaults,
 	return faults, nil
 }
 
-// devicePrefix starts a value that is for one device, as in rxe1:down=2s.
-var devicePrefix = regexp.MustCompile(`^\s*(\w+)\s*:`)
-
+// mergeFaults reads the values of one flag. Only their sum is checked, as one may need another.
 func mergeFaults(cmd *cobra.Command, flag string, values []string, devices int, check func(fault.Spec) error) ([]fault.Spec, error) {
 	specs := make([]fault.Spec, devices)
 	var refusal error
 	err := mergeRepeats(cmd, flag, values, func(text string) error {
-		merged, err := withFaults(specs, text, check)
-		switch {
-		case err == nil:
-			specs = merged
-		case devicePrefix.MatchString(text) && devices > 1:
+		err := addFaults(specs, text)
+		if err != nil && devicePrefix.MatchString(text) {
 			// A later value may well be for another device, and so does not override this one.
-			refusal = usageErrorf("%s: %w", flag, err)
+			refusal = cmp.Or(refusal, usageErrorf("%s: %w", flag, err))
 			return nil
 		}
 		return err
 	})
-	if refusal != nil {
-		return nil, refusal
+	if err := cmp.Or(refusal, err); err != nil {
+		return nil, err
 	}
-	return specs, err
+	for i, name := range deviceNames(devices) {
+		if err := check(specs[i]); err != nil {
+			return nil, usageErrorf("%s of %s: %w", flag, name, err)
+		}
+	}
+	return specs, nil
 }
 
-// withFaults returns specs with the settings of text added to the device that it names, or else to all.
-func withFaults(specs []fault.Spec, text string, check func(fault.Spec) error) ([]fault.Spec, error) {
-	specs = slices.Clone(specs)
-	chosen := specs
+// devicePrefix starts a value that is for one device, as in rxe1:down=2s.
+var devicePrefix = regexp.MustCompile(`(?i)^\s*(rxe\d+)\s*:`)
+
+// addFaults adds the settings of text to the device that it names, or else to all.
+func addFaults(specs []fault.Spec, text string) error {
 	if prefix := devicePrefix.FindStringSubmatch(text); prefix != nil {
 		names := deviceNames(len(specs))
 		i := slices.Index(names, strings.ToLower(prefix[1]))
 		if i < 0 {
-			return nil, fmt.Errorf("%q: there is no device %s, only %s; a setting is written as in drop=write:3, and one device's as in rxe0:loss=1%%",
-				text, prefix[1], strings.Join(names, ", "))
+			return fmt.Errorf("%q: there is no device %s, only %s; `gorxe run --devices N` opens more", text, prefix[1], strings.Join(names, ", "))
 		}
-		chosen, text = specs[i:i+1], text[len(prefix[0]):]
+		specs, text = specs[i:i+1], text[len(prefix[0]):]
 	}
-	for i := range chosen {
-		merged, err := chosen[i].With(text)
-		if err == nil {
-			err = check(merged)
-		}
+	for i := range specs {
+		merged, err := specs[i].With(text)
 		if err != nil {
-			return nil, err
+			return err // at the first device, if at any
 		}
-		chosen[i] = merged
+		specs[i] = merged
 	}
-	return specs, nil
+	return nil
 }
 
 func deviceNames(devices int) (names []string) {
