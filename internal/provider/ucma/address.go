@@ -179,6 +179,12 @@ func loopbackLike(addr netip.Addr) netip.Addr {
 // resolvePeer finds the route to another host, and waits for its next hop.
 func (i *id) resolvePeer(dst netip.AddrPort, timeout time.Duration) error {
 	d, port, peer := i.channel.device, i.port(), dst.Addr().Unmap()
+	if best := d.bestPort(peer); port == nil && (peer.Is6() && peer.IsLinkLocalUnicast() || peer.IsMulticast() && best.Addr.IsLoopback()) {
+		port = best // the host's routes cannot choose for these
+	}
+	if peer.IsMulticast() && port != nil && port.Reach(peer) == nil {
+		return i.resolve(port, dst) // given an interface, a group needs neither a route nor a neighbour
+	}
 	var src netip.Addr
 	if port != nil && !port.Addr.IsLoopback() {
 		src = port.Addr
