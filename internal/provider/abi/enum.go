@@ -33,3 +33,8 @@ func PortStates(active bool) (logical, physical uint8) {
 	}
 	return PortDown, PortDisabled
 }
+
+// Rights returns access flags without those that say how memory is kept. Programs give them to queue pairs too.
+func Rights(flags uint32) qp.Access {
+	return qp.Access(flags &^ (AccessOnDemand | AccessHugeTLB | AccessOptional))
+}

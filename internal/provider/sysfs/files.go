@@ -115,8 +115,8 @@ func (d Device) fixedFiles() files {
 	f.addAll(f.addObject("infiniband", d.Name(), "NAME="+d.Name()), files{
 		"fw_ver": "", "node_desc": "gorxe", "node_type": "1: CA", "parent": d.Interface,
 		"node_guid": hexGroups(d.GUID[:]), "sys_image_guid": hexGroups(d.GUID[:]),
-		// rxe has no such folder, but programs written for NICs look there for the interface.
-		"device/net/" + d.Interface + "/dev_port": "0",
+		// rxe lacks these, but programs written for NICs want them.
+		"device/net/" + d.Interface + "/dev_port": "0", "board_id": "gorxe", "hca_type": "gorxe",
 	})
 	port := files{
 		"cap_mask": "0x04010000", "link_layer": "Ethernet", "rate": "2.5 Gb/sec (1X SDR)", "pkeys/0": "0xffff",

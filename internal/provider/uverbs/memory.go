@@ -90,7 +90,7 @@ func (r *request) registerMR(in abi.RegMR) (out abi.RegMRResp, err error) {
 	if err != nil {
 		return out, err
 	}
-	extent := memory.Extent{IOVA: in.IOVA, Length: in.Length, Access: qp.Access(in.Access &^ (abi.AccessOptional | abi.AccessHugeTLB | abi.AccessOnDemand))}
+	extent := memory.Extent{IOVA: in.IOVA, Length: in.Length, Access: abi.Rights(in.Access)}
 	if extent.Access&qp.ZeroBased != 0 {
 		extent.IOVA = 0
 	}

@@ -21,7 +21,7 @@ func (r *request) modifyQP(in abi.ModifyQP) (_ nothing, err error) {
 	}
 	attr := qp.Attr{
 		State: qp.State(in.State), CurrentState: qp.State(in.CurrentState), NotifyDrain: in.Draining != 0,
-		Access: qp.Access(in.Access &^ abi.AccessOptional), PKeyIndex: in.PKeyIndex, Port: in.Port, QKey: packet.QKey(in.QKey),
+		Access: abi.Rights(in.Access), PKeyIndex: in.PKeyIndex, Port: in.Port, QKey: packet.QKey(in.QKey),
 		PathMTU: abi.MTUBytes(in.PathMTU), DestQPN: packet.QPN(in.DestQPN) & packet.MulticastQPN,
 		SendPSN: packet.PSN(in.SendPSN) & packet.MaxPSN, RecvPSN: packet.PSN(in.RecvPSN) & packet.MaxPSN,
 		Timeout: qp.Timeout(in.Timeout), RetryCount: in.RetryCount, RNRRetry: in.RNRRetry, MinRNRTimer: packet.RNRTimer(in.MinRNRTimer),
