@@ -35,11 +35,16 @@ func (r *rig) Send(d cm.Datagram)                   { r.sent = append(r.sent, d)
 
 const responseAt = 2048
 
-func newRig(t *testing.T) *rig {
+func newRig(t *testing.T) *rig { return newRigWith(t, true, self) }
+
+func newRigWith(t *testing.T, private bool, addrs ...netip.Addr) *rig {
 	r := &rig{t: t}
-	config := cm.Config{Addrs: []netip.Addr{self}, GUID: 1, PKey: packet.DefaultPKey, MTU: 1024, MaxDepth: 16, Rand: rand.New(rand.NewPCG(1, 1))}
-	port := &Port{Addr: self, Reach: func(netip.Addr) error { return nil }, Active: func() bool { return true }}
-	r.device = New(Config{Service: driver.NewService(config, r), Ports: []*Port{port}, Private: true, Explain: func(error) {}})
+	config := cm.Config{Addrs: addrs, GUID: 1, PKey: packet.DefaultPKey, MTU: 1024, MaxDepth: 16, Rand: rand.New(rand.NewPCG(1, 1))}
+	var ports []*Port
+	for _, addr := range addrs {
+		ports = append(ports, &Port{Addr: addr, Reach: func(netip.Addr) error { return nil }, Active: func() bool { return true }})
+	}
+	r.device = New(Config{Service: driver.NewService(config, r), Ports: ports, Private: private, Explain: func(error) {}})
 	require.NoError(t, r.device.Open(r.Keep))
 	require.NoError(t, r.device.Open(r.Keep))
 	t.Cleanup(func() {
@@ -174,4 +179,15 @@ func TestUnreadEventsAreBounded(t *testing.T) {
 	assert.Equal(t, unix.ENOMEM, r.write(0, resolve))
 	assert.EqualValues(t, abi.EventAddrError, r.event(0).Type)
 	assert.NoError(t, r.write(0, resolve))
+}
+
+func TestProgramWritesItsOwnEvent(t *testing.T) {
+	r := newRig(t)
+	written := abi.WriteEvent{ID: r.createID().handle, Type: abi.EventUser, Status: -5, Arg: [8]byte{1, 2, 3, 4, 5, 6, 7, 8}}
+	require.NoError(t, r.write(0, encode(abi.CMWriteEvent, written)))
+	event := r.event(0)
+	assert.Equal(t, written, abi.WriteEvent{ID: event.ID, Type: event.Type, Status: event.Status, Arg: [8]byte(event.Param[:])})
+
+	written.Type = abi.EventDeviceRemoval
+	assert.Equal(t, unix.EINVAL, r.write(0, encode(abi.CMWriteEvent, written)))
 }
