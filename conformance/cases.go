@@ -1,15 +1,62 @@
 package conformance
 
-import "slices"
+import (
+	"bytes"
+	"cmp"
+	"embed"
+	"io/fs"
+	"path"
+	"slices"
+	"sync"
+)
+
+//go:embed cases/*.case
+var caseFiles embed.FS
+
+// builtinScripts returns the part of the suite that is text. A test shows that it cannot panic.
+var builtinScripts = sync.OnceValue(func() (all []*script) {
+	names, _ := fs.Glob(caseFiles, "cases/*")
+	for _, name := range names {
+		text, _ := caseFiles.ReadFile(name)
+		scripts, err := parseScript("conformance/"+name, bytes.NewReader(text))
+		if err != nil {
+			panic(err)
+		}
+		all = append(all, scripts...)
+	}
+	return all
+})
 
 // Cases returns the built-in suite.
 func Cases() []Case {
-	return slices.Concat(
+	inGo := slices.Concat(
 		responderMessageCases(), responderHeaderCases(), responderSequenceCases(), responderReadCases(),
 		responderAtomicCases(), responderInvalidCases(), responderAccessCases(), windowCases(),
 		requesterMessageCases(), requesterAckCases(), requesterRetryCases(), requesterReadCases(), streamCases(),
 		stateCases(), ucCases(), udCases(), cmPassiveCases(), cmActiveCases(), cnpCases(),
 	)
+	var cases []Case
+	for _, s := range builtinScripts() {
+		cases = append(cases, s.Case)
+	}
+	cases = append(cases, inGo...)
+	// Each group stays together, where its first case in Go is, and starts with its scripts.
+	places := map[string]int{}
+	for i, c := range slices.Backward(inGo) {
+		places[path.Dir(c.Name)] = i
+	}
+	slices.SortStableFunc(cases, func(a, b Case) int { return cmp.Compare(places[path.Dir(a.Name)], places[path.Dir(b.Name)]) })
+	return cases
+}
+
+// ScriptOf returns the text of a built-in case, or "" if it is written in Go or there is none.
+func ScriptOf(name string) string {
+	for _, s := range builtinScripts() {
+		if s.Name == name {
+			return s.text
+		}
+	}
+	return ""
 }
 
 // Where the rules come from. They were not checked against the specification, but

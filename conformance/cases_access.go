@@ -84,14 +84,6 @@ func responderAccessCases() []Case {
 			q.expectRefusal(packet.NAKRemoteAccess, p)
 			q.alsoExpectMemory()
 		}},
-		{"responder/access/high-address", "All 64 bits of an address are checked.", fromRKey, func(t *T) {
-			q := t.Connect(packet.RC, Destructive())
-			q.expectDenied(Write(16), q.region.Addr^1<<62, q.region.RKey)
-		}},
-		{"responder/access/key-low-byte", "A key must match in its low byte too.", fromRKey, func(t *T) {
-			q := t.Connect(packet.RC, Destructive())
-			q.expectDenied(Write(16), q.region.Addr, q.region.RKey^0x80)
-		}},
 		{"responder/access/other-domain", "A region of another protection domain is out of reach.", fromRKey, func(t *T) {
 			t.needHost()
 			q := t.Connect(packet.RC)

@@ -5,7 +5,6 @@ import (
 	"time"
 
 	"github.com/gorxe/gorxe/internal/agent"
-	"github.com/gorxe/gorxe/packet"
 	"github.com/gorxe/gorxe/packet/mad"
 )
 
@@ -26,13 +25,6 @@ func (c *connection) hurried(retries uint8) (*mad.REQ, time.Duration) {
 
 func cmPassiveCases() []Case {
 	return []Case{
-		{"cm/accept/handshake", "An accepted REQ gets a REP with its transaction ID and the device's QP number; an RTU then establishes the connection.", fromREQ, func(t *T) {
-			c := listening(t)
-			c.request(c.req())
-			equal(t, "QP number in the REP", c.device, c.accept(c.params(nil)).QPN)
-			c.expectNoEvent()
-			c.confirm()
-		}},
 		{"cm/accept/datagram", "A CM message is a UD SEND from QP1 to QP1 with the well-known Q_Key.", "rxe_req.c init_req_packet; " + fromCMA, func(t *T) {
 			c := established(t)
 			want := c.datagram(&mad.REP{})
@@ -56,19 +48,6 @@ func cmPassiveCases() []Case {
 			equal(t, "resources and depth asked of the application", [2]uint8{4, 2}, [2]uint8{asked.ResponderResources, asked.InitiatorDepth})
 			rep := c.accept(agent.ConnParams{ResponderResources: 2, InitiatorDepth: 1})
 			equal(t, "resources and depth in the REP", [2]uint8{2, 1}, [2]uint8{rep.ResponderResources, rep.InitiatorDepth})
-		}},
-		{"cm/accept/data", "The accepted QP uses the REQ's QP number and MTU; it sends from the REQ's PSN and expects the REP's.", fromREQ, func(t *T) {
-			c := established(t)
-			c.deliver(Send(c.threePackets()))
-			c.serve(c.Post(Send(c.threePackets())))
-		}},
-		{"cm/accept/duplicate-req", "A REQ that comes twice makes one connection request.", "core/cm.c cm_match_req and cm_dup_req_handler", func(t *T) {
-			c := listening(t)
-			c.request(c.req())
-			c.send(c.req())
-			c.expectNoEvent()
-			c.accept(c.params(nil))
-			c.confirm()
 		}},
 		{"cm/accept/rep-resent", "A REP without an answer is sent again, after the response time that the REQ gave.", fromREQ + " and ib_send_cm_rep", func(t *T) {
 			c := listening(t)
@@ -97,12 +76,6 @@ func cmPassiveCases() []Case {
 			c.send(&mad.REJ{LocalID: c.local, RemoteID: c.remote, Subject: mad.SubjectREP, Reason: mad.ReasonConsumer})
 			equal(t, "reason", int(mad.ReasonConsumer), c.expectEvent(agent.CMRejected).Reason)
 		}},
-		{"cm/accept/wrong-qkey", "QP1 drops a datagram without the well-known Q_Key.", fromKeys, func(t *T) {
-			c := listening(t)
-			c.Inject(altered(c.datagram(c.req()), func(p *packet.Packet) { p.DETH.QKey ^= 1 }))
-			c.expectNoEvent()
-			c.request(c.req())
-		}},
 		{"cm/reject/no-listener", "A REQ for a port that nobody listens on is rejected with reason 8, invalid service ID.", "core/cm.c cm_match_req", func(t *T) {
 			c := listening(t)
 			c.port++
@@ -123,7 +96,6 @@ func cmPassiveCases() []Case {
 			c.send(c.req())
 			c.expectREJ(mad.ReasonStaleConnection)
 		}},
-		{"cm/disconnect/by-peer", "A DREQ reaches the application, and gets a DREP with its transaction ID.", fromDREQ, func(t *T) { established(t).hangUp() }},
 		{"cm/disconnect/duplicate", "A DREQ that comes again gets the DREP again.", fromDREQ, func(t *T) {
 			c := established(t)
 			c.hangUp()

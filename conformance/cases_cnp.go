@@ -14,7 +14,7 @@ func cnpCases() []Case {
 			for range 4 {
 				q.do(Write(4))
 			}
-			if !t.awaitCNP() {
+			if !t.awaitCNP(t.cnpWait()) {
 				t.Skip("the device sends no CNPs")
 			}
 			got := t.cnps[0]
@@ -30,17 +30,12 @@ func cnpCases() []Case {
 			for range 4 {
 				q.do(Read(4))
 			}
-			if !t.awaitCNP() {
+			if !t.awaitCNP(t.cnpWait()) {
 				t.Saw("no CNP")
 				return
 			}
 			t.Saw("a CNP")
 			equal(t, "CNP", describe(q.cnp(q.tester)), t.cnps[0].describe())
-		}},
-		{"cnp/marked-packets-count", "A packet marked Congestion Experienced is carried out like any other.", fromICRC, func(t *T) {
-			q := t.Connect(packet.RC)
-			t.route.TrafficClass = packet.ECNCongestion
-			q.ExpectMemory(q.do(Write(q.threePackets())))
 		}},
 		{"cnp/only-when-marked", "Packets that are only ECN-capable draw no CNP.", fromCNP, func(t *T) {
 			q := t.Connect(packet.RC)
@@ -48,10 +43,6 @@ func cnpCases() []Case {
 			q.do(Write(q.threePackets()))
 			q.ExpectSilence()
 			equal(t, "number of CNPs", 0, len(t.cnps))
-		}},
-		{"cnp/is-no-request", "A CNP takes no PSN and draws no answer.", fromCNP + "; " + fromStateFilter, func(t *T) {
-			q := t.Connect(packet.RC)
-			q.expectDropped(func(*packet.Packet) { q.Inject(q.cnp(q.device)) })
 		}},
 		{"cnp/is-no-response", "A CNP completes no work, and may slow a sender but does not stop it.", fromCNP + "; " + fromStateFilter, func(t *T) {
 			q := requester(t, FirstPSN(0))
@@ -64,9 +55,12 @@ func cnpCases() []Case {
 	}
 }
 
+// cnpWait is for a CNP that a device need not send.
+func (t *T) cnpWait() time.Duration { return 10*t.tester.quiet + t.quiet() }
+
 // awaitCNP reports whether a CNP has come, or comes soon.
-func (t *T) awaitCNP() bool {
-	return t.await(10*t.tester.quiet+t.quiet(), func(wait time.Duration) bool {
+func (t *T) awaitCNP(limit time.Duration) bool {
+	return t.await(limit, func(wait time.Duration) bool {
 		if len(t.cnps) == 0 {
 			t.collect(wait)
 		}

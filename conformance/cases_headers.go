@@ -7,12 +7,6 @@ import (
 )
 
 func responderHeaderCases() []Case {
-	dropped := func(change func(*packet.Packet)) func(*T) {
-		return func(t *T) {
-			q := t.Connect(packet.RC)
-			q.expectDropped(func(p *packet.Packet) { q.Inject(altered(p, change)) })
-		}
-	}
 	damaged := func(damage func(roce []byte)) func(*T) {
 		return func(t *T) {
 			q := t.Connect(packet.RC)
@@ -50,8 +44,6 @@ func responderHeaderCases() []Case {
 				q.do(Read(length))
 			}
 		}},
-		{"responder/icrc/wrong", "A packet with a wrong ICRC is dropped without an answer.", fromICRC,
-			damaged(func(roce []byte) { roce[len(roce)-1] ^= 0x10 })},
 		{"responder/icrc/covers-payload", "A packet whose payload no longer matches its ICRC is dropped.", fromICRC,
 			damaged(func(roce []byte) { roce[packet.RCWriteOnly.HeaderLen()] ^= 1 })},
 		{"responder/icrc/covers-padding", "The ICRC covers the padding too.", "rxe_icrc.c rxe_icrc_check",
@@ -65,21 +57,10 @@ func responderHeaderCases() []Case {
 			q.InjectDamaged(m.first(), func(roce []byte) { roce[packet.ICRCMaskedByte] = 0xc0 })
 			q.Expect(m.Responses...)
 		}},
-		{"responder/icrc/spares-ip-fields", "The ICRC covers neither the traffic class nor the hop limit, which a router may change.", fromICRC, func(t *T) {
-			q := t.Connect(packet.RC)
-			t.route.TrafficClass, t.route.HopLimit = 0x28, 33
-			q.do(Write(32))
-		}},
 		{"responder/header/migreq", "A request is accepted with MigReq set, as adapters send it.", fromFilter + "; captures of ConnectX adapters",
 			accepted(func(p *packet.Packet) { p.MigReq = true })},
 		{"responder/header/reserved-bits", "The reserved bits of the BTH are ignored.", fromFilter + "; " + fromCNP,
 			accepted(func(p *packet.Packet) { p.Reserved4, p.Reserved8 = 0x01, 0x40 })},
-		{"responder/header/version", "A packet of another transport version is dropped.", fromFilter,
-			dropped(func(p *packet.Packet) { p.Version = 1 })},
-		{"responder/header/other-transport", "An RC QP drops a packet with a UC opcode.", fromStateFilter,
-			dropped(func(p *packet.Packet) { p.Opcode = packet.UCWriteOnly })},
-		{"responder/header/other-qp", "A packet for a QP that does not exist is dropped, however like a real one its number is.", fromFilter,
-			dropped(func(p *packet.Packet) { p.DestQP ^= 1 << 23 })},
 		{"responder/header/truncated", "A packet too short for its opcode's headers is dropped.", "rxe_recv.c rxe_rcv", func(t *T) {
 			q := t.Connect(packet.RC)
 			q.expectDropped(func(p *packet.Packet) {
@@ -87,8 +68,6 @@ func responderHeaderCases() []Case {
 				t.send(nil, p.Append(nil)[:packet.BTHLen+8+packet.ICRCLen])
 			})
 		}},
-		{"responder/pkey/other-partition", "A packet from another partition is dropped.", fromKeys,
-			dropped(func(p *packet.Packet) { p.PKey ^= 0x1234 })},
 		{"responder/pkey/limited-member", "A full member of a partition accepts a packet from a limited one.", fromKeys,
 			accepted(func(p *packet.Packet) { p.PKey &^= 0x8000 })},
 	}

@@ -25,14 +25,6 @@ func responderInvalidCases() []Case {
 		return altered(p, func(p *packet.Packet) { p.SetPayload(q.t.pattern(length)) })
 	}
 	return []Case{
-		{"responder/order/middle-alone", "A Middle with no First before it is an invalid request.", fromOrder,
-			invalid(func(_ *QP, _, middle, _ *packet.Packet) []*packet.Packet { return list(middle) })},
-		{"responder/order/last-alone", "A Last with no First before it is an invalid request.", fromOrder,
-			invalid(func(_ *QP, _, _, last *packet.Packet) []*packet.Packet { return list(last) })},
-		{"responder/order/new-message", "A new message before the last one has ended is an invalid request.", fromOrder,
-			invalid(func(q *QP, first, _, _ *packet.Packet) []*packet.Packet {
-				return list(first, q.Request(Write(16)).first())
-			})},
 		{"responder/order/other-operation", "A SEND Last in the middle of a WRITE is an invalid request.", fromOrder,
 			invalid(func(_ *QP, first, middle, last *packet.Packet) []*packet.Packet {
 				last.Opcode = packet.RCSendLast
@@ -42,8 +34,6 @@ func responderInvalidCases() []Case {
 			invalid(func(q *QP, first, _, _ *packet.Packet) []*packet.Packet {
 				return list(first, q.Request(Read(16)).first())
 			})},
-		{"responder/length/short-first", "A First with less than an MTU of payload is an invalid request.", fromLength,
-			invalid(func(q *QP, first, _, _ *packet.Packet) []*packet.Packet { return list(resized(q, first, q.MTU()-4)) })},
 		{"responder/length/short-middle", "A Middle with less than an MTU of payload is an invalid request.", fromLength,
 			invalid(func(q *QP, first, middle, _ *packet.Packet) []*packet.Packet {
 				return list(first, resized(q, middle, q.MTU()-4))

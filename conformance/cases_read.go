@@ -9,16 +9,6 @@ import (
 
 func responderReadCases() []Case {
 	return []Case{
-		{"responder/read/only", "A short READ is answered by one READ Response Only with its PSN.", fromReadReply, func(t *T) {
-			q := t.Connect(packet.RC)
-			m := q.Request(Read(32))
-			q.Inject(m.Packets...)
-			q.Expect(m.Responses...)
-		}},
-		{"responder/read/segmented", "A long READ is answered by a First, Middles and a Last, with PSNs that count up from its own.", fromReadReply, func(t *T) {
-			q := t.Connect(packet.RC)
-			q.do(Read(3*q.MTU() + 100))
-		}},
 		{"responder/read/padding", "A response is padded to a multiple of four bytes, and its pad count says by how much.", fromReadReply, func(t *T) {
 			q := t.Connect(packet.RC)
 			for i, length := range q.unevenLengths()[:4] {
@@ -32,29 +22,12 @@ func responderReadCases() []Case {
 			q.exchange(m)
 			q.do(Write(16))
 		}},
-		{"responder/read/takes-psns", "The request after a READ is expected one past the PSN of the READ's last response.", fromReadReply, func(t *T) {
-			q := t.Connect(packet.RC)
-			q.do(Read(q.threePackets()))
-			q.alsoExpectMemory(q.do(Write(16)))
-		}},
 		{"responder/read/after-write", "A READ sees the WRITE just before it.", fromExecute, func(t *T) {
 			q := t.Connect(packet.RC)
 			write := q.Request(Write(32))
 			read := q.requestAt(Read(32), write.offset)
 			q.Inject(write.first(), read.first())
 			q.Expect(read.Responses...)
-		}},
-		{"responder/read/before-later-ack", "All of a READ is answered before a later request is acknowledged.", fromReadReply, func(t *T) {
-			q := t.Connect(packet.RC)
-			read, write := q.Request(Read(4*q.MTU())), q.Request(Write(16))
-			q.Inject(read.first(), write.first())
-			q.Expect(read.Responses...)
-			q.Expect(write.Responses...)
-		}},
-		{"responder/read/duplicate", "A duplicate READ is answered again, with the same PSNs.", fromDuplicate, func(t *T) {
-			q := t.Connect(packet.RC)
-			q.exchange(q.do(Read(q.threePackets())))
-			q.do(Write(16))
 		}},
 		{"responder/read/duplicate-keeps-place", "Answering a duplicate READ does not move the expected PSN back.", fromDuplicate, func(t *T) {
 			q := t.Connect(packet.RC)
@@ -99,10 +72,6 @@ func responderReadCases() []Case {
 			}
 		}},
 		{"responder/read/beyond-depth", "A READ that arrives while too many are still unanswered draws an invalid-request NAK.", "qib_rc.c qib_rc_rcv", readsBeyondDepth},
-		{"responder/read/no-depth", "A QP with no responder resources refuses a READ.", "rxe_resp.c check_resource", func(t *T) {
-			q := t.Connect(packet.RC, Depth(0))
-			q.expectRefusal(packet.NAKInvalidRequest, q.Request(Read(16)).first())
-		}},
 	}
 }
 
@@ -168,11 +137,6 @@ func responderAtomicCases() []Case {
 			if held := q.readRegion(); held != nil {
 				t.expectWord("word in memory", big, held[:wordLen])
 			}
-		}},
-		{"responder/atomic/duplicate-add", "A duplicate fetch-and-add gets the saved answer and adds nothing.", fromDuplicate, func(t *T) {
-			q := t.Connect(packet.RC)
-			q.exchange(q.do(FetchAdd(5)))
-			q.do(FetchAdd(0))
 		}},
 		{"responder/atomic/duplicate-swap", "A duplicate compare-and-swap gets the saved answer, not the value that it stored.", fromDuplicate, func(t *T) {
 			q := t.Connect(packet.RC)

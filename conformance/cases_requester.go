@@ -26,13 +26,6 @@ func requester(t *T, options ...Option) *QP {
 
 func requesterMessageCases() []Case {
 	cases := []Case{
-		{"requester/send/only", "A short SEND is one SEND Only with the QP's first PSN, and completes when it is acknowledged.", fromRequest, func(t *T) {
-			q := requester(t)
-			m := q.Post(Send(32))
-			q.Expect(m.Packets...)
-			q.Inject(m.Responses...)
-			q.ExpectCompletion(m)
-		}},
 		{"requester/send/segmented", "A long SEND is a First, Middles and a Last, with PSNs in a row.", fromRequest,
 			served(packet.RC, func(q *QP) []Work { return []Work{Send(3*q.MTU() + 100), Send(8)} })},
 		{"requester/send/empty", "An empty SEND is one packet, and takes one PSN.", fromRequest,
@@ -73,10 +66,6 @@ func requesterMessageCases() []Case {
 			}
 			q.serve(m)
 		}},
-		{"requester/write/only", "A WRITE names its address, key and length in an RETH.", fromRequest,
-			served(packet.RC, func(*QP) []Work { return []Work{Write(32)} })},
-		{"requester/write/segmented", "Only the first packet of a WRITE has an RETH, which gives the length of the whole.", fromRequest,
-			served(packet.RC, func(q *QP) []Work { return []Work{Write(q.threePackets())} })},
 		{"requester/write/immediate", "The immediate data of a WRITE travels in its last packet, after any RETH.", fromRequest,
 			served(packet.RC, func(q *QP) []Work { return []Work{Write(8).withImm(), Write(q.threePackets()).withImm()} })},
 		{"requester/write/empty", "An empty WRITE is one packet, with a length of 0.", fromRequest,
@@ -168,34 +157,10 @@ func requesterAckCases() []Case {
 	}
 	cases := []Case{
 		{"requester/ack/awaited", "Work does not complete before it is acknowledged.", fromResponse, ignored(func(*QP, *packet.Packet) {})},
-		{"requester/ack/cumulative", "An ACK completes all the work up to its PSN, in order, and no later work.", fromResponse, func(t *T) {
-			q := requester(t)
-			a, b, c := q.sent(Write(8)), q.sent(Write(8)), q.sent(Write(8))
-			q.Inject(b.Responses...)
-			q.ExpectCompletion(a)
-			q.ExpectCompletion(b)
-			q.ExpectNoCompletion()
-			q.finish(c)
-		}},
-		{"requester/ack/partial", "An ACK in the middle of a message does not complete it.", fromResponse, func(t *T) {
-			q := requester(t)
-			m := q.sent(Write(q.threePackets()))
-			q.Respond(m.Packets[1].PSN, packet.Ack)
-			q.ExpectNoCompletion()
-			q.finish(m)
-		}},
-		{"requester/ack/duplicate", "An ACK that comes twice completes nothing more.", fromResponse, func(t *T) {
-			q := requester(t)
-			a, b := q.sent(Write(8)), q.sent(Write(8))
-			q.finish(a)
-			q.Inject(a.Responses...)
-			q.ExpectNoCompletion()
-			q.finish(b)
-		}},
 		{"requester/ack/never-sent", "An ACK for a PSN that has not been sent is ignored.", "qib_rc.c qib_rc_rcv_resp",
 			ignored(func(q *QP, ack *packet.Packet) { q.Respond(ack.PSN.Add(50), packet.Ack) })},
 		{"requester/ack/wrong-icrc", "An ACK with a wrong ICRC is ignored.", fromICRC,
-			ignored(func(q *QP, ack *packet.Packet) { q.InjectDamaged(ack, func(roce []byte) { roce[len(roce)-1] ^= 0x10 }) })},
+			ignored(func(q *QP, ack *packet.Packet) { q.InjectDamaged(ack, spoilICRC) })},
 		{"requester/ack/other-partition", "An ACK from another partition is ignored.", fromKeys,
 			ignored(func(q *QP, ack *packet.Packet) {
 				q.Inject(altered(ack, func(p *packet.Packet) { p.PKey ^= 0x1234 }))
@@ -218,14 +183,6 @@ func requesterAckCases() []Case {
 			m := q.sent(Work{Op: packet.OpWrite, Length: 8, Unsignaled: true})
 			q.Respond(m.first().PSN, packet.NAKRemoteAccess)
 			q.ExpectCompletion(m, RemoteAccessError)
-		}},
-		{"requester/nak/splits-the-queue", "A fatal NAK acknowledges the work before its PSN, and the work after it is flushed.", fromResponse, func(t *T) {
-			q := requester(t)
-			a, b, c := q.sent(Write(8)), q.sent(Write(8)), q.sent(Write(8))
-			q.Respond(b.first().PSN, packet.NAKRemoteAccess)
-			q.ExpectCompletion(a)
-			q.ExpectCompletion(b, RemoteAccessError)
-			q.ExpectCompletion(c, Flushed)
 		}},
 		{"requester/nak/reserved", "A NAK with a reserved code is either dropped or ends the work with an error; the sources differ.", fromResponse, func(t *T) {
 			const reserved packet.Syndrome = 0x7f

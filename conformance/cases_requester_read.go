@@ -51,14 +51,6 @@ func requesterReadCases() []Case {
 	return []Case{
 		{"requester/read/only", "A READ names its address, key and length, and stores the response without its padding.", fromRequest,
 			stored(Read(32), Read(5))},
-		{"requester/read/segmented", "A READ completes only when its last response has arrived.", fromReadResponse, func(t *T) {
-			q := requester(t)
-			m := q.sent(Read(q.threePackets()))
-			q.Inject(m.Responses[:2]...)
-			q.ExpectNoCompletion()
-			q.Inject(m.Responses[2])
-			q.ExpectCompletion(m)
-		}},
 		{"requester/read/takes-psns", "A READ takes one PSN for each of its responses.", fromRequest,
 			served(packet.RC, func(q *QP) []Work { return []Work{Read(q.threePackets()), Write(8)} })},
 		{"requester/read/empty", "An empty READ takes one PSN, and completes with an empty response.", fromRequest,
@@ -138,15 +130,6 @@ func requesterReadCases() []Case {
 		}},
 		{"requester/read/bad-lkey", "A READ with a bad lkey ends with LOC_PROT_ERR and stores nothing, whether or not it is sent first.", fromReadResponse, badResultKey(Read(16))},
 		{"requester/atomic/bad-lkey", "An atomic with a bad lkey ends with LOC_PROT_ERR and stores nothing, whether or not it is sent first.", "rxe_comp.c do_atomic", badResultKey(FetchAdd(1))},
-		{"requester/read/depth", "No more READs are outstanding than the depth, and each answer lets one more go.", fromDepth, func(t *T) {
-			q := requester(t, Depth(2))
-			a, b, c := q.sent(Read(8)), q.sent(Read(8)), q.Post(Read(8))
-			q.ExpectSilence()
-			q.finish(a)
-			q.Expect(c.Packets...)
-			q.finish(b)
-			q.finish(c)
-		}},
 		{"requester/atomic/depth", "Atomics and READs count against the same depth.", fromDepth, waitsFor(Read(8), FetchAdd(1), Depth(1))},
 		{"requester/atomic/fetch-add", "A fetch-and-add sends its operand big-endian, and stores what the answer holds.", fromRequest,
 			stored(FetchAdd(0x1122334455667788), Write(8))},

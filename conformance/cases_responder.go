@@ -17,17 +17,6 @@ func (q *QP) threePackets() int { return 2*q.MTU() + 100 }
 
 func responderMessageCases() []Case {
 	cases := []Case{
-		{"responder/write/only", "A WRITE Only is stored at its address and acknowledged.", fromExecute, func(t *T) {
-			q := t.Connect(packet.RC)
-			m := q.Request(Write(32))
-			q.Inject(m.Packets...)
-			q.Expect(m.Responses...)
-			q.ExpectMemory(m)
-		}},
-		{"responder/write/segmented", "The packets of a WRITE are stored end to end.", fromExecute, func(t *T) {
-			q := t.Connect(packet.RC)
-			q.ExpectMemory(q.do(Write(q.threePackets())))
-		}},
 		{"responder/write/padding", "The padding of a WRITE is not stored.", fromExecute, func(t *T) {
 			q := t.Connect(packet.RC)
 			var done []*Message
@@ -35,26 +24,6 @@ func responderMessageCases() []Case {
 				done = append(done, q.do(Write(length)))
 			}
 			q.ExpectMemory(done...)
-		}},
-		{"responder/write/unaligned", "A WRITE may start at any byte.", fromExecute, func(t *T) {
-			q := t.Connect(packet.RC)
-			m := q.requestAt(Write(21), 19)
-			q.exchange(m)
-			q.ExpectMemory(m)
-		}},
-		{"responder/write/in-order", "Of two WRITEs to one place, the later prevails.", fromExecute, func(t *T) {
-			q := t.Connect(packet.RC)
-			early, late := q.requestAt(Write(32), 16), q.requestAt(Write(32), 24)
-			q.Inject(early.first(), late.first())
-			q.Expect(late.Responses...)
-			q.ExpectMemory(early, late)
-		}},
-		{"responder/write/empty", "The key and address of an empty WRITE are not checked.", fromZeroLength, func(t *T) {
-			q := t.Connect(packet.RC, Destructive())
-			m := q.Request(Write(0))
-			m.first().RETH = packet.RETH{}
-			q.exchange(m)
-			q.alsoExpectMemory()
 		}},
 		{"responder/write/takes-no-receive", "A WRITE without immediate data leaves the receive queue alone.", fromResource, func(t *T) {
 			q := t.Connect(packet.RC)
@@ -75,11 +44,6 @@ func responderMessageCases() []Case {
 			q.exchange(m)
 			q.ExpectReceive(m)
 		}},
-		{"responder/send/only", "A SEND Only is acknowledged, and completes a receive with its own length.", fromExecute, func(t *T) {
-			q := t.Connect(packet.RC)
-			q.PostRecv(200)
-			q.ExpectReceive(q.do(Send(32)))
-		}},
 		{"responder/send/segmented", "The packets of a SEND fill one receive, which completes only with the last.", fromExecute, func(t *T) {
 			q := t.Connect(packet.RC)
 			q.PostRecv(q.threePackets())
@@ -96,23 +60,10 @@ func responderMessageCases() []Case {
 				q.deliver(Send(length))
 			}
 		}},
-		{"responder/send/empty", "An empty SEND completes a receive, even one with no buffer.", fromExecute, func(t *T) {
-			t.Connect(packet.RC).deliver(Send(0))
-		}},
 		{"responder/send/immediate", "Immediate data reaches the completion unchanged, and is no part of the payload.", fromExecute, func(t *T) {
 			q := t.Connect(packet.RC)
 			q.deliver(Send(32).withImm())
 			q.deliver(Send(q.threePackets()).withImm())
-		}},
-		{"responder/send/in-order", "SENDs take receives in the order that those were posted.", fromResource, func(t *T) {
-			q := t.Connect(packet.RC)
-			q.PostRecv(64)
-			q.PostRecv(64)
-			a, b := q.Request(Send(60)), q.Request(Send(8))
-			q.Inject(a.first(), b.first())
-			q.Expect(b.Responses...)
-			q.ExpectReceive(a)
-			q.ExpectReceive(b)
 		}},
 		{"responder/send/scatter", "A SEND fills the entries of a scatter list one after another.", "ibv_post_recv(3); rxe_resp.c send_data_in", func(t *T) {
 			t.needSGEs()

@@ -46,18 +46,6 @@ func requesterRetryCases() []Case {
 		}
 	}
 	return []Case{
-		{"requester/gap/go-back", "A sequence NAK acknowledges what lies before its PSN, and all from there on is sent again.", fromResend, func(t *T) {
-			q := requester(t)
-			a, b, c := q.sent(Write(8)), q.sent(Write(8)), q.sent(Write(8))
-			q.Respond(b.first().PSN, packet.NAKSequence)
-			t.aside(func() { q.ExpectCompletion(a) })
-			q.serve(b)
-			q.serve(c)
-		}},
-		{"requester/gap/mid-write", "A WRITE resumes at the packet that was lost, with no new RETH.", fromResend, func(t *T) {
-			q := requester(t)
-			q.resendFrom(q.sent(Write(q.threePackets())), 1)
-		}},
 		{"requester/gap/mid-send", "A SEND resumes at the packet that was lost, and keeps its immediate data.", fromResend, func(t *T) {
 			q := requester(t)
 			q.serve(q.Post(Send(8))) // its ACK lifts any limit on credits

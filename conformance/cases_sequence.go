@@ -7,14 +7,6 @@ import (
 func responderSequenceCases() []Case {
 	const nearlyHalf = 1<<23 - 16
 	return []Case{
-		{"responder/ack/on-request", "A packet with AckReq is acknowledged, even in the middle of a message.", fromAcknowledge, func(t *T) {
-			q := t.Connect(packet.RC)
-			for _, p := range q.Request(Write(q.threePackets())).Packets {
-				p.AckReq = true
-				q.Inject(p)
-				q.Expect(q.ack(p))
-			}
-		}},
 		{"responder/ack/not-requested", "A message without AckReq is carried out, and a later ACK covers it.", fromAcknowledge, func(t *T) {
 			q := t.Connect(packet.RC)
 			m := q.Request(Write(16))
@@ -25,10 +17,6 @@ func responderSequenceCases() []Case {
 		{"responder/msn/counts-messages", "The MSN rises by one for each message, not for each packet.", fromExecute, func(t *T) {
 			q := t.Connect(packet.RC)
 			q.expectMSNSteps(Write(16), Write(q.threePackets()), Write(16))
-		}},
-		{"responder/msn/first", "The first message on a QP is acknowledged with MSN 1.", fromExecute, func(t *T) {
-			q := t.Connect(packet.RC, unused)
-			equal(t, "MSN", 1, q.exchange(q.Request(Write(16))).AETH.MSN)
 		}},
 		{"responder/msn/mid-message", "An ACK in the middle of a message does not count that message.", fromExecute, func(t *T) {
 			q := t.Connect(packet.RC)
@@ -56,24 +44,6 @@ func responderSequenceCases() []Case {
 			equal(t, "MSN", msn.Next(), q.exchange(q.Request(Write(16))).AETH.MSN)
 		}},
 
-		{"responder/gap/nak", "A packet after a gap draws a sequence NAK with the PSN that is missing, and is not carried out.", fromPSN, func(t *T) {
-			q := t.Connect(packet.RC)
-			lost, late := q.Request(Write(16)), q.Request(Write(16))
-			q.expectGap(lost.first(), late.first())
-			q.exchange(lost)
-			q.nextRequest = late.first().PSN
-			q.ExpectMemory(lost, q.do(Write(8)))
-		}},
-		{"responder/gap/one-nak", "One gap draws one NAK, however many packets follow it.", fromPSN, func(t *T) {
-			q := t.Connect(packet.RC)
-			lost, a, b := q.Request(Write(8)), q.Request(Write(8)), q.Request(Write(8))
-			q.expectGap(lost.first(), a.first())
-			q.Inject(b.first())
-			q.ExpectSilence()
-			q.exchange(lost) // a NAK that is merely slow comes before this ACK
-			q.exchange(a)
-			q.exchange(b)
-		}},
 		{"responder/gap/second", "Once a gap is filled, the next gap draws a NAK of its own.", fromPSN, func(t *T) {
 			q := t.Connect(packet.RC)
 			for range 2 {
@@ -83,33 +53,7 @@ func responderSequenceCases() []Case {
 				q.exchange(late)
 			}
 		}},
-		{"responder/gap/mid-message", "A message that lost a packet carries on from that packet.", fromPSN, func(t *T) {
-			q := t.Connect(packet.RC)
-			m := q.Request(Write(q.threePackets()))
-			q.Inject(m.first())
-			q.expectGap(m.Packets[1], m.last())
-			q.Inject(m.Packets[1:]...)
-			q.Expect(m.Responses...)
-			q.ExpectMemory(m)
-		}},
-		{"responder/gap/read", "A READ after a gap draws a NAK, not data.", fromPSN, func(t *T) {
-			q := t.Connect(packet.RC)
-			lost, read := q.Request(Write(16)), q.Request(Read(16))
-			q.expectGap(lost.first(), read.first())
-			q.exchange(lost)
-			q.exchange(read)
-		}},
-		{"responder/gap/far-ahead", "A PSN less than half the number space ahead is a gap, not a duplicate.", fromPSN, func(t *T) {
-			q := t.Connect(packet.RC)
-			m := q.Request(Write(16))
-			q.expectGap(m.first(), altered(m.first(), func(p *packet.Packet) { p.PSN = p.PSN.Add(nearlyHalf) }))
-			q.exchange(m)
-		}},
 
-		{"responder/duplicate/acknowledged", "A duplicate that asks for an ACK gets one, since the first may have been lost.", "rxe_resp.c duplicate_request, quoting C9-105; qib_rc.c qib_rc_rcv_error", func(t *T) {
-			q := t.Connect(packet.RC)
-			q.exchange(q.do(Write(16)))
-		}},
 		{"responder/duplicate/older", "The ACK of an older duplicate names it or a later packet that was carried out.", fromDuplicate, func(t *T) {
 			q := t.Connect(packet.RC)
 			older, newer := q.do(Write(16)), q.do(Write(16))
@@ -120,25 +64,12 @@ func responderSequenceCases() []Case {
 				t.Saw("the ACK has the latest PSN")
 			}
 		}},
-		{"responder/duplicate/write", "A duplicate WRITE is not carried out again.", fromDuplicate, func(t *T) {
-			q := t.Connect(packet.RC)
-			m := q.do(Write(16))
-			q.Inject(altered(m.first(), func(p *packet.Packet) { p.SetPayload(t.pattern(16)) }))
-			q.ExpectMemory(m, q.do(Write(16)))
-		}},
 		{"responder/duplicate/send", "A duplicate SEND takes no second receive.", fromDuplicate, func(t *T) {
 			q := t.Connect(packet.RC)
 			m := q.deliver(Send(16))
 			q.PostRecv(32)
 			q.exchange(m)
 			q.ExpectReceive(q.do(Send(32)))
-		}},
-		{"responder/duplicate/mid-message", "A duplicate in the middle of a message does not disturb that message.", fromDuplicate, func(t *T) {
-			q := t.Connect(packet.RC)
-			m := q.Request(Write(q.threePackets()))
-			q.Inject(m.Packets[0], m.Packets[1], m.Packets[0], m.Packets[1], m.Packets[2])
-			q.Expect(m.Responses...)
-			q.ExpectMemory(m)
 		}},
 		{"responder/duplicate/far-behind", "A PSN less than half the number space behind is a duplicate, not a gap.", fromPSN, func(t *T) {
 			q := t.Connect(packet.RC)
@@ -147,18 +78,10 @@ func responderSequenceCases() []Case {
 			})
 		}},
 
-		{"responder/wrap/write", "PSN 0 follows 0xffffff within a message.", fromPSN, func(t *T) {
-			q := t.Connect(packet.RC, FirstPSN(packet.MaxPSN-1))
-			q.alsoExpectMemory(q.do(Write(q.threePackets())))
-		}},
 		{"responder/wrap/read", "The PSNs of READ responses wrap, and a duplicate of that READ is still known.", fromReadReply, func(t *T) {
 			q := t.Connect(packet.RC, FirstPSN(packet.MaxPSN))
 			q.exchange(q.do(Read(q.threePackets())))
 			q.do(Write(16))
-		}},
-		{"responder/wrap/gap", "PSN 0 is ahead of 0xffffff.", fromPSN, func(t *T) {
-			q := t.Connect(packet.RC, FirstPSN(packet.MaxPSN))
-			q.expectGap(q.Request(Write(16)).first(), q.Request(Write(16)).first())
 		}},
 		{"responder/wrap/duplicate", "PSN 0xffffff is behind 0.", fromPSN, func(t *T) {
 			q := t.Connect(packet.RC, FirstPSN(packet.MaxPSN))
@@ -169,7 +92,7 @@ func responderSequenceCases() []Case {
 		{"responder/rnr/nak", "A SEND that finds no receive draws an RNR NAK with its PSN and the QP's timer code.", fromResource, func(t *T) {
 			t.needOperation(packet.OpSend)
 			for _, code := range []uint8{0, 1, 31} {
-				q := t.Connect(packet.RC, noReceives, func(s *setup) { s.attr.MinRNRTimer = code })
+				q := t.Connect(packet.RC, noReceives, rnrTimer(code))
 				q.expectRNR(q.Request(Send(16)).first())
 				q.release()
 			}

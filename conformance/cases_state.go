@@ -29,22 +29,10 @@ func stateCases() []Case {
 			q.advance(agent.StateInit, agent.StateRTS)
 			q.ExpectReceive(q.do(Send(16)))
 		}},
-		{"state/rtr", "A QP in RTR is a full responder.", fromStateFilter, func(t *T) {
-			q := t.Connect(packet.RC, inState(agent.StateRTR))
-			q.deliver(Send(16))
-			q.do(Read(16))
-			q.ExpectMemory(q.do(Write(16)))
-		}},
 		{"state/sqd-responds", "A QP in SQD is still a responder.", fromStateFilter, func(t *T) {
 			q := driven(t)
 			q.drain()
 			q.ExpectMemory(q.do(Write(16)))
-		}},
-		{"state/sqd-holds-work", "Work that is posted in SQD is not started.", fromSQD, func(t *T) {
-			q := driven(t)
-			q.drain()
-			q.Post(Write(16))
-			q.ExpectSilence()
 		}},
 		{"state/sqd-resumes", "Work that SQD held back starts when the QP returns to RTS.", "core/verbs.c qp_state_table; rxe_req.c req_next_wqe", func(t *T) {
 			q := driven(t)
@@ -62,13 +50,6 @@ func stateCases() []Case {
 			equal(t, "SQ_DRAINED before the ACK", false, q.drained(t.quiet()))
 			q.finish(m)
 			q.expectDrained()
-		}},
-		{"state/error-is-silent", "A QP in ERR carries out and answers nothing.", "rxe_resp.c rxe_receiver", func(t *T) {
-			q := driven(t)
-			q.moveTo(agent.StateError)
-			q.Inject(q.Request(Write(16)).Packets...)
-			q.ExpectSilence()
-			q.ExpectMemory()
 		}},
 		{"state/error-flushes", "Entering ERR flushes all work in order, signaled or not.", fromFlush, func(t *T) {
 			q := driven(t)

@@ -51,21 +51,6 @@ func ucCases() []Case {
 			q.deliver(Send(q.threePackets()))
 			q.ExpectMemory(write, q.deliver(Write(5).withImm()))
 		}},
-		{"uc/never-acknowledges", "A UC responder sends nothing, even when a packet has AckReq.", "rxe_resp.c acknowledge; qib_uc.c qib_uc_rcv", func(t *T) {
-			q := t.Connect(packet.UC)
-			q.PostRecv(16)
-			m := q.Request(Send(16))
-			m.first().AckReq = true
-			q.Inject(m.Packets...)
-			q.ExpectReceive(m)
-			q.ExpectSilence()
-		}},
-		{"uc/loss/message", "After a lost message, the next is accepted and its PSN adopted.", fromUC, func(t *T) {
-			q := t.Connect(packet.UC)
-			q.Request(Send(q.threePackets()))
-			q.deliver(Send(q.threePackets()))
-			q.ExpectSilence()
-		}},
 		{"uc/loss/first", "A message without its first packet is dropped whole.", fromUC, loses(1, 2)},
 		{"uc/loss/middle", "A message without a middle packet is dropped whole, and its receive is used again.", fromUC, loses(0, 2)},
 		{"uc/loss/last", "A message without its last packet is never delivered, and its receive is used again.", fromUC, loses(0, 1)},
@@ -133,12 +118,6 @@ func udCases() []Case {
 			}
 			q.ExpectSilence()
 		}},
-		{"ud/receive", "A datagram is stored after 40 bytes of GRH area, which count in its length, and the completion names the sender's QP.", "ibv_post_recv(3); rxe_resp.c do_complete", func(t *T) {
-			q := t.Connect(packet.UD)
-			q.deliver(Send(5))
-			q.deliver(Send(q.MTU()).withImm())
-			q.ExpectSilence()
-		}},
 		{"ud/receive-ip-header", "The GRH area holds the IPv6 header, or the IPv4 header in its second half.", "rxe_resp.c execute", func(t *T) {
 			q := t.Connect(packet.UD)
 			q.PostRecv(8)
@@ -160,7 +139,6 @@ func udCases() []Case {
 				q.ExpectReceive(m)
 			}
 		}},
-		{"ud/wrong-qkey", "A datagram with another Q_Key is dropped, and takes no receive.", fromKeys, dropped(func(p *packet.Packet) { p.DETH.QKey ^= 0x100 })},
 		{"ud/other-partition", "A datagram from another partition is dropped.", fromKeys, dropped(func(p *packet.Packet) { p.PKey ^= 0x1234 })},
 		{"ud/other-transport", "A UD QP drops a packet with an RC opcode.", fromStateFilter, dropped(func(p *packet.Packet) { p.Opcode = packet.RCSendOnly })},
 		{"ud/no-receive", "A datagram that finds no receive is dropped.", "rxe_resp.c check_resource", noReceive(packet.UD)},

@@ -180,6 +180,10 @@ func (c *connection) req() *mad.REQ {
 // request sends a REQ, and expects the device's application to hear of it.
 func (c *connection) request(req *mad.REQ) agent.CMEvent {
 	c.send(req)
+	return c.expectRequest(req)
+}
+
+func (c *connection) expectRequest(req *mad.REQ) agent.CMEvent {
 	event := c.expectEvent(agent.CMConnectRequest)
 	c.id, c.attr.PathMTU = event.ID, req.MTU.Bytes()
 	return event

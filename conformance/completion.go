@@ -29,6 +29,11 @@ const (
 	RNRRetryExceeded     Status = "RNR_RETRY_EXC_ERR"
 )
 
+var allStatuses = []Status{
+	Success, Flushed, LocalLengthError, LocalOperationError, LocalProtectionError, BadResponse,
+	RemoteInvalidRequest, RemoteAccessError, RemoteOperationError, RetryExceeded, RNRRetryExceeded,
+}
+
 func statusOf(c agent.Completion) Status { return Status(c.Status.String()) }
 
 // poll returns the next completion, or nil after limit.

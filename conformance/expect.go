@@ -34,16 +34,22 @@ func (q *QP) InjectDamaged(p *packet.Packet, damage func(roce []byte)) {
 
 // Respond sends the device an ACK or a NAK with the given PSN.
 func (q *QP) Respond(psn packet.PSN, syndrome packet.Syndrome) {
-	p, done := q.acknowledge(q.device, psn, syndrome), psn
+	p := q.acknowledge(q.device, psn, syndrome)
+	p.AETH.MSN = q.msnAt(psn, syndrome)
+	q.Inject(p)
+}
+
+// msnAt counts the device's messages that a response completes.
+func (q *QP) msnAt(psn packet.PSN, syndrome packet.Syndrome) (msn packet.MSN) {
 	if !syndrome.IsAck() {
-		done = psn.Add(-1)
+		psn = psn.Add(-1)
 	}
 	for _, m := range q.posted {
-		if len(m.Responses) > 0 && m.Responses[len(m.Responses)-1].PSN.Sub(done) <= 0 {
-			p.AETH.MSN++
+		if len(m.Responses) > 0 && m.Responses[len(m.Responses)-1].PSN.Sub(psn) <= 0 {
+			msn++
 		}
 	}
-	q.Inject(p)
+	return msn
 }
 
 func (q *QP) acknowledge(to packet.QPN, psn packet.PSN, syndrome packet.Syndrome) *packet.Packet {
@@ -70,11 +76,7 @@ func (q *QP) expect(choices ...*packet.Packet) *frame {
 	for i, p := range choices {
 		descriptions[i] = describe(p)
 	}
-	earlier := q.settled
-	if choices[0].Opcode.IsResponse() {
-		earlier = choices[0].PSN.Add(-1)
-	}
-	got := q.next(either(descriptions), earlier)
+	got := q.next(either(descriptions), q.earlierThan(choices[0]))
 	for i, want := range choices {
 		if describe(&got.Packet) == descriptions[i] {
 			q.t.equalBytes("payload of "+descriptions[i], q.payloadFor(want, got), got.Payload)
@@ -84,6 +86,14 @@ func (q *QP) expect(choices ...*packet.Packet) *frame {
 	}
 	q.t.Fail(either(descriptions), got.describe())
 	return nil
+}
+
+// earlierThan returns the latest PSN whose ACK may come before want.
+func (q *QP) earlierThan(want *packet.Packet) packet.PSN {
+	if want.Opcode.IsResponse() {
+		return want.PSN.Add(-1)
+	}
+	return q.settled
 }
 
 // payloadFor returns what got must carry. A fixed QP sends what it likes, but the same each time.

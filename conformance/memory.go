@@ -44,11 +44,15 @@ func (t *T) register(pd agent.PD, length int, access agent.Access) agent.MR {
 // take returns the offset of length unused bytes, with a gap after them that shows an overrun.
 func (r *region) take(t *T, length int) int {
 	offset := r.used
-	if offset+length > r.Length {
-		t.Skip(fmt.Sprintf("needs a region of more than %d bytes", r.Length))
-	}
+	r.need(t, offset+length)
 	r.used = (offset + length + 2*wordLen - 1) / wordLen * wordLen
 	return offset
+}
+
+func (r *region) need(t *T, length int) {
+	if length > r.Length {
+		t.Skip(fmt.Sprintf("needs a region of more than %d bytes", r.Length))
+	}
 }
 
 // applyAtomic returns what an atomic finds, as it travels.

@@ -46,6 +46,16 @@ func (w Work) withImm() Work {
 	return w
 }
 
+func (w Work) extraHeader() packet.Parts {
+	switch {
+	case w.Imm != 0:
+		return packet.HasImmDt
+	case w.Invalidate != 0:
+		return packet.HasIETH
+	}
+	return 0
+}
+
 func (w Work) isAtomic() bool { return w.Op == packet.OpFetchAdd || w.Op == packet.OpCompareSwap }
 
 // A Message is Work in packets. A script may change them before it injects or expects them.
@@ -152,15 +162,9 @@ func (q *QP) build(m *Message, psn *packet.PSN, from, to packet.QPN, remote pack
 
 // segment cuts data into packets with the given headers.
 func (q *QP) segment(headers packet.Packet, w Work, data []byte) []*packet.Packet {
-	var extra packet.Parts
-	if w.Imm != 0 {
-		extra = packet.HasImmDt
-	} else if w.Invalidate != 0 {
-		extra = packet.HasIETH
-	}
 	packets := make([]*packet.Packet, packet.Count(uint32(len(data)), q.MTU()))
 	for i := range packets {
-		opcode, ok := packet.FindOpcode(q.transport, w.Op, packet.PositionOf(i, len(packets)), extra)
+		opcode, ok := packet.FindOpcode(q.transport, w.Op, packet.PositionOf(i, len(packets)), w.extraHeader())
 		if !ok {
 			q.t.stop(fmt.Errorf("the script asks for a message that %v does not have: %+v", q.transport, w))
 		}

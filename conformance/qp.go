@@ -85,6 +85,8 @@ func noReceives(s *setup) { s.noReceives = true }
 // unused is for a case that must send the QP's very first request.
 func unused(s *setup) { s.unused = true }
 
+func rnrTimer(code uint8) Option { return func(s *setup) { s.attr.MinRNRTimer = code } }
+
 func inState(state agent.QPState) Option { return func(s *setup) { s.attr.State = state } }
 
 func qpAccess(access agent.Access) Option { return func(s *setup) { s.attr.Access = access } }

@@ -31,29 +31,35 @@ type conformFlags struct {
 	link, icrc      string
 	patterns, known []string
 	junit           string
+	show            string
+	all             []conformance.Case // before --run has chosen
 	list, json      bool
 }
 
 func newConformCommand() *cobra.Command {
 	var f conformFlags
 	cmd := &cobra.Command{
-		Use:   "conform",
+		Use:   "conform [FILE|DIR...]",
 		Short: "Test a device against the protocol",
 		Long: `Play a scripted peer against a RoCEv2 device, and say what it gets wrong.
 
 The device is gorxe itself, unless --agent names a gorxe-agent that drives one
 through libibverbs, or --peer one with a fixed QP and no host software.
 
+The cases are the built-in ones, or those in the FILEs and in each DIR's *.case
+files. --show prints a built-in case as an example of that format.
+
 The exit status is 1 if a case fails or the device stops answering.`,
 		Example: `  gorxe conform
   gorxe conform --agent 192.0.2.2:18520 --known conformance/known/linux-rxe.txt
-  gorxe conform --peer 192.0.2.9 --qpn 0x22 --psn 0 --rkey 0x100 --va 0x1000 --length 65536`,
-		Args: noArguments,
-		RunE: func(cmd *cobra.Command, _ []string) error { return f.run(cmd) },
+  gorxe conform --peer 192.0.2.9 --qpn 0x22 --psn 0 --rkey 0x100 --va 0x1000 --length 65536
+  gorxe conform --show responder/gap/nak > mine.case && gorxe conform mine.case`,
+		RunE: func(cmd *cobra.Command, paths []string) error { return f.run(cmd, paths) },
 	}
 	flags, c := cmd.Flags(), &f.config
 	flags.SortFlags = false
 	flags.BoolVar(&f.list, "list", false, "list the cases and their rules, and run none")
+	flags.StringVar(&f.show, "show", "", "print the built-in case `NAME` as text, and run none")
 	flags.StringArrayVar(&f.patterns, "run", nil, "run only the cases whose names match `REGEXP` (may be repeated)")
 	flags.StringArrayVar(&f.known, "known", nil, "`FILE` of cases that are known to fail, one to a line with the reason (may be repeated)")
 	flags.Float64Var(&c.TimeScale, "time-scale", 1, "multiply every wait by `N`, from 0.1 to 1000, for a slow device")
@@ -75,7 +81,14 @@ The exit status is 1 if a case fails or the device stops answering.`,
 	return cmd
 }
 
-func (f *conformFlags) run(cmd *cobra.Command) error {
+func (f *conformFlags) run(cmd *cobra.Command, paths []string) error {
+	if cmd.Flags().Changed("show") {
+		return showCase(cmd.OutOrStdout(), f.show)
+	}
+	var err error
+	if f.all, err = loadCases(paths); err != nil {
+		return usageErrorf("%w", err)
+	}
 	cases, err := f.cases(cmd)
 	if err != nil {
 		return err
@@ -139,7 +152,7 @@ func (f *conformFlags) test(ctx context.Context, cases []conformance.Case, repor
 
 // cases returns those that any --run matches, or all if there is none.
 func (f *conformFlags) cases(cmd *cobra.Command) ([]conformance.Case, error) {
-	cases, chosen := conformance.Cases(), map[string]bool{}
+	cases, chosen := slices.Clone(f.all), map[string]bool{}
 	err := mergeRepeats(cmd, "--run", f.patterns, func(text string) error {
 		pattern, err := regexp.Compile(text)
 		if err != nil {
@@ -189,7 +202,7 @@ func (f *conformFlags) addKnown(name string) error {
 		return fmt.Errorf("%s: %w", name, err)
 	}
 	unknown := maps.Clone(known)
-	for _, c := range conformance.Cases() {
+	for _, c := range slices.Concat(conformance.Cases(), f.all) {
 		delete(unknown, c.Name)
 	}
 	if len(unknown) > 0 {

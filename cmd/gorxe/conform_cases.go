@@ -1,0 +1,92 @@
+package main
+
+import (
+	"fmt"
+	"io"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+
+	"github.com/gorxe/gorxe/conformance"
+)
+
+// loadCases reads the cases in some files and directories, or with none returns the built-in ones.
+func loadCases(paths []string) (cases []conformance.Case, err error) {
+	if len(paths) == 0 {
+		return conformance.Cases(), nil
+	}
+	fileOf := map[string]string{}
+	for _, path := range paths {
+		files, err := caseFiles(path)
+		if err != nil {
+			return nil, err
+		}
+		for _, file := range files {
+			more, err := readCases(file)
+			if err != nil {
+				return nil, err
+			}
+			for _, c := range more {
+				if other, twice := fileOf[c.Name]; twice {
+					return nil, fmt.Errorf("%s: there is already a case %q, in %s; give each a line `case NAME` of its own", file, c.Name, other)
+				}
+				fileOf[c.Name] = file
+			}
+			cases = append(cases, more...)
+		}
+	}
+	return cases, nil
+}
+
+// caseFiles returns a file's own name, or the *.case files under a directory. It passes
+// over hidden names, which are editors' locks and the like.
+func caseFiles(path string) (files []string, err error) {
+	if info, err := os.Stat(path); err != nil || !info.IsDir() {
+		return []string{path}, err
+	}
+	err = fs.WalkDir(os.DirFS(path), ".", func(name string, entry fs.DirEntry, err error) error {
+		switch hidden := name != "." && strings.HasPrefix(filepath.Base(name), "."); {
+		case err != nil:
+			return fmt.Errorf("%s: %w", path, err)
+		case hidden && entry.IsDir():
+			return fs.SkipDir
+		case !hidden && !entry.IsDir() && strings.EqualFold(filepath.Ext(name), ".case"):
+			files = append(files, filepath.Join(path, name))
+		}
+		return nil
+	})
+	if err == nil && len(files) == 0 {
+		err = fmt.Errorf("%s has no file whose name ends in .case", path)
+	}
+	return files, err
+}
+
+func readCases(name string) ([]conformance.Case, error) {
+	file, err := os.Open(name)
+	if err != nil {
+		return nil, err
+	}
+	defer file.Close()
+	return conformance.ParseScript(name, file)
+}
+
+func showCase(w io.Writer, name string) error {
+	if text := conformance.ScriptOf(name); text != "" {
+		_, err := io.WriteString(w, text)
+		return err
+	}
+	cases := conformance.Cases()
+	if !slices.ContainsFunc(cases, func(c conformance.Case) bool { return c.Name == name }) {
+		return usageErrorf("--show: there is no case %.80q; --list shows their names", name)
+	}
+	family, _, _ := strings.Cut(name, "/")
+	var texts []string
+	for _, c := range cases {
+		if strings.HasPrefix(c.Name, family+"/") && conformance.ScriptOf(c.Name) != "" {
+			texts = append(texts, c.Name)
+		}
+	}
+	return usageErrorf("--show: %s is written in Go; of its family, these are text:\n  %s", name, strings.Join(texts, "\n  "))
+}
