@@ -170,6 +170,18 @@ var faults = []struct {
 	{name: "retries once too often", caughtBy: "requester/timeout/exhausted", says: "silence <> RC WRITE", fromDevice: on(packet.RCWriteOnly, twice, 4)},
 	{name: "resends only the lost packet", caughtBy: "requester/gap/go-back", says: "psn=5002.* <> nothing", fromDevice: on(packet.RCWriteOnly, drop, 5)},
 	{name: "restarts a message from its start", caughtBy: "requester/gap/mid-write", says: "Middle.* <> .*First", toDevice: onSyndrome(packet.NAKSequence, shift(-1))},
+	{name: "resumes a message with a First", caughtBy: "requester/gap/same-packets", says: "Middle.* <> .*First",
+		fromDevice: on(packet.RCWriteMiddle, func(h *hop) { h.Opcode = packet.RCWriteFirst }, 7)},
+	{name: "resends other data", caughtBy: "requester/stream/lost-middle", says: "payload that is sent again", fromDevice: func(h *hop) {
+		if h.Opcode == packet.RCWriteMiddle {
+			h.Payload[0] += byte(h.nth)
+		}
+	}},
+	{name: "skips a PSN between messages", caughtBy: "requester/stream/order", says: "PSN 5003.* <> .*psn=5004", fromDevice: func(h *hop) {
+		if h.PSN >= 5003 {
+			h.PSN++
+		}
+	}},
 	{name: "completes on a partial ACK", caughtBy: "requester/ack/partial", says: "no completion <> .*SUCCESS", toDevice: on(packet.RCAck, shift(1), 1)},
 	{name: "confuses the fatal NAKs", caughtBy: "requester/nak/remote-access", says: "REM_OP_ERR$", toDevice: on(packet.RCAck, syndrome(packet.NAKRemoteOperation))},
 	{name: "gives all READ responses one PSN", caughtBy: "responder/read/segmented", says: "Middle.*psn=1001.* <> .*psn=1000", fromDevice: func(h *hop) { h.PSN = 1000 }},
@@ -195,12 +207,18 @@ var faults = []struct {
 	{name: "takes ECN-capable for congested", caughtBy: "cnp/only-when-marked", says: "number of CNPs", toDevice: func(h *hop) { h.envelope.TrafficClass |= packet.ECNCongestion }},
 }
 
-func TestEachFaultIsCaughtByItsCase(t *testing.T) {
+func TestEachFaultIsCaughtByItsCase(t *testing.T) { catchEachFault(t, 0) }
+
+func TestEachFaultIsCaughtWithLatency(t *testing.T) { catchEachFault(t, 200*time.Millisecond) }
+
+func catchEachFault(t *testing.T, latency time.Duration) {
 	together(t, len(faults), len(faults), func(i int) (string, func(*testing.T)) {
 		f := faults[i]
 		return f.name, func(t *testing.T) {
 			r, c := openGorxe(t, Config{}), caseNamed(t, f.caughtBy)
-			r.quiet = 400 * time.Millisecond // a busy host must not pass for a silent device
+			if latency > 0 {
+				addLatency(t, r, latency)
+			}
 			m := mangle(r)
 			control, err := r.Run(t.Context(), c)
 			require.NoError(t, err)

@@ -58,7 +58,8 @@ func MTU(bytes int) Option { return func(s *setup) { s.attr.PathMTU = bytes } }
 // FirstPSN sets the first PSN of the requests in each direction.
 func FirstPSN(psn packet.PSN) Option { return func(s *setup) { s.attr.RQPSN, s.attr.SQPSN = psn, psn } }
 
-// Timeout sets the ACK timeout to 4.096 µs × 2^code, raised by the time scale.
+// Timeout sets the ACK timeout to 4.096 µs × 2^code, raised by the time scale,
+// and 256 times shorter on a bench's clock.
 // The default is 0: the device never resends unless it is told to.
 func Timeout(code uint8) Option {
 	return func(s *setup) { s.attr.Timeout, s.namesTimeout = code, true }
@@ -193,6 +194,9 @@ func (t *T) scaledTimeout(code uint8) uint8 {
 // A timer that is meant to outlast an exchange is also raised for a slow device.
 func (t *T) scaledCode(code uint8) uint8 {
 	scaled := int(code) + int(max(0, math.Ceil(math.Log2(t.tester.config.TimeScale))))
+	if t.tester.config.stream().Clock { // simulated time is dear, and the tester takes none of it
+		scaled = max(1, scaled-8)
+	}
 	for code >= mediumTimeout && scaled < 31 && timerTick<<scaled < 4*t.tester.roundTrips.slowest() {
 		scaled++
 	}

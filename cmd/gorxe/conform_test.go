@@ -167,3 +167,66 @@ func TestConformTestsGorxePeerAsAFixedQP(t *testing.T) {
 		"--addr %v --peer %v --qpn 0x22 --local-qpn 0x33 --psn 77 --ops write,read,atomic,send %s", tester, device, shared))...)
 	require.Greater(t, report.Pass, 50)
 }
+
+func TestConformRunsScripts(t *testing.T) {
+	dir := t.TempDir()
+	save := func(name, text string) string {
+		name = filepath.Join(dir, name)
+		require.NoError(t, os.MkdirAll(filepath.Dir(name), 0o777))
+		require.NoError(t, os.WriteFile(name, []byte(text), 0o666))
+		return name
+	}
+	shown := save("a.case", commandOutput(t, 0, "conform", "--show", "responder/gap/nak"))
+	save("sub/wrong.case", "rule Clear \x1b[2J it.\ninject write-only\nsilence\n")
+	save("sub/.#wrong.case", "an editor's lock")
+	known := save("known.txt", "\ufeffwrong\t\x1b]0;title\a\r")
+	device := []string{"--device-addr", testnet.Addr(t).String(), dir}
+
+	report, _, progress := conformRun(t, exitFailed, device...)
+	require.Equal(t, []int{1, 1}, []int{report.Pass, report.Fail})
+	require.Equal(t, filepath.Join(dir, "sub", "wrong.case:3"), report.Cases[1].Line)
+	report, _, more := conformRun(t, 0, append(device, "--known", known)...)
+	require.Equal(t, 1, report.Known)
+	printed := progress + more + commandOutput(t, 0, "conform", "--list", dir)
+	require.NotContains(t, printed, "\x1b")
+	require.Equal(t, 3, strings.Count(printed, `\x1b`))
+
+	for want, args := range map[string][]string{
+		"already a case":     {shown, dir},
+		"no file whose name": {t.TempDir()},
+		"no such file":       {shown + ".absent"},
+		`typo.txt:2: there is no statement "expcet"; did you mean "expect"?`: {save("typo.txt", "inject write-only\nexpcet ack\n")},
+		"is written in Go": {"--show", "uc/send"},
+		"there is no case": {"--show", "uc/sned"},
+	} {
+		require.Contains(t, commandOutput(t, exitUsage, append([]string{"conform"}, args...)...), want)
+	}
+}
+
+func TestConformTellsItsCommandsWhatACaseNeeds(t *testing.T) {
+	tester, device, log := testnet.Addr(t), testnet.Addr(t), filepath.Join(t.TempDir(), "log")
+	const shared = "--rkey 0x1234 --va 0x8000 --length 65536"
+	startJob(t, fmt.Sprintf("peer --addr %v --peer %v --qpn 0x33 --local-qpn 0x22 %s", device, tester, shared)).await("0x000022")
+	args := append(strings.Fields(fmt.Sprintf("--addr %v --peer %v --qpn 0x22 --local-qpn 0x33 --ops write %s", tester, device, shared)),
+		"--run", "^responder/(write/only|wrap/write)$|^requester/send/immediate$",
+		"--setup", `[ -z "$GORXE_NEEDS" ] || { echo "$GORXE_NEEDS $GORXE_SEND_PSN $GORXE_MTU" >>`+log+`; exit 77; }`,
+		"--post", `echo "$GORXE_OP $GORXE_LENGTH $GORXE_NEEDS $GORXE_IMM $GORXE_RKEY" >>`+log+`; exit 77`)
+	report, suite, progress := conformRun(t, 0, args...)
+	require.Equal(t, []int{1, 2, 3}, []int{report.Unchecked, report.Skip, suite.Skipped})
+	require.Equal(t, "unchecked: memory was not checked: the device has no READ", suite.Cases[0].Skipped.Message)
+	require.Contains(t, progress, "0 passed, 0 failed, 0 known, 2 skipped, 1 unchecked")
+	told, err := os.ReadFile(log)
+	require.NoError(t, err)
+	require.Equal(t, "psn 16777214 1024\nsend 8 imm 0x1020304 0xa0b0c0d\n", string(told))
+}
+
+func TestConformReadsWhatPollPrints(t *testing.T) {
+	sh := shell{stderr: io.Discard}
+	for command, want := range map[string]conformance.Status{"true": "", "echo success": conformance.Success, "echo IBV_WC_RETRY_EXC_ERR": conformance.RetryExceeded} {
+		got, err := sh.poll(t.Context(), command)
+		require.NoError(t, err)
+		require.Equal(t, want, got)
+	}
+	_, err := sh.poll(t.Context(), "echo done")
+	require.ErrorContains(t, err, "one status such as SUCCESS")
+}

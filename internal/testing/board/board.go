@@ -63,7 +63,7 @@ func (b *Board) Config() conformance.Config {
 
 // Equip gives the board SEND, and every way in which the tester can drive a fixed QP.
 func (b *Board) Equip() {
-	b.Lacks, b.Setup, b.Post, b.Poll, b.ResetEach = nil, b.Configure, b.Start, b.NextStatus, true
+	b.Lacks, b.Setup, b.Post, b.Poll = nil, b.Configure, b.Start, b.NextStatus
 }
 
 // Restore is for [conformance.FixedQP.Reset].
@@ -96,7 +96,7 @@ func (b *Board) Configure(_ context.Context, s conformance.Settings) error {
 	if err != nil || s.NoReceives || len(b.Lacks) > 0 {
 		return err
 	}
-	return v.PostRecv(b.qp, slices.Repeat([]agent.RecvWR{{SGEs: []agent.SGE{b.buffer.SGE(0, 4*s.MTU)}}}, 8))
+	return v.PostRecv(b.qp, slices.Repeat([]agent.RecvWR{{SGEs: []agent.SGE{b.buffer.SGE(0, 4*s.MTU)}}}, queueLen))
 }
 
 func (b *Board) drain() error {
