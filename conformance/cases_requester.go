@@ -87,6 +87,7 @@ func requesterMessageCases() []Case {
 			t.checkDontFragment(q.serve(q.Post(Write(32)))[0])
 		}},
 		{"requester/header/source-port", "All the requests of a QP have one UDP source port, so that they take one path and stay in order.", "rxe_net.c prepare4", func(t *T) {
+			t.needHeaders()
 			q := requester(t)
 			frames := append(q.serve(q.Post(Write(q.threePackets()))), q.serve(q.Post(Send(8)))...)
 			for _, f := range frames {
@@ -94,6 +95,7 @@ func requesterMessageCases() []Case {
 			}
 		}},
 		{"requester/header/traffic-class", "A request carries the DSCP of its QP's traffic class.", "rxe_net.c prepare4", func(t *T) {
+			t.needHeaders()
 			const dscp = 10
 			q := requester(t, func(s *setup) { s.attr.Path.TrafficClass = dscp << 2 })
 			equal(t, "DSCP", dscp, q.serve(q.Post(Write(32)))[0].envelope.TrafficClass>>2)
