@@ -148,8 +148,9 @@ func layer[L gopacket.Layer](t testing.TB, frame []byte) L {
 			return found
 		}
 	}
-	t.Fatalf("no %T in % x", *new(L), frame)
-	panic("unreachable")
+	var none L
+	t.Errorf("no %T in % x", none, frame)
+	return none
 }
 
 func TestReceiveShowsTheTrueHeaderWithoutEthernetsPadding(t *testing.T) {

@@ -33,7 +33,9 @@ func AddStreamDevice(t testing.TB) {
 	Guest(t, "echo 0 >/proc/sys/net/ipv6/conf/eth1/accept_dad && ip link set eth1 mtu 4200 up && "+
 		"ip addr add %v/24 dev eth1 && ip addr add %v/64 dev eth1 && rdma link add %s type rxe netdev eth1",
 		StreamFamilies[0].Guest, StreamFamilies[1].Guest, StreamDevice)
-	t.Cleanup(func() { Guest(t, "rdma link delete %s && ip addr flush dev eth1 && ip link set eth1 down", StreamDevice) })
+	t.Cleanup(func() {
+		Guest(t, "rdma link delete %s && ip addr flush dev eth1 && ip link set eth1 down", StreamDevice)
+	})
 }
 
 // StreamGID is GuestGID for the StreamDevice.
