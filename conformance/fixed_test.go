@@ -122,7 +122,10 @@ func TestFixedQP(t *testing.T) {
 				s.Timeout = 11
 				return b.Configure(ctx, s)
 			}
-			result := run(t, openBoard(t, b), "requester/fence/read")
+			cases, err := ParseScript("patient", strings.NewReader("post m write 8\nexpect m\nexpect write-only psn=1"))
+			require.NoError(t, err)
+			result, err := openBoard(t, b).Run(t.Context(), cases[0])
+			require.NoError(t, err)
 			require.Equal(t, Unchecked, result.Outcome, "%v", result)
 			require.Contains(t, result.Reason, "ACK timer")
 		},
