@@ -117,12 +117,13 @@ func TestFixedQP(t *testing.T) {
 		},
 		"a timer that the case did not set is not held against the device": func(t *testing.T) {
 			b := newBoard(t, 64)
-			b.Lacks, b.Post = noResponder, b.Start
+			b.Post = b.Start
 			b.Setup = func(ctx context.Context, s Settings) error {
-				s.Timeout = 11
+				s.Timeout = 14
 				return b.Configure(ctx, s)
 			}
-			cases, err := ParseScript("patient", strings.NewReader("post m write 8\nexpect m\nexpect write-only psn=1"))
+			// Only the timer can end this wait. The tester's own request asks for no resend.
+			cases, err := ParseScript("patient", strings.NewReader("post m write 8\nexpect m\ninject write-only ackreq=0\nexpect write-only psn=1"))
 			require.NoError(t, err)
 			result, err := openBoard(t, b).Run(t.Context(), cases[0])
 			require.NoError(t, err)

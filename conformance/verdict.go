@@ -56,15 +56,15 @@ func (t *T) judge(end ending) ending {
 	return end
 }
 
-// resentUnasked reports whether the device repeated a request with nothing from the tester in between.
+// resentUnasked reports whether the device repeated a request with no response from the tester in between.
 func (t *T) resentUnasked() bool {
 	sent := map[packet.PSN]bool{}
 	for _, e := range t.entries {
 		switch f := e.frame; {
 		case f == nil || f.runt:
-		case !e.fromDevice:
+		case !e.fromDevice && f.Opcode.IsResponse():
 			clear(sent)
-		case f.Opcode.IsRequest():
+		case e.fromDevice && f.Opcode.IsRequest():
 			if sent[f.PSN] {
 				return true
 			}
