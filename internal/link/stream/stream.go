@@ -32,6 +32,13 @@ const (
 	maxQueued     = 64 << 20 // bytes that the other end has not read
 )
 
+// A caller that polls and never waits would keep the processor from the goroutines that
+// read and write the socket. So after some polls in vain, Receive naps until a packet comes.
+const (
+	pollsBeforeNap = 64
+	nap            = 100 * time.Microsecond
+)
+
 // A Link listens for one simulator at a time. It is a link.Link.
 type Link struct {
 	spec     Spec
@@ -52,6 +59,7 @@ type Link struct {
 	inbox      []link.Datagram
 	visible    int // how much of the inbox Receive may have
 	overflowed int
+	vainPolls  int  // calls of Receive since the last packet, nap or Wait
 	wakeup     bool // Interrupt has been called
 
 	now   clock.Time // if the bench supplies it
@@ -156,7 +164,7 @@ func (l *Link) Wait(deadline time.Time) {
 	default:
 		l.advance(clock.Time(deadline.Sub(epoch)))
 	}
-	l.wakeup = false
+	l.wakeup, l.vainPolls = false, 0
 }
 
 // Interrupt implements link.Link.
@@ -171,6 +179,13 @@ func (l *Link) Interrupt() {
 func (l *Link) Receive() []link.Datagram {
 	l.mu.Lock()
 	defer l.mu.Unlock()
+	l.vainPolls++
+	if l.vainPolls > pollsBeforeNap && l.visible == 0 && !l.spec.Clock {
+		l.waitFor(time.Now().Add(nap), func() bool { return l.visible > 0 })
+	}
+	if l.vainPolls > pollsBeforeNap || l.visible > 0 {
+		l.vainPolls = 0
+	}
 	n := min(l.visible, receiveAtOnce)
 	taken := l.inbox[:n:n]
 	l.inbox, l.visible = l.inbox[n:], l.visible-n
