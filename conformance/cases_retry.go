@@ -186,7 +186,7 @@ func (q *QP) expectGivingUp() {
 	}
 	// One timeout less than the classic timer takes, as NVIDIA defines the total.
 	if took, due := gaveUp.Sub(since), time.Duration(retries)*q.timeout(); early(took, due) {
-		t.Fail(fmt.Sprintf("at least %v before the device gives up", due.Round(time.Millisecond/10)), took.Round(time.Millisecond/10).String())
+		t.Fail(fmt.Sprintf("at least %v before the device gives up", rounded(due)), rounded(took).String())
 	}
 	q.expectRetryExceeded(status)
 }
@@ -242,7 +242,7 @@ func (q *QP) awaitEnd(resent func(*frame)) (at time.Time, status Status) {
 		return status != ""
 	})
 	if !ended {
-		t.Fail("the device gives up", fmt.Sprint("it has not after ", limit.Round(time.Millisecond)))
+		t.Fail("the device gives up", fmt.Sprint("it has not after ", rounded(limit)))
 	}
 	at = t.now()
 	t.settle(t.quiet()) // the last packets may be slower than the completion

@@ -84,7 +84,7 @@ func expectCMAfter[M mad.Message](c *connection, timer time.Duration) (M, uint64
 		return c.concerns(f) && !repeat
 	})
 	if got == nil {
-		t.Fail(expected, fmt.Sprintf("nothing within %v", (timer+t.patience()).Round(time.Millisecond)))
+		t.Fail(expected, fmt.Sprintf("nothing within %v", rounded(timer+t.patience())))
 	}
 	t.checkIntact(got)
 	parsed, err := got.mad()

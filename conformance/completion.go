@@ -51,7 +51,7 @@ func (t *T) poll(cq agent.CQ, limit time.Duration) (found *agent.Completion) {
 }
 
 func (q *QP) noCompletion() string {
-	return fmt.Sprint("no completion within ", q.patience().Round(time.Millisecond))
+	return fmt.Sprint("no completion within ", rounded(q.patience()))
 }
 
 // seesCompletions reports whether the end of work that the device sends can be seen.

@@ -111,7 +111,7 @@ func (q *QP) payloadFor(want *packet.Packet, got *frame) []byte {
 func (q *QP) next(expected string, earlier packet.PSN) *frame {
 	got := q.t.take(q.patience(), newerThan(earlier))
 	if got == nil {
-		q.t.Fail(expected, fmt.Sprint("nothing within ", q.patience().Round(time.Millisecond)))
+		q.t.Fail(expected, fmt.Sprint("nothing within ", rounded(q.patience())))
 	}
 	q.t.timeAnswer(got)
 	q.t.checkIntact(got)
@@ -245,8 +245,8 @@ func (q *QP) expectRefusal(syndrome packet.Syndrome, packets ...*packet.Packet) 
 // can only make it seem longer.
 func (t *T) expectNotBefore(f *frame, since time.Time, wait time.Duration) {
 	if took := f.at.Sub(since); early(took, wait) {
-		t.Fail(fmt.Sprintf("a wait of %v before %s", wait.Round(time.Millisecond/10), f.describe()),
-			fmt.Sprintf("a wait of %v", took.Round(time.Millisecond/10)))
+		t.Fail(fmt.Sprintf("a wait of %v before %s", rounded(wait), f.describe()),
+			fmt.Sprintf("a wait of %v", rounded(took)))
 	}
 }
 

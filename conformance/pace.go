@@ -116,3 +116,12 @@ func (t *T) overtake() {
 		t.Fail("an answer to a later WRITE, on another QP", t.nothing())
 	}
 }
+
+// rounded keeps three digits of d, which on a bench's clock may be far under a millisecond.
+func rounded(d time.Duration) time.Duration {
+	unit := time.Nanosecond
+	for d/unit >= 1000 {
+		unit *= 10
+	}
+	return d.Round(unit)
+}

@@ -149,3 +149,9 @@ func TestChooseAddr(t *testing.T) {
 	_, err = chooseAddr(addrs[:1], Config{})
 	require.ErrorContains(t, err, "routable")
 }
+
+func TestShortWaitsAreNotRoundedAway(t *testing.T) {
+	for d, want := range map[time.Duration]string{0: "0s", 300_010: "300µs", 655_360_000: "655ms", 3_067_108_864: "3.07s"} {
+		require.Equal(t, want, rounded(d).String())
+	}
+}
