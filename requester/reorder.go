@@ -37,7 +37,7 @@ func (r *Requester) suspect(t *turn.Turn, why string) {
 func (r *Requester) closeGap(t *turn.Turn, at work.Seq) {
 	if r.gap.repairAt != clock.Never || r.gap.resentAt != clock.Never && r.path().TooSoon(t.Now.Sub(r.gap.resentAt)) {
 		r.note(t, trace.Reordered, at, 0, "")
-		r.path().Reordered()
+		r.path().Reordered(t.Now)
 	}
 	r.gap = noGap
 }

@@ -28,13 +28,19 @@ func (r *Responder) keepEarly(t *turn.Turn, p *packet.Packet) bool {
 	return kept
 }
 
-// executeEarly runs the kept requests whose turn has come.
-func (r *Responder) executeEarly(t *turn.Turn) {
+// executeEarly runs the kept requests whose turn has come. Unless the requester has moved on,
+// it does not stop on the last packet of a long message; that one waits for its resend, or for the next.
+func (r *Responder) executeEarly(t *turn.Turn, movedOn bool) {
 	taken := false
 	for !r.early.Empty() && r.early.First().Sub(r.qp.Attr.RecvPSN) <= 0 {
-		p := r.early.Take()
+		p, followed := r.early.Peek()
+		due := p.PSN == r.qp.Attr.RecvPSN
+		if due && endsLongMessage(p) && !followed && !movedOn {
+			break
+		}
+		r.early.Take()
 		taken = true
-		if p.PSN == r.qp.Attr.RecvPSN {
+		if due {
 			p.AckReq = true // the sooner the requester knows, the less it sends again
 			r.refuseIf(t, r.execute(t, p), p)
 		}
@@ -43,4 +49,21 @@ func (r *Responder) executeEarly(t *turn.Turn) {
 		r.Settle(t)
 		r.early.Release()
 	}
+}
+
+// endsLongMessage reports whether p is a Last, whose ACK must not run ahead of its resend. If that
+// reaches Linux's rxe while it is resending the message, rxe stops its timer but does not
+// complete the request, and waits for ever if the next ACK is lost.
+func endsLongMessage(p *packet.Packet) bool {
+	return p.Opcode.EndsMessage() && !p.Opcode.StartsMessage()
+}
+
+// newestToAcknowledge returns the PSN for the ACK of a duplicate.
+func (r *Responder) newestToAcknowledge(duplicate *packet.Packet) packet.PSN {
+	newest := r.qp.Attr.RecvPSN.Add(-1)
+	isProbe := duplicate.AckReq && !duplicate.Opcode.EndsMessage() // the rest will not follow
+	if r.early.Pool != nil && r.newestEndsLongMessage && duplicate.PSN != newest && !isProbe {
+		return newest.Add(-1)
+	}
+	return newest
 }

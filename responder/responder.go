@@ -54,6 +54,8 @@ type Responder struct {
 	held        []heldCompletion
 	failure     *refusal // decided, but its NAK must wait for earlier responses
 
+	newestEndsLongMessage bool // of the packets that have run
+
 	established bool       // a packet has arrived
 	flushed     bool       // the failure has been reported to the SRQ's owner
 	nextCNP     clock.Time // the earliest time for another

@@ -11,6 +11,9 @@ import (
 // Handle takes one request that has passed the receive filter. Its payload must
 // stay intact until Settle. The turn needs room for two packets.
 func (r *Responder) Handle(t *turn.Turn, p *packet.Packet, e *packet.Envelope) {
+	if !r.early.Empty() && p.PSN.Sub(r.qp.Attr.RecvPSN) > 0 {
+		r.executeEarly(t, true)
+	}
 	if r.failure != nil {
 		r.note(t, trace.DropState, p.PSN, 0, "")
 		return
@@ -35,7 +38,7 @@ func (r *Responder) Handle(t *turn.Turn, p *packet.Packet, e *packet.Envelope) {
 	}
 	r.refuseIf(t, refused, p)
 	if !r.early.Empty() {
-		r.executeEarly(t)
+		r.executeEarly(t, false)
 	}
 }
 
@@ -81,7 +84,7 @@ func (r *Responder) handleDuplicate(t *turn.Turn, p *packet.Packet) {
 	// Acknowledging the newest packet spares the requester the rest of its resend.
 	// But an ACK must never cover a READ or an atomic that may still want its
 	// response: rxe would complete it with no data, and others would take it as lost.
-	psn := r.qp.Attr.RecvPSN.Add(-1)
+	psn := r.newestToAcknowledge(p)
 	if r.resources.anyAfter(p.PSN, r.qp.Attr.RecvPSN) {
 		psn = p.PSN
 	}
@@ -109,6 +112,7 @@ func (r *Responder) resynchronize(t *turn.Turn, p *packet.Packet) *refusal {
 // execute checks and carries out the packet that was expected.
 func (r *Responder) execute(t *turn.Turn, p *packet.Packet) *refusal {
 	op := p.Opcode.Operation()
+	r.newestEndsLongMessage = endsLongMessage(p)
 	switch need := rightFor(p); {
 	case !p.Opcode.MayFollow(r.message.last):
 		return refuseOpcodeOrder

@@ -94,8 +94,9 @@ func (p *Path) Congested(now clock.Time) { p.crowdedUntil = now.Add(crowdMemory)
 // Crowded reports whether it did so lately. Silence then means a full buffer, and not a dead queue pair.
 func (p *Path) Crowded(now clock.Time) bool { return now < p.crowdedUntil }
 
-// Reordered reports a gap that closed without a resend.
-func (p *Path) Reordered() { p.doubts = maxDoubts }
+// Reordered reports a gap that closed without a resend. The responder may then hold
+// the end of a message back, so probes come as promptly as after a loss.
+func (p *Path) Reordered(now clock.Time) { p.lossyUntil, p.doubts = now.Add(lossMemory), maxDoubts }
 
 // TooSoon reports whether a response that came this long after a resend must be to the first attempt.
 func (p *Path) TooSoon(d time.Duration) bool { return d < p.base*3/4 }

@@ -74,6 +74,11 @@ func (q *Queue) Empty() bool { return len(q.slots) == 0 }
 // First returns the lowest PSN in a queue that is not empty.
 func (q *Queue) First() packet.PSN { return q.slots[0].packet.PSN }
 
+// Peek returns the packet with the lowest PSN, and whether the next PSN is waiting too.
+func (q *Queue) Peek() (p *packet.Packet, followed bool) {
+	return &q.slots[0].packet, len(q.slots) > 1 && q.slots[1].packet.PSN == q.First().Add(1)
+}
+
 // Take removes the packet with the lowest PSN. It stays intact until Release.
 func (q *Queue) Take() *packet.Packet {
 	s := q.slots[0]
