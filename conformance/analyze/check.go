@@ -115,7 +115,8 @@ func (a *analysis) checkMTU(p *seen) {
 // and reports whether it breaks one.
 func (a *analysis) checkMessage(s *stream, p *seen, adjacent bool) (faulted bool) {
 	sound := p.icrc != icrcBad && !p.headersCut
-	if adjacent && sound && s.previousSound && !p.Opcode.MayFollow(s.previous) {
+	// An empty probe takes the PSN of a packet that the capture may have missed.
+	if adjacent && sound && s.previousSound && !p.Opcode.MayFollow(s.previous) && !looksLikeEmptyProbe(p) {
 		a.remark(Violation, p, topicMessage, "%v with PSN %d cannot follow %v", p.Opcode, p.PSN, s.previous)
 		adjacent, faulted = false, true
 	}

@@ -69,6 +69,7 @@ func (a *analysis) conclude(f *flow) {
 		a.closeGap(f, g)
 	}
 	stuck := e.repeats >= 1 && s.progress.frame < e.start.frame
+	probedInVain := e.cause == CauseProbe && (s.lastResponse.frame < e.start.frame || s.lastAnswered.Sub(e.from) < 0)
 	switch {
 	case f.management:
 		if f.asked > 2 && f.asked == f.packets {
@@ -81,7 +82,7 @@ func (a *analysis) conclude(f *flow) {
 			expected = expected.Add(1)
 		}
 		warn(s.stray.frame, "wrong first PSN: %v starts at %d, but %v expects %d; one end's sq_psn must be the other's rq_psn", f.src, s.oldest, f.dst, expected)
-	case stuck && e.inVain >= 2 && e.cause != CauseRNR && (e.cause == CauseTimeout || e.cause == CauseProbe || !s.answered):
+	case stuck && e.inVain >= 2 && e.cause != CauseRNR && (e.cause == CauseTimeout || probedInVain || !s.answered):
 		warn(e.start.frame, "%v: PSN %d was sent %d times and the capture ends without an answer; %s", f, e.from, e.repeats+2, f.explainSilence())
 	}
 	const noticeable = 100 * time.Millisecond

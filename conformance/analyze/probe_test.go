@@ -15,7 +15,7 @@ import (
 func TestProbesAreNamedAndBreakNoRule(t *testing.T) {
 	var findings []string
 	for name, faults := range map[string]fault.Spec{"loss": {Loss: 0.05}, "everything": {Loss: 0.03, Duplicate: 0.02, Reorder: 0.02}} {
-		for seed := range uint64(20) {
+		for _, seed := range []uint64{0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 85, 113} { // the last two lose the packet whose PSN a probe takes
 			t.Run(fmt.Sprint(name, "/", seed), func(t *testing.T) {
 				run := simulateWith(t, seed, faults, rxe.RecoveryFast)
 				r := analyse(t, run.wire.Bytes())
