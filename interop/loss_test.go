@@ -22,7 +22,7 @@ func TestRCEveryOperationUnderLoss(t *testing.T) {
 			t.Run(family.Name+"/"+direction, func(t *testing.T) {
 				faults, err := fault.Parse("loss=5%")
 				require.NoError(t, err)
-				gorxe, kernel := gorxeEndWith(t, rxe.Config{Addr: family.Host, Faults: faults}), kernelEnd(t, family.Guest)
+				gorxe, kernel := gorxeEndWith(t, rxe.Config{Addr: family.Host, Recovery: rxe.RecoveryFast, Faults: faults}), kernelEnd(t, family.Guest)
 				// gorxe must outlast a guest that stalls. To rxe 7 retries means for ever,
 				// and it needs a short timeout: that is how it mends a hole in a READ.
 				from, to, timeout := gorxe, kernel, uint8(16)
@@ -33,6 +33,14 @@ func TestRCEveryOperationUnderLoss(t *testing.T) {
 				w := everyRCOperation(from, to, 1024)
 				restore := lab.Netem(t, "loss 5%")
 				w.run()
+				if from == gorxe { // the kernel resends an ATOMIC WRITE to address 0
+					words := atomicWrites(from, to)
+					words.run()
+					words.check()
+				}
+				for range 8 {
+					invalidateBySend(from, to, to.window(agent.MWType2, agent.AccessRemoteWrite).key)
+				}
 				for range 10 { // enough keep-alives for some to be lost
 					from.expect(agent.StatusSuccess, w.local.rdma(agent.OpRead, w.remote, 0))
 				}

@@ -76,22 +76,24 @@ func TestWindowBoundsTheKernelsAccess(t *testing.T) {
 	w.under.check()
 }
 
+func invalidateBySend(from, to *end, key packet.Key) {
+	const length = 2500
+	source, sink := from.region(length), to.region(length)
+	to.receive(sink.SGE(0, length))
+	from.expect(agent.StatusSuccess, agent.SendWR{Opcode: agent.OpSendInvalidate, InvalidateKey: key, SGEs: source.sges(0, length)})
+	got := to.received()
+	require.NotZero(to.t, got.Flags&agent.WithInvalidate)
+	require.Equal(to.t, key, got.InvalidatedKey)
+	sink.want = source.want
+	sink.check()
+}
+
 func TestInvalidationClosesAWindow(t *testing.T) {
 	for name, invalidate := range map[string]func(from, to *end, key packet.Key){
 		"local": func(_, to *end, key packet.Key) {
 			to.expect(agent.StatusSuccess, agent.SendWR{Opcode: agent.OpLocalInvalidate, InvalidateKey: key})
 		},
-		"by_send": func(from, to *end, key packet.Key) {
-			const length = 2500
-			source, sink := from.region(length), to.region(length)
-			to.receive(sink.SGE(0, length))
-			from.expect(agent.StatusSuccess, agent.SendWR{Opcode: agent.OpSendInvalidate, InvalidateKey: key, SGEs: source.sges(0, length)})
-			got := to.received()
-			require.NotZero(to.t, got.Flags&agent.WithInvalidate)
-			require.Equal(to.t, key, got.InvalidatedKey)
-			sink.want = source.want
-			sink.check()
-		},
+		"by_send": invalidateBySend,
 	} {
 		t.Run(name, func(t *testing.T) {
 			bothWays(t, lab.IPv4, func(_ *testing.T, from, to *end) {
@@ -122,16 +124,21 @@ func TestRegionWithChosenIOVAUntilDeregistered(t *testing.T) {
 	})
 }
 
+func atomicWrites(from, to *end) *workload {
+	w := newWorkload(from, to, 32<<10)
+	for i := range byte(8) {
+		w.transfer(agent.OpWrite, agent.SendSignaled, 1500, 1)
+		target, data := w.place(8), [8]byte{i, 1, 2, 3, 4, 5, 6, 7}
+		copy(w.remote.want[target:], data[:])
+		w.add(agent.SendWR{Opcode: agent.OpAtomicWrite, Flags: agent.SendSignaled, AtomicWrite: data}, target)
+	}
+	return w
+}
+
 func TestAtomicWrite(t *testing.T) {
 	everyWay(t, func(_ *testing.T, from, to *end) {
 		from.join(to, agent.RC)
-		w := newWorkload(from, to, 32<<10)
-		for i := range byte(8) {
-			w.transfer(agent.OpWrite, agent.SendSignaled, 1500, 1)
-			target, data := w.place(8), [8]byte{i, 1, 2, 3, 4, 5, 6, 7}
-			copy(w.remote.want[target:], data[:])
-			w.add(agent.SendWR{Opcode: agent.OpAtomicWrite, Flags: agent.SendSignaled, AtomicWrite: data}, target)
-		}
+		w := atomicWrites(from, to)
 		w.run()
 		w.check()
 	})
