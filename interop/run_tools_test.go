@@ -25,7 +25,7 @@ func testRunPassesRDMACoreTests(t *testing.T) {
 	require.NoError(t, err)
 	readable := filepath.Join(lab.TempDir(t), "rdma-core-tests") // the checkout may be closed to other users
 	require.NoError(t, os.WriteFile(readable, script, 0o755))
-	kernelPasses, err := os.ReadFile("../lab/kernel-rxe-passes.txt")
+	kernelPasses, err := os.ReadFile("../lab/kernel-rxe-7.3-passes.txt")
 	require.NoError(t, err)
 
 	suite := startRun(t, runServerAddr, "env VERBOSE=1 /usr/bin/python3 "+readable+" 1 127.0.0.1")
@@ -33,7 +33,7 @@ func testRunPassesRDMACoreTests(t *testing.T) {
 	results := strings.Split(suite.Stdout(), "\n")
 	assert.NotRegexp(t, `(?m)^fail `, suite.Stdout())
 	want := strings.Fields(string(kernelPasses))
-	require.Len(t, want, 97)
+	require.Len(t, want, 104)
 	for _, name := range want {
 		assert.True(t, slices.Contains(results, "pass "+name), "%s did not pass", name)
 	}
@@ -46,7 +46,7 @@ func TestRunPassesTheConformanceSuite(t *testing.T) {
 
 func testRunPassesTheConformanceSuite(t *testing.T) {
 	agent := fmt.Sprintf("%v:%d", runServerAddr, lab.Port())
-	startRun(t, runServerAddr, lab.Build(t, "cmd/gorxe-agent", "agent")+" --listen "+agent).WaitFor("listening on")
+	startRun(t, runServerAddr, lab.Build(t, "cmd/gorxe-agent", "agent")+" --listen "+agent, "--recovery", "classic").WaitFor("listening on")
 	suite := lab.StartGorxe(t, "conform", "--addr", runClientAddr.String(), "--agent", agent)
 	assert.Zero(t, suite.WaitUpTo(5*time.Minute))
 	assert.Regexp(t, `\d{3} passed, 0 failed, 0 known, 0 skipped`, suite.Output())
