@@ -127,7 +127,7 @@ var mistakes = map[string]string{
 	"request m write 8;inject m[":                    "names no packets",
 	"request m write 8;completion m":                 "a message from post",
 	"request m send 8;received m":                    "add a post-receive",
-	"post m write 8;completion m sucess":             `did you mean "success"?`,
+	"post m write 8;completion m suxcess":            `did you mean "success"?`,
 	"connect uc;request m read 8":                    "UC has no such message",
 	"connect mtu=1000":                               "mtu must be 256 or",
 	"connect psn=mtu":                                "a plain number",
