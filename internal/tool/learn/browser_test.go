@@ -107,8 +107,10 @@ func TestStaticSite(t *testing.T) {
 		v.lesson("analyze", "")
 		fitsTheWindow(t, v, "picker")
 		v.requests = nil
+		v.number(`new MutationObserver(([change]) => window.note ??= change.addedNodes[0].textContent).observe(document.body, {childList: true}), 0`)
 		v.drop(writeLoss(t))
 		require.Equal(t, "write-loss.pcap", v.text("h1"))
+		v.until(`window.note == "Reading write-loss.pcap…" && !document.getElementById("busy")`)
 		v.back()
 		require.Equal(t, "Your own capture", v.text("h1"))
 		v.drop(writeLoss(t))

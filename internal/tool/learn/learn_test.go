@@ -109,6 +109,7 @@ func eachClick(t *testing.T, l *Lesson, visit func(query string, run *Run)) {
 }
 
 func TestEveryClickAndSettingHasAnAnswer(t *testing.T) {
+	terms := finder(glossary())
 	for _, l := range Lessons {
 		written := play(t, l.Name, "")
 		eachClick(t, l, func(query string, run *Run) {
@@ -116,6 +117,9 @@ func TestEveryClickAndSettingHasAnAnswer(t *testing.T) {
 				require.NotEqual(t, written.ladder, run.ladder)
 			}
 			require.Zero(t, analysed(t, run).Violations, "%s?%s", l.Name, query)
+			for _, word := range capitals.FindAllString(story(run), -1) {
+				require.True(t, terms.MatchString(word) || common.MatchString(word), "%s?%s says %s, which the glossary lacks", l.Name, query, word)
+			}
 			if l.Name == "atomics" && !run.stalled {
 				require.Contains(t, story(run), "holds 42", query)
 			}

@@ -25,6 +25,7 @@ var cmLesson = &Lesson{
 		{Name: "CM", Pattern: "CM", Meaning: "Connection manager: the protocol that sets up connections and takes them down."},
 		{Name: "REQ, REP, RTU", Pattern: "REQ|REP|RTU", Meaning: "Request, reply and ready to use: the three messages that make a connection."},
 		{Name: "REJ", Pattern: "REJ", Meaning: "Reject: the refusal of a request, with a reason."},
+		{Name: "MRA", Pattern: "MRA", Meaning: "Message receipt acknowledgement: asks for more time to answer. It shows here only if a message comes twice."},
 		{Name: "DREQ, DREP", Pattern: "DREQ|DREP", Meaning: "Disconnect request and its reply."},
 	},
 	moral: "REQ, REP and RTU are a three-way handshake, and they move both QPs through their states, so nobody sends too soon. " +

@@ -37,10 +37,12 @@ func finder(terms []ladder.Term) *regexp.Regexp {
 	return regexp.MustCompile(`\b(?:` + strings.Join(patterns, "|") + `)\b`)
 }
 
+var (
+	common   = regexp.MustCompile(`\b(TCP|UDP|IP|IDs?|AI|NFS|FILE)\b`) // to a programmer who is new to RDMA
+	capitals = regexp.MustCompile(`\b[A-Z][A-Z_]+s?\b`)
+)
+
 func TestTermsAreIntroducedWhereTheyFirstAppear(t *testing.T) {
-	// A programmer who is new to RDMA knows these.
-	common := regexp.MustCompile(`\b(TCP|UDP|IP|ID|AI|NFS|FILE)\b`)
-	capitals := regexp.MustCompile(`\b[A-Z][A-Z_]+s?\b`)
 	var known []ladder.Term
 	for _, l := range Lessons {
 		text := wording(play(t, l.Name, ""))

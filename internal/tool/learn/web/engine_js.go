@@ -1,7 +1,7 @@
 package main
 
 import (
-	"bytes"
+	"io"
 	"syscall/js"
 
 	"github.com/gorxe/gorxe/internal/tool/learn"
@@ -13,12 +13,22 @@ func main() {
 		"get": export(func(args []js.Value) learn.Reply { return learn.Static.Get("", args[0].String()) }),
 		// analyze(filename, Uint8Array)
 		"analyze": export(func(args []js.Value) learn.Reply {
-			capture := make([]byte, args[1].Length())
-			js.CopyBytesToGo(capture, args[1])
-			return learn.Static.Analyze(args[0].String(), bytes.NewReader(capture))
+			return learn.Static.Analyze(args[0].String(), &arrayReader{args[1]})
 		}),
 	})
 	select {} // the functions last only as long as the program
+}
+
+// An arrayReader reads a Uint8Array where it is, since WebAssembly never gives memory back.
+type arrayReader struct{ rest js.Value }
+
+func (r *arrayReader) Read(p []byte) (int, error) {
+	if r.rest.Length() == 0 {
+		return 0, io.EOF
+	}
+	n := js.CopyBytesToGo(p, r.rest)
+	r.rest = r.rest.Call("subarray", n)
+	return n, nil
 }
 
 // export makes a function for JavaScript, which returns {body: Uint8Array, filename: string}.

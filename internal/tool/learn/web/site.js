@@ -27,14 +27,25 @@ function visit(url) {
   show(reply);
 }
 
-// The engine holds a capture in memory, of which WebAssembly has 4 GiB at most.
+// busy shows a note during work that may freeze the page for seconds.
+async function busy(text, work) {
+  const note = document.body.appendChild(element("p", { id: "busy", role: "status", textContent: text }));
+  await new Promise((painted) => requestAnimationFrame(() => setTimeout(painted)));
+  try {
+    return await work();
+  } finally {
+    note.remove();
+  }
+}
+
+// The whole file is held in memory.
 const maxCapture = 1 << 30;
 
 async function analyze(file) {
   if (!file) return;
   try {
     if (file.size > maxCapture) throw new Error("it is larger than 1 GiB; use the command gorxe analyze, which has no limit");
-    const reply = gorxe.analyze(file.name, new Uint8Array(await file.arrayBuffer()));
+    const reply = await busy(`Reading ${file.name}…`, async () => gorxe.analyze(file.name, new Uint8Array(await file.arrayBuffer())));
     history.pushState(null, "", "?lesson=analyze&result"); // not the picker's own address, so that Back leads there
     show(reply);
   } catch (error) {
@@ -53,7 +64,9 @@ function listen() {
     const link = event.target.closest("a[href^='?']");
     if (!link || event.ctrlKey || event.metaKey || event.shiftKey) return;
     event.preventDefault();
-    visit(new URL(link.href));
+    const follow = () => visit(new URL(link.href));
+    if (link.closest("nav, #onward")) busy("Running the engine…", follow); // a lesson's first run may have much to measure
+    else follow();
   });
   document.addEventListener("submit", (event) => {
     event.preventDefault();
