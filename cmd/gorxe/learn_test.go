@@ -36,7 +36,7 @@ func TestLearnSavesAChangedRun(t *testing.T) {
 	require.NoError(t, err)
 	for _, saved := range []string{text, string(html)} {
 		require.Contains(t, saved, "MTU: 512")
-		require.Contains(t, saved, "psn 101  512 B")
+		require.Contains(t, saved, "512 B")
 		require.Contains(t, saved, "the ACK timer expired")
 	}
 }

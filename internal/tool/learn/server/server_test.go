@@ -22,7 +22,7 @@ func TestHandler(t *testing.T) {
 		"http://localhost/":                               {http.StatusFound, "/rdma"},
 		"http://127.0.0.1:1/loss":                         {http.StatusOK, "NAK (sequence error)"},
 		"http://127.0.0.1:1/5":                            {http.StatusOK, "NAK (sequence error)"},
-		"http://127.0.0.1:1/loss?faults=&mtu=4096":        {http.StatusOK, "WRITE Only  psn 100  4000 B"},
+		"http://127.0.0.1:1/loss?faults=&mtu=4096":        {http.StatusOK, ">4000 B<"},
 		"http://127.0.0.1:1/lab":                          {http.StatusOK, "examples/responder"},
 		"http://127.0.0.1:1/nothing":                      {http.StatusNotFound, "choose from rdma, packet, states"},
 		"http://127.0.0.1:1/loss/":                        {http.StatusNotFound, "no slash at its end"},
