@@ -109,7 +109,7 @@ func (f *clusterFlags) plan(cmd *cobra.Command) ([]netip.Addr, error) {
 // A cluster is the open devices of one run, with the capture that they share.
 type cluster struct {
 	devices []*device
-	file    *captureFile // nil without --pcap, as are the next two
+	file    *outputFile // nil without --pcap, as are the next two
 	writer  *capture.Writer
 	packets *capture.Recorder
 }
@@ -125,7 +125,7 @@ func (f *clusterFlags) open(cmd *cobra.Command) (*cluster, error) {
 	}
 	c := new(cluster)
 	if f.pcap != "" {
-		if c.file, err = openCaptureFile(f.pcap); err != nil {
+		if c.file, err = openOutputFile("--pcap", f.pcap); err != nil {
 			return nil, err
 		}
 		c.writer = capture.NewWriter(c.file)

@@ -53,7 +53,7 @@ func (f *deviceFlags) register(flags *pflag.FlagSet) {
 type device struct {
 	*rxe.Device
 	stats   bool
-	capture *captureFile
+	capture *outputFile
 	stderr  io.Writer
 }
 
@@ -85,7 +85,7 @@ func (f *deviceFlags) openWith(cmd *cobra.Command, server netip.Addr, open func(
 		cfg.Tracer = printingTracer(d.stderr, cfg.Tracer)
 	}
 	if f.pcap != "" {
-		if d.capture, err = openCaptureFile(f.pcap); err != nil {
+		if d.capture, err = openOutputFile("--pcap", f.pcap); err != nil {
 			return nil, err
 		}
 		cfg.Capture = d.capture

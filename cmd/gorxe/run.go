@@ -21,6 +21,7 @@ const (
 
 type runFlags struct {
 	cluster   clusterFlags
+	check     checkFlags
 	intercept provider.Intercept
 }
 
@@ -36,11 +37,16 @@ both hold the --addr address. It needs no kernel module and no root.
 --devices adds more. With --private they reach only each other, so any number
 of runs can use the same addresses and RDMA CM ports at once.
 
-The exit status is the program's; or 125 if gorxe failed, 126 if the program
-cannot be run, and 127 if it was not found. "gorxe doctor" checks the host.`,
+If the program fails, gorxe says why its verbs did. --check also looks for what
+passes here and fails on a NIC.
+
+The exit status is the program's; or 120 if it succeeded but --check found an
+error, 125 if gorxe failed, 126 if the program cannot be run, and 127 if it was
+not found. "gorxe doctor" checks the host.`,
 		Example: `  gorxe run -- ibv_devinfo
   gorxe run --addr 127.0.0.1 -- ib_write_bw &
   gorxe run --addr 127.0.0.2 --faults loss=1% -- ib_write_bw 127.0.0.1
+  gorxe run --check --html run.html -- ./my-program
   gorxe run --private -- make test
   gorxe run --private --devices 2 --faults rxe0:down=2s,up=5s -- ./failover-test`,
 		Args: func(_ *cobra.Command, args []string) error {
@@ -59,6 +65,7 @@ cannot be run, and 127 if it was not found. "gorxe doctor" checks the host.`,
 	}
 	cmd.Flags().SetInterspersed(false) // what follows the program's name is the program's
 	f.cluster.register(cmd.Flags())
+	f.check.register(cmd.Flags())
 	cmd.Flags().StringVar((*string)(&f.intercept), "intercept", string(provider.InterceptAuto),
 		"`FRONT` that catches the device's calls: library, seccomp, or auto for the library and, where it cannot serve, seccomp")
 	cmd.Flags().Bool("strict", false, "no effect: every ibv_post_send is checked as the kernel does")
@@ -89,6 +96,11 @@ func (f *runFlags) supervise(cmd *cobra.Command, argv []string) (provider.Exit, 
 	if err := provider.PrepareNamespace(); err != nil {
 		return 0, err
 	}
+	review, err := f.check.open(cmd, argv)
+	if err != nil {
+		return 0, err
+	}
+	defer review.discardUnwritten()
 	c, err := f.cluster.open(cmd)
 	if err != nil {
 		return 0, err
@@ -96,7 +108,9 @@ func (f *runFlags) supervise(cmd *cobra.Command, argv []string) (provider.Exit, 
 	stderr, addrs := cmd.ErrOrStderr(), c.addrs()
 	exit, err := provider.Supervise(provider.Config{
 		Argv: argv, Devices: c.engines(), Private: f.cluster.isPrivate(), Intercept: f.intercept,
-		Explain: func(err error) { fmt.Fprintf(stderr, "%s (--addr %v): %v\n", cmd.CommandPath(), &addrs, err) },
+		Explain:  func(err error) { fmt.Fprintf(stderr, "%s (--addr %v): %v\n", cmd.CommandPath(), &addrs, err) },
+		Findings: review.log, Timeline: review.timeline,
+		Conclude: func(failed bool) int { return review.conclude(failed, c, f.cluster.stats) },
 		OnDetach: func() {
 			c.printStats()
 			if f.cluster.pcap != "" {
@@ -104,7 +118,7 @@ func (f *runFlags) supervise(cmd *cobra.Command, argv []string) (provider.Exit, 
 			}
 		},
 	})
-	if err == nil && exit != 0 {
+	if err == nil && exit != 0 && review.failed {
 		failure := error(&exitError{status: exitFailed}) // so that finish says what the counters suggest
 		c.finish(&failure)
 		return exit, nil

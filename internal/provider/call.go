@@ -10,6 +10,9 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/gorxe/gorxe/internal/provider/check"
+	"github.com/gorxe/gorxe/internal/provider/check/stack"
+	"github.com/gorxe/gorxe/internal/provider/errno"
 	"github.com/gorxe/gorxe/internal/provider/preload"
 	"github.com/gorxe/gorxe/internal/provider/process"
 	"github.com/gorxe/gorxe/internal/provider/ucma"
@@ -19,8 +22,9 @@ import (
 type call struct {
 	process.Thread
 	front
-	number int
-	args   [6]uint64
+	number    int
+	args      [6]uint64
+	registers stack.Registers // known only to the library
 }
 
 // A front is the way that a call came: through the library or through the filter.
@@ -44,6 +48,9 @@ type front interface {
 // GiveFD implements uverbs.Caller.
 func (c *call) GiveFD(fd int) (int, error) { return c.addFile(fd, true) }
 
+// Site implements uverbs.Caller and ucma.Caller.
+func (c *call) Site() check.Site { return check.Site{Thread: c.Thread, Registers: c.registers} }
+
 // file identifies the descriptor in the first argument. Numbers get reused, so
 // nothing is remembered. A bad one gives an ID that matches no file.
 func (c *call) file() process.FileID {
@@ -62,7 +69,7 @@ func (k *kernel) serve(c *call) {
 	case errors.Is(err, errNotOurs):
 		c.Continue()
 	default:
-		c.Fail(errnoOf(err))
+		c.Fail(errno.Of(err))
 	}
 }
 
@@ -85,7 +92,7 @@ func (k *kernel) dispatch(c *call) (result int, err error) {
 type libraryFront struct{ *preload.Call }
 
 func (k *kernel) serveLibrary(c *preload.Call) {
-	k.serve(&call{c.Thread, libraryFront{c}, c.Number, c.Args})
+	k.serve(&call{c.Thread, libraryFront{c}, c.Number, c.Args, c.Registers})
 }
 
 func (f libraryFront) addFile(fd int, closeOnExec bool) (int, error) { return f.AddFD(fd, closeOnExec) }

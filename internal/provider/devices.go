@@ -47,8 +47,7 @@ func (k *kernel) addDevices(config Config) error {
 		return fmt.Errorf("making shared memory: %w; raise `ulimit -f` or `ulimit -v`", err)
 	}
 
-	explain := sparingly(config.Explain)
-	k.verbs = uverbs.NewHost(k.board, explain)
+	k.verbs = uverbs.NewHost(k.board, k.checker, sparingly(config.Explain))
 	var ports []*ucma.Port
 	for i, e := range config.Devices {
 		d := descriptions[i]
@@ -57,9 +56,13 @@ func (k *kernel) addDevices(config Config) error {
 			return err
 		}}
 		ports = append(ports, port)
-		k.devices = append(k.devices, nldev.Device{Device: d, Verbs: k.verbs.Add(e, d.GUID), Port: port})
+		verbs, err := k.verbs.Add(e, d.GUID)
+		if err != nil {
+			return err
+		}
+		k.devices = append(k.devices, nldev.Device{Device: d, Verbs: verbs, Port: port})
 	}
-	k.cm = ucma.New(ucma.Config{Service: service, Ports: ports, Private: private, Explain: explain})
+	k.cm = ucma.New(ucma.Config{Service: service, Ports: ports, Private: private, Checker: k.checker})
 	k.netlink = &nldev.Server{Devices: k.devices, CM: k.cm}
 	for i, e := range config.Devices {
 		e.WatchPort(func(kind qp.EventKind) { k.handlePortEvent(k.devices[i], kind) })

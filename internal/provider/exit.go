@@ -13,6 +13,8 @@ import (
 // An Exit is how a program ended.
 type Exit syscall.WaitStatus
 
+func exitWith(status int) Exit { return Exit(status << 8) }
+
 // Mirror returns the program's exit status. If a signal killed the program,
 // it kills this process too, for a shell treats that differently from any status.
 func (e Exit) Mirror() int {

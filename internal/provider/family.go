@@ -25,11 +25,12 @@ const (
 
 // A family is the program and its descendants, as the supervisor looks after them.
 type family struct {
-	launcher *os.File
-	program  int            // 0 once it has ended
-	exit     Exit           // how it ended
-	children chan os.Signal // SIGCHLD
-	signals  chan os.Signal // those that reach the supervisor itself
+	launcher    *os.File
+	program     int            // 0 once it has ended
+	exit        Exit           // how it ended
+	interrupted bool           // by SIGINT or SIGTERM, which the program may have handled
+	children    chan os.Signal // SIGCHLD
+	signals     chan os.Signal // those that reach the supervisor itself
 }
 
 // newFamily prepares the supervisor to be a parent.
@@ -72,13 +73,19 @@ func (f *family) waitForProgram() {
 			f.reap()
 		case s := <-f.signals:
 			lastSeen[s] = time.Now()
+			f.noteSignal(s)
 		case r := <-due:
+			f.noteSignal(r.signal)
 			group, _ := unix.Getpgid(f.program)
 			if group != unix.Getpgrp() || r.at.Sub(lastSeen[r.signal]) > echoWindow {
 				_ = unix.Kill(f.program, r.signal) // it is ours and unreaped
 			}
 		}
 	}
+}
+
+func (f *family) noteSignal(s os.Signal) {
+	f.interrupted = f.interrupted || s == unix.SIGINT || s == unix.SIGTERM
 }
 
 // waitForDescendants reports whether they all ended before the deadline, which may be nil.

@@ -22,7 +22,7 @@ type filterFront struct {
 // serveFilter answers a filter's calls for as long as any process is under it.
 func (k *kernel) serveFilter(listener *seccomp.Listener) {
 	listener.Serve(func(c *seccomp.Call) {
-		k.serve(&call{process.Thread(c.Thread), filterFront{c, k.slots}, c.Number, c.Args})
+		k.serve(&call{Thread: process.Thread(c.Thread), front: filterFront{c, k.slots}, number: c.Number, args: c.Args})
 	})
 }
 

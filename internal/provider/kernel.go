@@ -12,6 +12,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/gorxe/gorxe/internal/provider/check"
 	"github.com/gorxe/gorxe/internal/provider/nldev"
 	"github.com/gorxe/gorxe/internal/provider/preload"
 	"github.com/gorxe/gorxe/internal/provider/queue"
@@ -30,6 +31,7 @@ type kernel struct {
 	verbs    *uverbs.Host
 	netlink  *nldev.Server
 	cm       *ucma.Device
+	checker  *check.Checker
 	handlers map[int]handler
 
 	// The fronts. Either may be missing.
@@ -45,7 +47,7 @@ func newKernel(config Config) (*kernel, error) {
 	if err != nil {
 		return nil, err
 	}
-	k := &kernel{dir: dir, handlers: map[int]handler{}}
+	k := &kernel{dir: dir, checker: check.New(config.Findings, config.Timeline), handlers: map[int]handler{}}
 	if err := k.addDevices(config); err != nil {
 		os.RemoveAll(dir)
 		return nil, err
@@ -97,7 +99,7 @@ func (k *kernel) openFronts(intercept Intercept, private []netip.Addr) error {
 }
 
 func (k *kernel) openLibrary(private []netip.Addr) error {
-	library, err := preload.Install(k.dir, k.filter, private)
+	library, err := preload.Install(k.dir, k.filter, private, k.checker.Watching())
 	if err != nil {
 		return err
 	}

@@ -20,7 +20,11 @@
 // protocol is the engine's.
 package provider
 
-import "github.com/gorxe/gorxe/internal/engine"
+import (
+	"github.com/gorxe/gorxe/internal/engine"
+	"github.com/gorxe/gorxe/internal/provider/check/finding"
+	"github.com/gorxe/gorxe/internal/provider/check/timeline"
+)
 
 // MaxDevices is the most devices that one run can have.
 const MaxDevices = 16
@@ -33,8 +37,14 @@ type Config struct {
 	// Private says that the devices are on a network of their own, and not on the host's.
 	Private   bool
 	Intercept Intercept
-	// Explain is told what the program cannot find out for itself, such as why a call about an address failed.
+	// Explain is told what the program cannot find out for itself, such as why it cannot see the device.
 	Explain func(error)
+	// Findings gets the reason for each failure, and more if it is checking. Timeline may be nil.
+	Findings *finding.Log
+	Timeline *timeline.Timeline
+	// Conclude is told, once the program has ended, whether it failed or was interrupted. It
+	// returns the exit status to give if the program's own is 0.
+	Conclude func(failed bool) (status int)
 	// OnDetach is called, if descendants outlive the program, just before the standard streams are let go.
 	OnDetach func()
 }

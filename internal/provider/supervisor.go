@@ -40,7 +40,12 @@ func Supervise(config Config) (Exit, error) {
 	closeInherited()
 
 	family.waitForProgram()
-	if !family.waitForDescendants(time.After(stragglerGrace)) {
+	allEnded := family.waitForDescendants(time.After(stragglerGrace))
+	k.checker.Finish()
+	if status := config.Conclude(family.exit != 0 || family.interrupted); family.exit == 0 {
+		family.exit = exitWith(status)
+	}
+	if !allEnded {
 		config.OnDetach()
 		family.detach()
 		family.waitForDescendants(nil)

@@ -37,6 +37,7 @@ func (k *kernel) traps() []trap {
 		onPath(unix.SYS_GETXATTR, 0, k.refuse(unix.ENODATA)),
 		onPath(unix.SYS_LGETXATTR, 0, k.refuse(unix.ENODATA)),
 		trap{preload.CallRealpath, nil, onPath(0, 0, k.realpath).handle},
+		trap{preload.CallUnmapping, nil, k.noteUnmapping},
 
 		trap{unix.SYS_IOCTL, when(seccomp.Equal(1, abi.VerbsIoctl)), k.ioctl},
 		trap{unix.SYS_WRITE, k.slots.hold(), k.write},
@@ -57,6 +58,11 @@ func (k *kernel) compileFilter() []unix.SockFilter {
 		}
 	}
 	return seccomp.Compile(rules)
+}
+
+func (k *kernel) noteUnmapping(c *call) (int, error) {
+	k.checker.Unmapping(c.Site(), c.args[0], c.args[1])
+	return 0, nil
 }
 
 func (k *kernel) ioctl(c *call) (int, error) {

@@ -13,6 +13,7 @@ const (
 	CmdCreateAH          Command = 5
 	CmdDestroyAH         Command = 8
 	CmdRegMR             Command = 9
+	CmdReregMR           Command = 11
 	CmdDeregMR           Command = 13
 	CmdAllocMW           Command = 14
 	CmdDeallocMW         Command = 16
@@ -32,6 +33,7 @@ const (
 	CmdModifySRQ         Command = 33
 	CmdQuerySRQ          Command = 34
 	CmdDestroySRQ        Command = 35
+	CmdOpenXRCD          Command = 37
 	CmdCreateXSRQ        Command = 39
 
 	// Extended marks the form of a command whose structures can grow.

@@ -11,6 +11,8 @@ import (
 
 	"github.com/gorxe/gorxe/internal/cm/driver"
 	"github.com/gorxe/gorxe/internal/engine/bridge"
+	"github.com/gorxe/gorxe/internal/provider/check"
+	"github.com/gorxe/gorxe/internal/provider/check/finding"
 	"github.com/gorxe/gorxe/internal/provider/netlink"
 	"github.com/gorxe/gorxe/internal/provider/queue"
 	"github.com/gorxe/gorxe/internal/provider/sysfs"
@@ -30,13 +32,15 @@ func newServer(t testing.TB) *Server {
 	require.NoError(t, err)
 	board, err := queue.NewBoard()
 	require.NoError(t, err)
-	verbs := uverbs.NewHost(board, func(error) {})
+	verbs := uverbs.NewHost(board, check.New(new(finding.Log), nil), func(error) {})
 	t.Cleanup(func() {
 		verbs.Close()
 		require.NoError(t, simulated.Close())
 	})
 	description := sysfs.Device{Active: e.PortActive, Counters: func() []sysfs.Counter { return []sysfs.Counter{{Name: "sent_pkts"}} }}
-	return &Server{Devices: []Device{{description, verbs.Add(e, [8]byte{}), new(ucma.Port)}}, CM: ucma.New(ucma.Config{Service: service})}
+	device, err := verbs.Add(e, [8]byte{})
+	require.NoError(t, err)
+	return &Server{Devices: []Device{{description, device, new(ucma.Port)}}, CM: ucma.New(ucma.Config{Service: service})}
 }
 
 // FuzzAnswer checks that no request that asks for an acknowledgement leaves its sender waiting.

@@ -9,15 +9,17 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/gorxe/gorxe/internal/provider/abi"
+	"github.com/gorxe/gorxe/internal/provider/check/stack"
 	"github.com/gorxe/gorxe/internal/provider/process"
 )
 
 // A Call is a system call whose thread is waiting for an answer. It must get
 // exactly one, from Return, Fail or Continue.
 type Call struct {
-	Thread process.Thread
-	Number int
-	Args   [6]uint64
+	Thread    process.Thread
+	Number    int
+	Args      [6]uint64
+	Registers stack.Registers
 
 	connection *connection
 }

@@ -2,7 +2,11 @@
 
 package preload
 
-import "golang.org/x/sys/unix"
+import (
+	"golang.org/x/sys/unix"
+
+	"github.com/gorxe/gorxe/internal/provider/check/stack"
+)
 
 // This file is the other half of c/protocol.h.
 
@@ -17,6 +21,7 @@ type settings struct {
 	Filter       [256]unix.SockFilter
 	PrivateCount uint32
 	Private      [16]struct{ Name, Addr [16]byte }
+	Watching     uint32
 }
 
 type requestKind uint32
@@ -30,14 +35,18 @@ const (
 )
 
 type request struct {
-	Kind   requestKind
-	Thread int32
-	Number int64
-	Args   [6]uint64
+	Kind      requestKind
+	Thread    int32
+	Number    int64
+	Args      [6]uint64
+	Registers stack.Registers
 }
 
 // CallRealpath numbers a call that Linux does not have: realpath(path, buffer, size).
 const CallRealpath = 0x10000
+
+// CallUnmapping numbers another: unmapping(address, length), which comes before memory is unmapped.
+const CallUnmapping = 0x10001
 
 // ProbeMode is the mode of the faccessat call by which the library finds out whether it is under the filter.
 // The filter must fail that with EREMOTE.

@@ -91,7 +91,7 @@ func (s *Server) serve(c *connection) {
 		case err != nil:
 			return
 		case r.Kind == requestCall:
-			s.Handle(&Call{process.ThreadOf(c.pid, int(r.Thread)), int(r.Number), r.Args, c})
+			s.Handle(&Call{process.ThreadOf(c.pid, int(r.Thread)), int(r.Number), r.Args, r.Registers, c})
 		case r.Kind == requestHello:
 			c.send(reply{replyResult, 0})
 		case r.Kind == requestListener && fd >= 0:

@@ -8,6 +8,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/gorxe/gorxe/internal/provider/check"
 	"github.com/gorxe/gorxe/internal/provider/process"
 )
 
@@ -87,3 +88,6 @@ func (c *Caller) Exit() {
 
 // ShowContext does nothing.
 func (*Caller) ShowContext(uint64) {}
+
+// Site names the test's process, at no known place.
+func (*Caller) Site() check.Site { return check.Site{Thread: process.Thread(os.Getpid())} }

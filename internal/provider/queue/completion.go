@@ -78,6 +78,13 @@ func (q *Completions) Push(c *qp.Completion) bool {
 	return true
 }
 
+// Len returns how many completions have not been polled.
+func (q *Completions) Len() int {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	return q.between(q.consumer.Load(), q.next)
+}
+
 func (q *Completions) encode(wc []byte, c *qp.Completion) {
 	clear(wc)
 	native.PutUint64(wc[wcID:], c.ID)

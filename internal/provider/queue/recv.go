@@ -35,17 +35,25 @@ func (q *Recv) Len() int { return q.between(q.oldest, q.producer.Load()) }
 
 // Take implements work.RecvQueue.
 func (q *Recv) Take(r *work.Recv) bool {
-	if q.Len() == 0 {
+	if !q.Peek(0, r) {
 		return false
 	}
-	entry := q.entry(q.oldest)
+	q.oldest = (q.oldest + 1) & q.mask
+	q.consumer.Store(q.oldest)
+	return true
+}
+
+// Peek copies the n-th oldest receive into r, and reports whether there is one. It must not run beside Take.
+func (q *Recv) Peek(n int, r *work.Recv) bool {
+	if n >= q.Len() {
+		return false
+	}
+	entry := q.entry(q.oldest + uint32(n))
 	sges, ok := appendSGEs(r.SGEs[:0], entry[recvDMA:])
 	*r = work.Recv{ID: native.Uint64(entry[recvID:]), SGEs: sges}
 	if !ok {
 		r.Defect = qp.LocalOperationError
 	}
-	q.oldest = (q.oldest + 1) & q.mask
-	q.consumer.Store(q.oldest)
 	return true
 }
 

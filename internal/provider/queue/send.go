@@ -45,7 +45,8 @@ type Send struct {
 	oldest uint32
 	copied int           // requests from oldest on that are in slots
 	unseen atomic.Uint32 // the index after those
-	slots  []*sendSlot   // by index, modulo a power of two that grows as more are in use at once
+	peeked sendSlot
+	slots  []*sendSlot // by index, modulo a power of two that grows as more are in use at once
 }
 
 // A sendSlot is our own copy of a request, which the program cannot change.
@@ -77,6 +78,16 @@ func (q *Send) At(n int) *work.Send {
 		q.load((q.oldest + uint32(q.copied)) & q.mask)
 	}
 	return &q.slots[q.place(q.oldest+uint32(n))].Send
+}
+
+// Peek returns a copy of the n-th oldest request, which lasts until the next call, or nil. It must not run beside Pop.
+func (q *Send) Peek(n int) *work.Send {
+	if n >= q.between(q.oldest, q.producer.Load()) {
+		return nil
+	}
+	q.peeked.entry = append(q.peeked.entry[:0], q.entry(q.oldest+uint32(n))...)
+	q.peeked.decode(q.routes)
+	return &q.peeked.Send
 }
 
 func (q *Send) place(index uint32) uint32 { return index & uint32(len(q.slots)-1) }

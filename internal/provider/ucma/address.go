@@ -14,6 +14,7 @@ import (
 
 	"github.com/gorxe/gorxe/internal/cm"
 	"github.com/gorxe/gorxe/internal/provider/abi"
+	"github.com/gorxe/gorxe/internal/provider/check"
 	"github.com/gorxe/gorxe/internal/provider/netlink"
 	"github.com/gorxe/gorxe/packet"
 )
@@ -67,14 +68,14 @@ func (r *request) bind(in abi.BindIP) error {
 
 func (i *id) bind(local netip.AddrPort) error {
 	if i.LocalAddr().IsValid() || i.state == abi.CMAddrQuery {
-		return unix.EINVAL
+		return outOfOrder("it has an address already")
 	}
 	addr, err := i.channel.device.boundFor(local.Addr().Unmap())
 	if err == nil {
 		err = i.Bind(netip.AddrPortFrom(addr, local.Port()))
 	}
 	if err != nil {
-		return i.channel.device.explainLocal(err)
+		return explainLocal(err)
 	}
 	if !local.Addr().Unmap().IsUnspecified() {
 		i.localAlias = local.Addr()
@@ -100,17 +101,15 @@ func (d *Device) boundFor(addr netip.Addr) (netip.Addr, error) {
 		return addr, unix.EINVAL
 	}
 	if route, _ := d.findRoute(netip.Addr{}, addr); route.Local && !addr.IsLoopback() {
-		d.Explain(fmt.Errorf("the program binds %v, which is this host's but no device's; give it to --addr", addr))
-		return addr, unix.ENODEV
+		return addr, check.Refuse(unix.ENODEV, "the program binds %v, which is this host's but no device's; give it to --addr", addr)
 	}
 	return addr, nil // which Bind refuses
 }
 
 // explainLocal passes on an error, and explains it if the local address is at fault.
-func (d *Device) explainLocal(err error) error {
+func explainLocal(err error) error {
 	if errors.Is(err, cm.ErrAddrNotAvailable) {
-		d.Explain(err)
-		return unix.EADDRNOTAVAIL
+		return check.Refuse(unix.EADDRNOTAVAIL, "%v", err)
 	}
 	return err
 }
@@ -143,6 +142,7 @@ func (r *request) resolveAddr(in abi.ResolveIP) error {
 	if i.state == abi.CMAddrQuery || i.LocalAddr().IsValid() && (i.state != abi.CMAddrBound || i.shownLocal().Addr().Is4() != dst.Addr().Is4()) {
 		return unix.EINVAL
 	}
+	i.lastCall = r.call
 	peer := dst.Addr().Unmap()
 	switch own := r.device.portAt(peer); {
 	case own != nil:
@@ -191,9 +191,8 @@ func (i *id) resolvePeer(dst netip.AddrPort, timeout time.Duration) error {
 	}
 	route, err := d.findRoute(src, peer)
 	if err != nil {
-		d.Explain(fmt.Errorf("there is no route to %v (%w); check `ip route get %[1]v`", peer, err))
 		if !src.Is4() || !errors.Is(err, unix.ENETUNREACH) || !port.Active() {
-			return err
+			return fmt.Errorf("there is no route to %v (%w); check `ip route get %[1]v`", peer, err)
 		}
 		// Given an interface, Linux takes such a peer to be on its link, and looks there. We could not send to it.
 		i.awaitNeighbour(port, dst, timeout, func() bool { return true })
@@ -206,11 +205,10 @@ func (i *id) resolvePeer(dst netip.AddrPort, timeout time.Duration) error {
 		port = d.bestPort(peer)
 	}
 	if err := port.Reach(peer); err != nil {
-		d.Explain(err)
 		if d.Private {
-			return unix.ENETUNREACH
+			return check.Refuse(unix.ENETUNREACH, "%v", err)
 		}
-		i.failToResolve(unix.ENODEV) // as when the route leads through an interface without RDMA
+		i.failToResolve(unix.ENODEV, err.Error()) // as when the route leads through an interface without RDMA
 		return nil
 	}
 	if !port.Active() || !route.Solicit() {
@@ -231,13 +229,12 @@ func (i *id) awaitNeighbour(port *Port, dst netip.AddrPort, timeout time.Duratio
 		case d.ids[i.handle] != i || i.removed:
 		case !looking():
 			i.state = before
-			if i.resolve(port, dst) != nil {
-				i.failToResolve(unix.ENODEV)
+			if err := i.resolve(port, dst); err != nil {
+				i.failToResolve(unix.ENODEV, err.Error())
 			}
 		case time.Now().After(deadline):
-			d.Explain(fmt.Errorf("nothing on the way to %v answered in %v; check the address, and `ip neigh`", dst.Addr(), timeout))
 			i.state = before
-			i.failToResolve(unix.ETIMEDOUT)
+			i.failToResolve(unix.ETIMEDOUT, fmt.Sprintf("nothing on the way to %v answered in %v; check the address, `ip route get %[1]v` and `ip neigh`", dst.Addr(), timeout))
 		default:
 			time.AfterFunc(min(pause, time.Until(deadline)), func() { d.Service.Run(func() { look(min(2*pause, longestPause)) }) })
 		}
@@ -245,7 +242,8 @@ func (i *id) awaitNeighbour(port *Port, dst netip.AddrPort, timeout time.Duratio
 	look(time.Millisecond)
 }
 
-func (i *id) failToResolve(errno unix.Errno) {
+func (i *id) failToResolve(errno unix.Errno, reason string) {
+	i.channel.device.Checker.AddressFailed(i.lastCall, reason)
 	i.report(abi.CMEvent{Type: abi.EventAddrError, Status: -int32(errno)})
 }
 
@@ -253,13 +251,13 @@ func (i *id) failToResolve(errno unix.Errno) {
 func (i *id) resolve(port *Port, dst netip.AddrPort) error {
 	switch {
 	case port.removed:
-		i.failToResolve(unix.ENODEV)
+		i.failToResolve(unix.ENODEV, "the device has been removed")
 		return nil
 	case !port.Active():
-		return unix.ENETUNREACH // an interface that is down has no routes
+		return check.Refuse(unix.ENETUNREACH, "the port at %v is down", port.Addr) // an interface that is down has no routes
 	}
 	if err := i.Resolve(netip.AddrPortFrom(port.Addr, 0), dst); err != nil {
-		return i.channel.device.explainLocal(err)
+		return explainLocal(err)
 	}
 	i.state = abi.CMAddrResolved
 	i.report(abi.CMEvent{Type: abi.EventAddrResolved})
@@ -273,7 +271,7 @@ func (r *request) resolveRoute(in abi.IDValue) error {
 		return err
 	}
 	if i.state != abi.CMAddrResolved {
-		return unix.EINVAL
+		return outOfOrder("call rdma_resolve_addr first, and wait for its event")
 	}
 	i.state = abi.CMRouteResolved
 	i.report(abi.CMEvent{Type: abi.EventRouteResolved})

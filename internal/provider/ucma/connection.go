@@ -30,8 +30,9 @@ func (r *request) connect(in abi.Connect) error {
 		return err
 	}
 	if in.Param.Valid == 0 || !i.routed() {
-		return unix.EINVAL
+		return outOfOrder("call rdma_resolve_route first, and wait for its event")
 	}
+	i.lastCall = r.call
 	return i.enter(abi.CMConnected, i.Connect(paramsOf(in)))
 }
 
@@ -43,6 +44,7 @@ func (r *request) accept(in abi.Accept) error {
 	if in.Param.Valid == 0 { // the active side, accepting the peer's reply
 		return i.Confirm()
 	}
+	i.lastCall = r.call
 	if err = i.Accept(paramsOf(in.Connect)); err == nil {
 		i.userHandle = in.UserHandle
 	}

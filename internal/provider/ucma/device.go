@@ -15,6 +15,7 @@ import (
 	"github.com/gorxe/gorxe/internal/cm"
 	"github.com/gorxe/gorxe/internal/cm/driver"
 	"github.com/gorxe/gorxe/internal/provider/abi"
+	"github.com/gorxe/gorxe/internal/provider/check"
 	"github.com/gorxe/gorxe/internal/provider/pipe"
 	"github.com/gorxe/gorxe/internal/provider/process"
 )
@@ -25,6 +26,7 @@ type Caller interface {
 	Write(addr uint64, b []byte) error
 	File(fd int) (process.FileID, error)
 	PID() int
+	Site() check.Site
 }
 
 // Config describes the RDMA devices behind the connection manager.
@@ -33,8 +35,7 @@ type Config struct {
 	Ports   []*Port
 	// Private says that the ports' network is not the host's, so that the host's routes say nothing about it.
 	Private bool
-	// Explain is told of a failure that its errno does not make plain.
-	Explain func(error)
+	Checker *check.Checker
 }
 
 // maxHandles bounds the IDs and group memberships of all processes together.
@@ -49,7 +50,6 @@ type Device struct {
 	memberships map[uint32]*membership
 	lastHandle  uint32
 	unread      int // events, on all channels
-	watchedDevice
 }
 
 // New returns a device that nobody has open.
@@ -162,6 +162,7 @@ type request struct {
 	caller  Caller
 	machine *cm.Machine
 	out     int // room for the response
+	call    check.Call
 }
 
 // Write carries out the command that the caller is writing. It never waits: with
@@ -190,7 +191,7 @@ func (c *Channel) Write(caller Caller, addr uint64, length int) error {
 		if c.device.channels[c.pipe.ID] != c {
 			return unix.EBADF
 		}
-		return (&request{c, caller, m, int(h.Out)}).runWatched(h.Command, command, in)
+		return (&request{Channel: c, caller: caller, machine: m, out: int(h.Out)}).runChecked(h.Command, command, in)
 	})
 }
 

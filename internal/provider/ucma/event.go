@@ -26,6 +26,7 @@ func (d *Device) handleEvent(e cm.Event) {
 	copy(out.Param[:], paramOf(e))
 	if e.Kind != cm.ConnectRequest {
 		i := d.byEndpoint[e.Endpoint]
+		d.Checker.CMEvent(i.lastCall, e)
 		if e.Kind == cm.Disconnected {
 			i.state = abi.CMDisconnected
 		}

@@ -10,6 +10,7 @@ import (
 
 	"github.com/gorxe/gorxe/internal/cm"
 	"github.com/gorxe/gorxe/internal/provider/abi"
+	"github.com/gorxe/gorxe/internal/provider/check"
 	"github.com/gorxe/gorxe/packet"
 	"github.com/gorxe/gorxe/packet/mad"
 	"github.com/gorxe/gorxe/qp"
@@ -24,8 +25,9 @@ type id struct {
 	pid        int
 	space      mad.PortSpace
 	state      abi.CMState
-	removed    bool   // with its port
-	reported   uint32 // events that the program has taken
+	lastCall   check.Call // that is answered by an event
+	removed    bool       // with its port
+	reported   uint32     // events that the program has taken
 
 	// The addresses as the program knows them, where they only stand for the Endpoint's.
 	localAlias, remoteAlias netip.Addr
@@ -46,7 +48,7 @@ func (c *Channel) newID(e *cm.Endpoint, userHandle uint64) (*id, error) {
 func (c *Channel) id(handle uint32) (*id, error) {
 	i, err := c.anyID(handle)
 	if err == nil && i.removed {
-		return nil, unix.ENXIO
+		return nil, check.Refuse(unix.ENXIO, "its device has been removed; destroy the ID")
 	}
 	return i, err
 }

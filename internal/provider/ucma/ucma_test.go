@@ -3,6 +3,7 @@
 package ucma
 
 import (
+	"io"
 	"math/rand/v2"
 	"net/netip"
 	"testing"
@@ -15,6 +16,8 @@ import (
 	"github.com/gorxe/gorxe/internal/cm"
 	"github.com/gorxe/gorxe/internal/cm/driver"
 	"github.com/gorxe/gorxe/internal/provider/abi"
+	"github.com/gorxe/gorxe/internal/provider/check"
+	"github.com/gorxe/gorxe/internal/provider/check/finding"
 	"github.com/gorxe/gorxe/internal/provider/providertest"
 	"github.com/gorxe/gorxe/packet"
 )
@@ -44,7 +47,8 @@ func newRigWith(t *testing.T, private bool, addrs ...netip.Addr) *rig {
 	for _, addr := range addrs {
 		ports = append(ports, &Port{Addr: addr, Reach: func(netip.Addr) error { return nil }, Active: func() bool { return true }})
 	}
-	r.device = New(Config{Service: driver.NewService(config, r), Ports: ports, Private: private, Explain: func(error) {}})
+	checker := check.New(&finding.Log{Checking: true, Output: io.Discard}, nil)
+	r.device = New(Config{Service: driver.NewService(config, r), Ports: ports, Private: private, Checker: checker})
 	require.NoError(t, r.device.Open(r.Keep))
 	require.NoError(t, r.device.Open(r.Keep))
 	t.Cleanup(func() {

@@ -8,6 +8,8 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/gorxe/gorxe/internal/provider/abi"
+	"github.com/gorxe/gorxe/internal/provider/check"
+	"github.com/gorxe/gorxe/internal/provider/check/finding"
 	"github.com/gorxe/gorxe/internal/provider/queue"
 	"github.com/gorxe/gorxe/internal/provider/sysfs"
 	"github.com/gorxe/gorxe/packet"
@@ -17,10 +19,16 @@ import (
 // pathOf translates a destination. Every GID index in use means the device's one address.
 func pathOf(d abi.QPDest) (qp.Path, error) {
 	switch {
-	case d.IsGlobal == 0 || d.SGIDIndex >= sysfs.GIDTableLen || d.Port != abi.Port:
-		return qp.Path{}, unix.EINVAL
+	case d.IsGlobal == 0:
+		return qp.Path{}, check.Mistake(finding.BadAddress, "ah_attr.is_global is 0, but RoCE has no LIDs; set it to 1, and grh.dgid to the peer's GID")
+	case d.Port != abi.Port:
+		return qp.Path{}, check.Mistake(finding.BadAddress, "ah_attr.port_num is %d; it must be %d", d.Port, abi.Port)
 	case d.SGIDIndex >= sysfs.GIDsInUse:
-		return qp.Path{}, unix.ENODATA
+		errno := unix.ENODATA
+		if d.SGIDIndex >= sysfs.GIDTableLen {
+			errno = unix.EINVAL
+		}
+		return qp.Path{}, check.Refuse(errno, "grh.sgid_index is %d, and this device has GIDs only at 0 and 1; `ibv_devinfo -v` lists them", d.SGIDIndex)
 	}
 	const flowLabelMask = 1<<20 - 1
 	return qp.Path{

@@ -6,16 +6,17 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/gorxe/gorxe/internal/provider/abi"
+	"github.com/gorxe/gorxe/internal/provider/check"
 )
 
 // A request is one command being carried out.
 type request struct {
 	*Context
 	caller Caller
+	call   check.Call
 
 	in, driverIn   []byte
 	out, driverOut abi.IoctlAttr // where the responses go
-	answer         []byte        // the core's response, once it has gone
 }
 
 // A command is a handler, with the least that it needs of a request.
@@ -53,7 +54,7 @@ type nothing struct{}
 // destroyer makes the command that frees an object and has nothing to say about it.
 func destroyer[T object]() command {
 	return handler(func(r *request, in abi.Handle) (nothing, error) {
-		_, err := remove[T](r.Context, in.Handle)
+		_, err := remove[T](r.Context, r.call, in.Handle)
 		return nothing{}, err
 	})
 }
@@ -94,17 +95,21 @@ var commands = map[abi.Command]command{
 	abi.CmdModifySRQ:  handler((*request).modifySRQ),
 	abi.CmdQuerySRQ:   handler((*request).querySRQ),
 	abi.CmdDestroySRQ: handler((*request).destroySRQ),
+
+	abi.NoticePolled:      handler((*request).notePolled),
+	abi.NoticeSendRefused: handler((*request).noteSendRefused),
+	abi.NoticeRecvPosted:  handler((*request).noteRecvPosted),
+	abi.NoticeSRQPosted:   handler((*request).noteSRQPosted),
 }
 
-// run carries out a command, in whichever form it came.
-func (r *request) run(number abi.Command) error {
+func (r *request) execute(number abi.Command) error {
 	r.spoken.Store(true)
 	cmd, ok := commands[number]
 	switch {
-	case r.device.removed.Load() && number != abi.CmdPostSend: // the board would not refuse a doorbell either
-		return unix.EIO
+	case r.device.removed.Load() && number != abi.CmdPostSend && (number < abi.NoticePolled || number > abi.NoticeSRQPosted): // the board would not refuse a doorbell either
+		return errRemoved
 	case !ok:
-		return unix.EOPNOTSUPP
+		return errUnsupported
 	case len(r.in) < cmd.in || int(r.out.Len) < cmd.out:
 		return unix.ENOSPC
 	case int(r.driverOut.Len) < cmd.driverOut:
@@ -123,15 +128,16 @@ func (r *request) run(number abi.Command) error {
 		return unix.EINVAL
 	}
 	r.device.doorbells.ringPosted() // what was posted before this command comes before it
-	return r.runWatched(number, cmd)
+	if number == abi.CmdGetContext {
+		r.record = r.device.record.Open(r.call)
+	}
+	r.record.CheckCaller(r.call)
+	return cmd.run(r)
 }
 
 // respond writes as much of a response as the buffer holds.
 func respond[Out any](r *request, buffer abi.IoctlAttr, out Out) error {
 	b := abi.Encode(out)
-	if buffer == r.out {
-		r.answer = b
-	}
 	return r.caller.Write(buffer.Data, b[:min(len(b), int(buffer.Len))])
 }
 

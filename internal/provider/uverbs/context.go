@@ -9,6 +9,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/gorxe/gorxe/internal/engine"
+	"github.com/gorxe/gorxe/internal/provider/check"
 	"github.com/gorxe/gorxe/internal/provider/pipe"
 	"github.com/gorxe/gorxe/internal/provider/process"
 	"github.com/gorxe/gorxe/internal/provider/queue"
@@ -23,10 +24,10 @@ type Context struct {
 	async  atomic.Pointer[pipe.Pipe] // nil before GET_CONTEXT
 	spoken atomic.Bool               // a classic command has come
 	ahs    sync.Map                  // *addressHandle by handle, for the requester task
-	watchedContext
 
 	mu         sync.Mutex
 	closed     bool
+	record     *check.Context // nil before GET_CONTEXT
 	objects    map[uint32]object
 	origins    map[object]Origin
 	lastHandle uint32
@@ -75,7 +76,7 @@ func create[T object](r *request, build func(handle uint32) (T, error)) (uint32,
 	var none T
 	c := r.Context
 	if !c.device.count(none.kind(), +1) {
-		return 0, unix.ENOMEM
+		return 0, check.Refuse(unix.ENOMEM, "the run already has %d objects of this kind, which is the most; destroy some", limits[none.kind()])
 	}
 	handle := c.newHandle(none.kind())
 	o, err := build(handle)
@@ -124,22 +125,24 @@ func (d *Device) count(k kind, delta int) bool {
 func lookup[T object](c *Context, handle uint32) (T, error) {
 	o, ok := c.objects[handle].(T)
 	if !ok {
-		return o, unix.EINVAL
+		return o, errNoSuchObject
 	}
 	return o, nil
 }
 
 // remove destroys the context's object of type T, and returns what is left of it.
-func remove[T object](c *Context, handle uint32) (o T, err error) {
+func remove[T object](c *Context, call check.Call, handle uint32) (o T, err error) {
 	if c.objects[handle] == nil {
-		return o, unix.ENOENT
+		return o, check.Refuse(unix.ENOENT, "the object has been destroyed already")
 	}
 	if o, err = lookup[T](c, handle); err != nil {
 		return o, err
 	}
 	if err = o.destroy(c); err == nil {
 		delete(c.objects, handle)
-		c.unwatch(handle)
+		if recorded, ok := object(o).(interface{ destroyed(check.Call) }); ok {
+			recorded.destroyed(call)
+		}
 		delete(c.origins, o)
 		c.release(o.kind(), handle)
 	}
@@ -167,7 +170,7 @@ func (c *Context) close() {
 	for k := range kinds {
 		for handle, o := range c.objects {
 			if o.kind() == k {
-				_, _ = remove[object](c, handle) // what depended on it is gone
+				_, _ = remove[object](c, check.Call{}, handle) // what depended on it is gone
 			}
 		}
 	}

@@ -3,10 +3,13 @@
 package uverbs
 
 import (
+	"cmp"
+
 	"golang.org/x/sys/unix"
 
 	"github.com/gorxe/gorxe/internal/engine"
 	"github.com/gorxe/gorxe/internal/provider/abi"
+	"github.com/gorxe/gorxe/internal/provider/check"
 	"github.com/gorxe/gorxe/internal/provider/queue"
 )
 
@@ -29,6 +32,7 @@ type completionQueue struct {
 	*engine.CQ
 	ring           *queue.Completions
 	channel, async *eventSource
+	record         *check.CQ
 }
 
 func (*completionQueue) kind() kind { return kindCQ }
@@ -41,9 +45,19 @@ func (q *completionQueue) destroy(*Context) error {
 	return err
 }
 
+func checkEntries(entries uint32) error {
+	if entries < 1 || entries > maxCQEntries {
+		return check.Refuse(unix.EINVAL, "cqe is %d; it must be from 1 to %d", int32(entries), maxCQEntries)
+	}
+	return nil
+}
+
 func (r *request) createCQ(in abi.CreateCQ) (out abi.CreateCQResp, err error) {
-	if in.Entries < 1 || in.Entries > maxCQEntries || in.CompVector >= compVectors {
-		return out, unix.EINVAL
+	if err := checkEntries(in.Entries); err != nil {
+		return out, err
+	}
+	if in.CompVector >= compVectors {
+		return out, check.Refuse(unix.EINVAL, "comp_vector is %d; it must be less than num_comp_vectors, which is %d", int32(in.CompVector), compVectors)
 	}
 	q := &completionQueue{
 		channel: &eventSource{recordLen: abi.Size[uint64](), userHandle: in.UserHandle},
@@ -52,14 +66,15 @@ func (r *request) createCQ(in abi.CreateCQ) (out abi.CreateCQResp, err error) {
 	if in.CompChannel >= 0 {
 		file, _ := r.caller.File(int(in.CompChannel))
 		if q.channel.pipe = r.channels[file]; q.channel.pipe == nil {
-			return out, unix.EBADF
+			return out, check.Refuse(unix.EBADF, "the completion channel has been destroyed, or belongs to another ibv_context")
 		}
 	}
-	out.Handle, err = create(r, func(uint32) (_ *completionQueue, err error) {
+	out.Handle, err = create(r, func(handle uint32) (_ *completionQueue, err error) {
 		if q.ring, err = queue.NewCompletions(r.arena, int(in.Entries), r.device.engine.Addrs()[0].Is4()); err != nil {
 			return nil, err
 		}
-		if q.CQ, err = r.device.engine.CreateCQ(engine.CQConfig{Sink: r.watchCQ(q.ring, in.CQInit), OnNotify: q.channel.notify, OnEvent: q.async.raise}); err != nil {
+		q.record = r.record.NewCQ(r.call, q.ring, handle, in.CQInit)
+		if q.CQ, err = r.device.engine.CreateCQ(engine.CQConfig{Sink: q.record.Sink(), OnNotify: q.channel.notify, OnEvent: q.async.raise}); err != nil {
 			q.ring.Free()
 		}
 		return q, err
@@ -93,7 +108,7 @@ func (r *request) createCQEx(in abi.CreateCQEx) (out abi.CreateCQExResp, err err
 	case in.CompMask != 0:
 		return out, unix.EINVAL
 	case in.Flags != 0:
-		return out, unix.EOPNOTSUPP
+		return out, errUnsupported
 	}
 	out.Extension = extension[abi.CreateCQExResp](r)
 	out.CreateCQResp, err = r.createCQ(abi.CreateCQ{CQInit: in.CQInit})
@@ -102,12 +117,16 @@ func (r *request) createCQEx(in abi.CreateCQEx) (out abi.CreateCQExResp, err err
 
 func (r *request) resizeCQ(in abi.ResizeCQ) (out abi.ResizeCQResp, err error) {
 	q, err := lookup[*completionQueue](r.Context, in.Handle)
-	if err != nil || in.Entries < 1 || in.Entries > maxCQEntries {
-		return out, unix.EINVAL
+	if err = cmp.Or(err, checkEntries(in.Entries)); err != nil {
+		return out, err
+	}
+	if waiting := q.ring.Len(); int(in.Entries) < waiting {
+		return out, check.Refuse(unix.EINVAL, "cqe is %d, but %d completions are waiting; poll them first", in.Entries, waiting)
 	}
 	if err := r.device.engine.Exclusive(func() error { return q.ring.Resize(int(in.Entries)) }); err != nil {
 		return out, err
 	}
+	q.record.Resized(r.call, in.Entries)
 	out.Entries = uint32(q.ring.Depth())
 	return out, respond(r, r.driverOut, q.ring.Mapping())
 }
@@ -121,9 +140,11 @@ func (r *request) armCQ(in abi.ReqNotifyCQ) (nothing, error) {
 }
 
 func (r *request) destroyCQ(in abi.Object) (abi.DestroyCQResp, error) {
-	q, err := remove[*completionQueue](r.Context, in.Handle)
+	q, err := remove[*completionQueue](r.Context, r.call, in.Handle)
 	if err != nil {
 		return abi.DestroyCQResp{}, err
 	}
-	return abi.DestroyCQResp{CompEvents: q.channel.retire(), AsyncEvents: q.async.retire()}, nil
+	return abi.DestroyCQResp{
+		CompEvents: r.retire(q.channel, check.CompletionEvents, in.Handle), AsyncEvents: r.retire(q.async, check.CQEvents, in.Handle),
+	}, nil
 }

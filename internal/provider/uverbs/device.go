@@ -15,6 +15,7 @@ import (
 
 	"github.com/gorxe/gorxe/internal/engine"
 	"github.com/gorxe/gorxe/internal/provider/abi"
+	"github.com/gorxe/gorxe/internal/provider/check"
 	"github.com/gorxe/gorxe/internal/provider/process"
 	"github.com/gorxe/gorxe/internal/provider/queue"
 	"github.com/gorxe/gorxe/qp"
@@ -31,6 +32,7 @@ type Caller interface {
 	GiveFD(fd int) (int, error)
 	// ShowContext is told where the caller has the ibv_context of the call.
 	ShowContext(addr uint64)
+	Site() check.Site
 }
 
 // A Host is what the verbs devices of a run share: the doorbell board, and the limits.
@@ -39,18 +41,17 @@ type Host struct {
 	doorbells doorbells
 	closed    atomic.Bool
 	poller    sync.WaitGroup
-	watchedDevice
-	serials atomic.Uint32 // numbers contexts and objects, for `rdma resource`
+	checker   *check.Checker
+	serials   atomic.Uint32 // numbers contexts and objects, for `rdma resource`
 
 	mu       sync.Mutex // never held in a call to the engine, whose tasks take it
 	contexts map[process.FileID]*Context
 	counts   [kinds]int
 }
 
-// NewHost returns a host with no devices. It tells explain of each failure
-// that its errno does not make plain.
-func NewHost(board *queue.Board, explain func(error)) *Host {
-	h := &Host{explain: explain, contexts: map[process.FileID]*Context{}, doorbells: doorbells{board: board}}
+// NewHost returns a host with no devices. It tells explain if a library cannot be served at all.
+func NewHost(board *queue.Board, checker *check.Checker, explain func(error)) *Host {
+	h := &Host{explain: explain, checker: checker, contexts: map[process.FileID]*Context{}, doorbells: doorbells{board: board}}
 	h.poller.Go(h.serveBoard)
 	return h
 }
@@ -60,12 +61,14 @@ type Device struct {
 	*Host
 	engine  *engine.Device
 	guid    [8]byte
+	record  *check.Device
 	removed atomic.Bool
 }
 
 // Add returns a new device that nobody has open.
-func (h *Host) Add(e *engine.Device, guid [8]byte) *Device {
-	return &Device{Host: h, engine: e, guid: guid}
+func (h *Host) Add(e *engine.Device, guid [8]byte) (*Device, error) {
+	record, err := h.checker.Add(e)
+	return &Device{Host: h, engine: e, guid: guid, record: record}, err
 }
 
 // Announce gives an event about the port or the device to everyone who has it open.

@@ -44,7 +44,7 @@ func (b *doorbells) publish(q *queuePair) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	slot, accepts := slotOf(q.handle), q.CheckPostSend() == nil
-	b.board.Accept(slot, accepts && !q.watched)
+	b.board.Accept(slot, accepts && !q.record.Watching()) // the checker must see each post, as a command
 	b.qps[slot] = nil
 	if accepts {
 		b.qps[slot] = q
@@ -82,6 +82,7 @@ func (r *request) postSend(in abi.PostSend) (abi.PostSendResp, error) {
 	}
 	q, err := lookup[*queuePair](r.Context, in.QP)
 	if err == nil {
+		q.record.Posted(r.call)
 		err = q.CheckPostSend()
 	}
 	if err == nil {

@@ -6,6 +6,7 @@ import (
 	"sync/atomic"
 
 	"github.com/gorxe/gorxe/internal/provider/abi"
+	"github.com/gorxe/gorxe/internal/provider/check"
 	"github.com/gorxe/gorxe/internal/provider/pipe"
 	"github.com/gorxe/gorxe/qp"
 )
@@ -47,9 +48,11 @@ func (s *eventSource) write(record []byte) {
 
 // retire takes back the events of a destroyed object that the program has not
 // read, and returns how many it has.
-func (s *eventSource) retire() uint32 {
+func (r *request) retire(s *eventSource, where check.Acknowledgement, handle uint32) uint32 {
 	if s.written.Load() == 0 {
 		return 0
 	}
-	return s.written.Load() - uint32(s.pipe.Withdraw(s.recordLen, abi.Encode(s.userHandle)))
+	taken := s.written.Load() - uint32(s.pipe.Withdraw(s.recordLen, abi.Encode(s.userHandle)))
+	r.record.CheckEvents(r.call, where, s.userHandle, handle, taken)
+	return taken
 }

@@ -3,12 +3,16 @@
 package uverbs
 
 import (
+	"fmt"
 	"math"
 	"os"
 
 	"golang.org/x/sys/unix"
 
+	"github.com/gorxe/gorxe/internal/engine"
 	"github.com/gorxe/gorxe/internal/provider/abi"
+	"github.com/gorxe/gorxe/internal/provider/check"
+	"github.com/gorxe/gorxe/internal/provider/check/finding"
 	"github.com/gorxe/gorxe/internal/provider/process"
 	"github.com/gorxe/gorxe/internal/transport/memory"
 	"github.com/gorxe/gorxe/internal/transport/protection"
@@ -25,7 +29,7 @@ func (*domain) kind() kind { return kindPD }
 
 func (d *domain) destroy(c *Context) error {
 	if d.addressHandles > 0 {
-		return unix.EBUSY
+		return fmt.Errorf("%w: the PD still has address handles; destroy them first", engine.ErrBusy)
 	}
 	return c.device.engine.FreeDomain(&d.Domain)
 }
@@ -70,9 +74,10 @@ func (c *Context) releaseSpace(s *space) {
 // A region is a memory region.
 type region struct {
 	*memory.Object
-	space *space
-	pd    *domain
-	given abi.RegMR
+	space  *space
+	pd     *domain
+	given  abi.RegMR
+	record *check.Region
 }
 
 func (*region) kind() kind { return kindMR }
@@ -84,6 +89,8 @@ func (m *region) destroy(c *Context) error {
 	}
 	return err
 }
+
+func (m *region) destroyed(call check.Call) { m.record.Deregistered(call) }
 
 func (r *request) registerMR(in abi.RegMR) (out abi.RegMRResp, err error) {
 	pd, err := lookup[*domain](r.Context, in.PD)
@@ -97,11 +104,15 @@ func (r *request) registerMR(in abi.RegMR) (out abi.RegMRResp, err error) {
 	// Nothing is pinned, so every region is paged on demand. But only one that says so may have holes.
 	switch onDemand := in.Access&abi.AccessOnDemand != 0; {
 	case onDemand && in.Length == math.MaxUint64: // a whole address space, which rxe does not offer either
-		return out, unix.EINVAL
-	case (in.Start^in.IOVA)%uint64(os.Getpagesize()) != 0, in.Start+in.Length < in.Start, extent.Check() != nil:
-		return out, unix.EINVAL
+		return out, check.Refuse(unix.EINVAL, "this device cannot register a whole address space; give a range")
+	case (in.Start^in.IOVA)%uint64(os.Getpagesize()) != 0:
+		return out, check.Refuse(unix.EINVAL, "addr is %#x and iova is %#x; they must have the same offset in a page", in.Start, in.IOVA)
+	case in.Start+in.Length < in.Start:
+		return out, check.Refuse(unix.EINVAL, "%d bytes from %#x pass the end of the address space", in.Length, in.Start)
+	case extent.Check() != nil:
+		return out, check.BadRegion(extent)
 	case !onDemand && !r.caller.Mapped(in.Start, in.Length, extent.Access&(qp.LocalWrite|qp.BindWindows) != 0):
-		return out, unix.EFAULT
+		return out, check.Refuse(unix.EFAULT, "%#x..%#x is not all mapped, or cannot be written although the access flags allow that", in.Start, in.Start+in.Length)
 	}
 	out.Handle, err = create(r, func(uint32) (*region, error) {
 		s, err := r.useSpace()
@@ -109,13 +120,16 @@ func (r *request) registerMR(in abi.RegMR) (out abi.RegMRResp, err error) {
 			return nil, err
 		}
 		extent.Place = memory.Place{Space: s.Space, Addr: in.Start}
+		record := r.record.NewRegion(r.call, s.pid, in, extent)
+		extent.Space = record.Space()
 		o, err := r.device.engine.Register(&pd.Domain, extent)
 		if err != nil {
 			r.releaseSpace(s)
 			return nil, err
 		}
 		out.LKey, out.RKey = uint32(o.Key), uint32(o.Key)
-		return &region{o, s, pd, in}, nil
+		record.Registered(o.Key)
+		return &region{o, s, pd, in, record}, nil
 	})
 	return out, err
 }
@@ -133,8 +147,11 @@ func (w *window) destroy(c *Context) error { return c.device.engine.Deregister(w
 func (r *request) allocMW(in abi.AllocMW) (out abi.AllocMWResp, err error) {
 	pd, err := lookup[*domain](r.Context, in.PD)
 	windowKind, ok := map[uint8]memory.Kind{1: memory.Window1, 2: memory.Window2}[in.Type]
-	if err != nil || !ok {
-		return out, unix.EINVAL
+	if err != nil {
+		return out, err
+	}
+	if !ok {
+		return out, check.Mistake(finding.VerbFailed, "type is %d; it must be IBV_MW_TYPE_1 or IBV_MW_TYPE_2", in.Type)
 	}
 	out.Handle, err = create(r, func(uint32) (*window, error) {
 		o, err := r.device.engine.AllocKey(&pd.Domain, windowKind)

@@ -3,13 +3,14 @@
 package uverbs
 
 import (
-	"errors"
+	"cmp"
 	"net/netip"
 
 	"golang.org/x/sys/unix"
 
 	"github.com/gorxe/gorxe/internal/engine"
 	"github.com/gorxe/gorxe/internal/provider/abi"
+	"github.com/gorxe/gorxe/internal/provider/check"
 	"github.com/gorxe/gorxe/internal/provider/queue"
 	"github.com/gorxe/gorxe/qp"
 )
@@ -25,8 +26,7 @@ type queuePair struct {
 	recv   *queue.Recv // nil with an SRQ
 	async  *eventSource
 	groups map[netip.Addr]bool
-	// watched says that each post must come as a command, so that it can be checked.
-	watched bool
+	record *check.QP
 
 	// For queries, as the program gave them.
 	caps          abi.QPCaps
@@ -45,6 +45,8 @@ func (q *queuePair) destroy(c *Context) error {
 	return err
 }
 
+func (q *queuePair) destroyed(call check.Call) { q.record.Destroyed(call) }
+
 func (q *queuePair) freeRings() {
 	if q.send != nil {
 		q.send.Free()
@@ -57,14 +59,14 @@ func (q *queuePair) freeRings() {
 func (r *request) createQP(in abi.CreateQP) (out abi.CreateQPResp, err error) {
 	qpType, ok := abi.QPType(in.Type)
 	if !ok {
-		return out, unix.EOPNOTSUPP
+		return out, check.Refuse(unix.EOPNOTSUPP, "qp_type is %d; this device has IBV_QPT_RC, IBV_QPT_UC and IBV_QPT_UD", in.Type)
 	}
 	q := &queuePair{caps: in.Caps, signalAll: in.SignalAll, async: r.asyncSource(in.UserHandle), groups: map[netip.Addr]bool{}}
 	pd, pdErr := lookup[*domain](r.Context, in.PD)
 	sendCQ, sendErr := lookup[*completionQueue](r.Context, in.SendCQ)
 	recvCQ, recvErr := lookup[*completionQueue](r.Context, in.RecvCQ)
-	if errors.Join(pdErr, sendErr, recvErr) != nil {
-		return out, unix.EINVAL
+	if err := cmp.Or(pdErr, sendErr, recvErr); err != nil {
+		return out, err
 	}
 	q.qpType, q.pd, q.cqs = qpType, pd, [...]*completionQueue{sendCQ, recvCQ}
 	config := engine.QPConfig{
@@ -78,12 +80,13 @@ func (r *request) createQP(in abi.CreateQP) (out abi.CreateQPResp, err error) {
 		}
 		q.srq, config.SRQ, q.caps.RecvWR, q.caps.RecvSGE = srq, srq.SRQ, 0, 0
 	}
-	if engine.CheckCapacity(capacityOf(q.caps)) != nil || max(q.caps.SendWR, q.caps.RecvWR) > maxWRs {
-		return out, unix.EINVAL
+	if err := checkCaps(q.caps); err != nil {
+		r.record.Probed()
+		return out, err
 	}
 	out.Handle, err = create(r, func(uint32) (_ *queuePair, err error) {
 		if err = r.makeRings(q, pd, &config); err == nil {
-			r.watchQP(q, in.QPInit, &config)
+			r.recordQP(q, in.QPInit, &config)
 			q.QP, err = r.device.engine.CreateQP(config)
 		}
 		if err != nil {
@@ -95,6 +98,7 @@ func (r *request) createQP(in abi.CreateQP) (out abi.CreateQPResp, err error) {
 		return out, err
 	}
 	q.handle = out.Handle
+	q.record.Created(q.QP)
 	out.QPN, out.Caps = uint32(q.Number()), q.caps
 	mappings := abi.QPMappings{Send: q.send.Mapping()}
 	if q.recv != nil {
@@ -115,15 +119,34 @@ func (r *request) makeRings(q *queuePair, pd *domain, config *engine.QPConfig) (
 		return err
 	}
 	q.caps.SendWR, q.caps.SendSGE, q.caps.Inline = uint32(q.send.Depth()), room/queue.SGELen, room
-	config.SendQueue = q.send
 	if config.SRQ == nil {
 		if q.recv, err = queue.NewRecv(r.arena, int(q.caps.RecvWR), int(q.caps.RecvSGE)); err != nil {
 			return err
 		}
-		q.caps.RecvWR, config.RecvQueue = uint32(q.recv.Depth()), q.recv
+		q.caps.RecvWR = uint32(q.recv.Depth())
 	}
 	config.Capacity = capacityOf(q.caps)
 	return nil
+}
+
+// recordQP gives the engine its queues, by way of the checker.
+func (r *request) recordQP(q *queuePair, in abi.QPInit, config *engine.QPConfig) {
+	var receives *check.Receives
+	if q.srq != nil {
+		receives = q.srq.record
+	} else {
+		receives = r.record.NewReceives(r.call, q.recv, false, in.Caps.RecvWR, in.Caps.RecvSGE, q.caps.RecvSGE)
+		config.RecvQueue = receives.Queue()
+	}
+	q.record = r.record.NewQP(r.call, in, q.caps, q.cqs[0].record, q.cqs[1].record, receives)
+	config.SendQueue = q.record.WatchSends(q.send)
+}
+
+func checkCaps(c abi.QPCaps) error {
+	if most := max(c.SendWR, c.RecvWR); most > maxWRs {
+		return check.Refuse(unix.EINVAL, "max_send_wr or max_recv_wr is %d; the most is %d", most, maxWRs)
+	}
+	return engine.CheckCapacity(capacityOf(c))
 }
 
 func capacityOf(c abi.QPCaps) qp.Capacity {
@@ -132,7 +155,7 @@ func capacityOf(c abi.QPCaps) qp.Capacity {
 
 func (r *request) createQPEx(in abi.CreateQPEx) (out abi.CreateQPExResp, err error) {
 	if in.CompMask != 0 || in.Flags != 0 {
-		return out, unix.EOPNOTSUPP
+		return out, errUnsupported
 	}
 	out.Extension = extension[abi.CreateQPExResp](r)
 	out.CreateQPResp, err = r.createQP(abi.CreateQP{QPInit: in.QPInit})
@@ -140,9 +163,9 @@ func (r *request) createQPEx(in abi.CreateQPEx) (out abi.CreateQPExResp, err err
 }
 
 func (r *request) destroyQP(in abi.Object) (abi.EventsReported, error) {
-	q, err := remove[*queuePair](r.Context, in.Handle)
+	q, err := remove[*queuePair](r.Context, r.call, in.Handle)
 	if err != nil {
 		return abi.EventsReported{}, err
 	}
-	return abi.EventsReported{Count: q.async.retire()}, nil
+	return abi.EventsReported{Count: r.retire(q.async, check.QPEvents, in.Handle)}, nil
 }

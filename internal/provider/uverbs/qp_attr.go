@@ -6,6 +6,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/gorxe/gorxe/internal/provider/abi"
+	"github.com/gorxe/gorxe/internal/provider/check"
 	"github.com/gorxe/gorxe/packet"
 	"github.com/gorxe/gorxe/qp"
 )
@@ -17,7 +18,7 @@ func (r *request) modifyQP(in abi.ModifyQP) (_ nothing, err error) {
 	}
 	mask := qp.AttrMask(in.Mask)
 	if mask >= qp.AttrDestQPN<<1 {
-		return nothing{}, unix.EOPNOTSUPP
+		return nothing{}, check.Refuse(unix.EOPNOTSUPP, "attr_mask has the bits %#x, which this device does not know", uint32(mask&^(qp.AttrDestQPN<<1-1)))
 	}
 	attr := qp.Attr{
 		State: qp.State(in.State), CurrentState: qp.State(in.CurrentState), NotifyDrain: in.Draining != 0,
@@ -38,10 +39,12 @@ func (r *request) modifyQP(in abi.ModifyQP) (_ nothing, err error) {
 		attr.AltPath, err = pathOf(altDest)
 	}
 	if err == nil {
+		q.record.Modifying(r.call, in)
 		err = q.Modify(qp.Change{Attr: attr, Mask: mask})
 	}
 	if err == nil {
 		q.dest, q.altDest = dest, altDest
+		q.record.Modified(r.call, in)
 		r.device.doorbells.publish(q)
 	}
 	return nothing{}, err

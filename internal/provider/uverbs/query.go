@@ -10,6 +10,7 @@ import (
 
 	"github.com/gorxe/gorxe/internal/engine"
 	"github.com/gorxe/gorxe/internal/provider/abi"
+	"github.com/gorxe/gorxe/internal/provider/check"
 	"github.com/gorxe/gorxe/internal/provider/sysfs"
 	"github.com/gorxe/gorxe/packet"
 	"github.com/gorxe/gorxe/qp"
@@ -43,6 +44,7 @@ func (r *request) queryDevice(abi.Empty) (abi.DeviceAttr, error) {
 		ackDelayCode    = 15 // 134 ms: a process can lose the CPU for that long
 		maxGroupMembers = engine.MaxGroups * engine.MaxQPsPerGroup
 	)
+	r.record.Queried()
 	return abi.DeviceAttr{
 		NodeGUID: r.device.guid, SysImageGUID: r.device.guid, VendorID: noVendor, PortCount: 1, MaxPKeys: 1,
 		CapFlags:  Capabilities & math.MaxUint32,
@@ -74,7 +76,7 @@ func (r *request) queryDeviceEx(in abi.QueryDeviceEx) (abi.DeviceAttrEx, error) 
 
 func (r *request) queryPort(in abi.QueryPort) (abi.PortAttr, error) {
 	if in.Port != abi.Port {
-		return abi.PortAttr{}, unix.EINVAL
+		return abi.PortAttr{}, check.Refuse(unix.EINVAL, "port_num is %d; ports are numbered from 1, and this device has one", in.Port)
 	}
 	const lowest = 1 // of widths and speeds: the structure cannot say that there is none
 	e := r.device.engine

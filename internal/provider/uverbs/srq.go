@@ -7,16 +7,18 @@ import (
 
 	"github.com/gorxe/gorxe/internal/engine"
 	"github.com/gorxe/gorxe/internal/provider/abi"
+	"github.com/gorxe/gorxe/internal/provider/check"
 	"github.com/gorxe/gorxe/internal/provider/queue"
 	"github.com/gorxe/gorxe/qp"
 )
 
 type sharedQueue struct {
 	*engine.SRQ
-	pd    *domain
-	ring  *queue.Recv
-	sges  uint32
-	async *eventSource
+	pd     *domain
+	ring   *queue.Recv
+	sges   uint32
+	async  *eventSource
+	record *check.Receives
 }
 
 func (*sharedQueue) kind() kind { return kindSRQ }
@@ -31,8 +33,11 @@ func (q *sharedQueue) destroy(*Context) error {
 
 func (r *request) createSRQ(in abi.CreateSRQ) (out abi.CreateSRQResp, err error) {
 	pd, err := lookup[*domain](r.Context, in.PD)
-	if err != nil || in.MaxWR < 1 || in.MaxWR > maxWRs || in.MaxSGE > qp.MaxSGEs {
-		return out, unix.EINVAL
+	if err != nil {
+		return out, err
+	}
+	if in.MaxWR < 1 || in.MaxWR > maxWRs || in.MaxSGE > qp.MaxSGEs {
+		return out, check.Refuse(unix.EINVAL, "max_wr is %d and max_sge is %d; they must be from 1 to %d, and at most %d", in.MaxWR, in.MaxSGE, maxWRs, qp.MaxSGEs)
 	}
 	// The limit is left alone: ibv_create_srq(3) says that only a modify arms it.
 	q := &sharedQueue{pd: pd, sges: max(in.MaxSGE, 1), async: r.asyncSource(in.UserHandle)}
@@ -40,7 +45,8 @@ func (r *request) createSRQ(in abi.CreateSRQ) (out abi.CreateSRQResp, err error)
 		if q.ring, err = queue.NewRecv(r.arena, int(in.MaxWR), int(q.sges)); err != nil {
 			return nil, err
 		}
-		if q.SRQ, err = r.device.engine.CreateSRQ(&pd.Domain, r.watchSRQ(q.ring, in), q.async.raise); err != nil {
+		q.record = r.record.NewReceives(r.call, q.ring, true, in.MaxWR, in.MaxSGE, q.sges)
+		if q.SRQ, err = r.device.engine.CreateSRQ(&pd.Domain, q.record.Queue(), q.async.raise); err != nil {
 			q.ring.Free()
 		}
 		return q, err
@@ -54,7 +60,7 @@ func (r *request) createSRQ(in abi.CreateSRQ) (out abi.CreateSRQResp, err error)
 
 func (r *request) createXSRQ(in abi.CreateXSRQ) (abi.CreateSRQResp, error) {
 	if in.Type != 0 {
-		return abi.CreateSRQResp{}, unix.EOPNOTSUPP
+		return abi.CreateSRQResp{}, errUnsupported
 	}
 	return r.createSRQ(abi.CreateSRQ{UserHandle: in.UserHandle, SRQInit: in.SRQInit})
 }
@@ -72,7 +78,7 @@ func (r *request) modifySRQ(in abi.ModifySRQ) (nothing, error) {
 		limit = int(in.Limit)
 	}
 	if depth < 1 || depth > maxWRs || limit > depth {
-		return nothing{}, unix.EINVAL
+		return nothing{}, check.Refuse(unix.EINVAL, "max_wr is %d and srq_limit is %d; the first must be from 1 to %d, and the second no larger", depth, limit, maxWRs)
 	}
 	if in.Mask&abi.SRQMaxWR != 0 {
 		err = r.resizeSRQ(q, depth)
@@ -92,6 +98,7 @@ func (r *request) resizeSRQ(q *sharedQueue, depth int) error {
 	if err := r.device.engine.Exclusive(func() error { return q.ring.Resize(depth) }); err != nil {
 		return err
 	}
+	q.record.Resized(uint32(depth))
 	return respond(r, reply, q.ring.Mapping())
 }
 
@@ -104,9 +111,9 @@ func (r *request) querySRQ(in abi.Object) (abi.QuerySRQResp, error) {
 }
 
 func (r *request) destroySRQ(in abi.Object) (abi.EventsReported, error) {
-	q, err := remove[*sharedQueue](r.Context, in.Handle)
+	q, err := remove[*sharedQueue](r.Context, r.call, in.Handle)
 	if err != nil {
 		return abi.EventsReported{}, err
 	}
-	return abi.EventsReported{Count: q.async.retire()}, nil
+	return abi.EventsReported{Count: r.retire(q.async, check.SRQEvents, in.Handle)}, nil
 }

@@ -4,6 +4,7 @@ package uverbs
 
 import (
 	"bytes"
+	"io"
 	"net/netip"
 	"slices"
 	"sync"
@@ -17,6 +18,8 @@ import (
 	"github.com/gorxe/gorxe/internal/engine"
 	"github.com/gorxe/gorxe/internal/engine/bridge"
 	"github.com/gorxe/gorxe/internal/provider/abi"
+	"github.com/gorxe/gorxe/internal/provider/check"
+	"github.com/gorxe/gorxe/internal/provider/check/finding"
 	"github.com/gorxe/gorxe/internal/provider/process"
 	"github.com/gorxe/gorxe/internal/provider/providertest"
 	"github.com/gorxe/gorxe/internal/provider/queue"
@@ -44,7 +47,9 @@ func newRig(t *testing.T) *rig {
 	board, err := sharedBoard()
 	require.NoError(t, err)
 	e := bridge.Engine(simulated)
-	device := (&Host{explain: func(error) {}, contexts: map[process.FileID]*Context{}, doorbells: doorbells{board: board}}).Add(e, [8]byte{})
+	checker := check.New(&finding.Log{Checking: true, Output: io.Discard}, nil)
+	device, err := (&Host{checker: checker, explain: func(error) {}, contexts: map[process.FileID]*Context{}, doorbells: doorbells{board: board}}).Add(e, [8]byte{})
+	require.NoError(t, err)
 	r := &rig{T: t, network: network}
 	require.NoError(t, device.Open(0, r.Keep))
 	file, _ := r.File(0)

@@ -26,7 +26,7 @@ type Finding struct {
 	What   string   // one line: the verb, and what became of it
 	Why    []string // with the numbers
 	Fix    string
-	Places []Place // the first is the finding's location
+	Places []Place // the first that is known is the finding's location
 
 	Count   int
 	Flushed int           // requests that were flushed because of it
@@ -39,12 +39,17 @@ type Place struct {
 	Stack *stack.Stack
 }
 
-func (f *Finding) origin() *stack.Stack {
-	if len(f.Places) == 0 {
-		return nil
+// Origin returns the first place that is known, or nil.
+func Origin(places []Place) *stack.Stack {
+	for _, p := range places {
+		if p.Stack != nil {
+			return p.Stack
+		}
 	}
-	return f.Places[0].Stack
+	return nil
 }
+
+func (f *Finding) location() string { return Origin(f.Places).Location() }
 
 // Lines returns the text of the finding, without its rule.
 func (f *Finding) Lines() []string {
@@ -91,10 +96,14 @@ type Log struct {
 	mu       sync.Mutex
 	findings []*Finding
 	byStack  map[key[*stack.Stack]]*Finding
-	byPlace  map[key[string]]*Finding
 	leftOut  int
 	errors   bool
 	opened   bool
+
+	// Looking up a line can take seconds, and the engine must not wait for that. So each
+	// finding is printed by a goroutine, which waits for the one before.
+	lastPrint chan struct{}
+	printed   map[key[string]]bool
 }
 
 type key[Where comparable] struct {
@@ -111,12 +120,12 @@ func keyOf[Where comparable](f *Finding, where Where) key[Where] {
 // mostFindings bounds the findings that are kept.
 const mostFindings = 1000
 
-// Repeat counts a finding with no Sort that has been added before, and reports whether it has.
+// Repeat counts a finding that has been added before, and reports whether it has or is turned off.
 // That spares the caller its text.
-func (l *Log) Repeat(rule Rule, severity Severity, origin *stack.Stack) bool {
+func (l *Log) Repeat(rule Rule, severity Severity, sort string, origin *stack.Stack) bool {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	first := l.byStack[key[*stack.Stack]{rule, severity, "", origin}]
+	first := l.byStack[key[*stack.Stack]{rule, severity, sort, origin}]
 	if first != nil {
 		first.Count++
 	}
@@ -131,31 +140,41 @@ func (l *Log) Add(f Finding) (_ *Finding, isNew bool) {
 		return nil, false
 	}
 	if l.byStack == nil {
-		l.byStack, l.byPlace = map[key[*stack.Stack]]*Finding{}, map[key[string]]*Finding{}
+		l.byStack, l.printed = map[key[*stack.Stack]]*Finding{}, map[key[string]]bool{}
 	}
 	l.errors = l.errors || f.Severity == Error
-	first := l.byStack[keyOf(&f, f.origin())]
-	printed := l.Checking && f.Severity != Note
-	if first == nil && printed { // a location is worth looking up only for what is printed
-		first = l.byPlace[keyOf(&f, f.origin().Location())]
-	}
-	if first != nil {
+	k := keyOf(&f, Origin(f.Places))
+	if first := l.byStack[k]; first != nil {
 		first.Count++
 		first.Lost += f.Lost
+		first.Flushed += f.Flushed
 		return first, false
 	}
-	if len(l.findings) == mostFindings {
+	if len(l.findings) >= mostFindings {
 		l.leftOut++
 		return nil, false
 	}
 	f.Count = 1
-	l.findings = append(l.findings, &f)
-	l.byStack[keyOf(&f, f.origin())] = &f
-	if printed {
-		l.byPlace[keyOf(&f, f.origin().Location())] = &f
-		l.print(&f)
+	l.findings, l.byStack[k] = append(l.findings, &f), &f
+	if l.Checking && f.Severity != Note {
+		l.printSoon(f)
 	}
 	return &f, true
+}
+
+func (l *Log) printSoon(f Finding) {
+	previous, done := l.lastPrint, make(chan struct{})
+	l.lastPrint = done
+	go func() {
+		defer close(done)
+		if previous != nil {
+			<-previous
+		}
+		if k := keyOf(&f, f.location()); !l.printed[k] {
+			l.printed[k] = true
+			l.print(&f)
+		}
+	}()
 }
 
 // AddFlush counts a request that was flushed because of f.
@@ -204,21 +223,43 @@ func (l *Log) Copy(f *Finding) Finding {
 	return *f
 }
 
-// shown returns the findings that the user should see. Notes count only for a failure that no error explains.
-func (l *Log) shown(failed bool) []*Finding {
-	return slices.DeleteFunc(slices.Clone(l.findings), func(f *Finding) bool { return f.Severity == Note && (!failed || l.errors) })
+// shown returns copies of the findings that the user should see, with one for each line of the source
+// however it was reached. Notes count only for a failure that no error explains.
+func (l *Log) shown(failed bool) (shown []*Finding) {
+	byPlace := map[key[string]]*Finding{}
+	for _, f := range l.findings {
+		if f.Severity == Note && (!failed || l.errors) {
+			continue
+		}
+		k := keyOf(f, f.location())
+		if first := byPlace[k]; first != nil {
+			first.Count += f.Count
+			first.Lost += f.Lost
+			first.Flushed += f.Flushed
+		} else {
+			byPlace[k] = new(*f)
+			shown = append(shown, byPlace[k])
+		}
+	}
+	return shown
 }
 
 // Conclude prints what is left to say once the program has ended.
 func (l *Log) Conclude(failed bool) {
+	if !failed && !l.Checking {
+		return
+	}
 	l.mu.Lock()
 	defer l.mu.Unlock()
+	if l.lastPrint != nil {
+		<-l.lastPrint
+	}
 	shown := l.shown(failed)
 	switch {
 	case l.Checking:
 		l.explain(slices.DeleteFunc(slices.Clone(shown), func(f *Finding) bool { return f.Severity != Note }))
 		l.summarize(shown)
-	case failed && len(shown) > 0:
+	case len(shown) > 0:
 		fmt.Fprintln(l.Output, "gorxe: the program failed, and this may be why:")
 		l.explain(shown)
 		fmt.Fprintln(l.Output, "gorxe: `gorxe run --check` names the place of each post and registration, and looks for more")
@@ -259,7 +300,7 @@ func (l *Log) summarize(findings []*Finding) {
 		if f.Flushed > 0 {
 			line += ", " + Count(f.Flushed, "request") + " flushed"
 		}
-		if location := f.origin().Location(); location != "" {
+		if location := f.location(); location != "" {
 			line += ": " + strings.Map(printable, location)
 		}
 		fmt.Fprintln(l.Output, line)
@@ -282,7 +323,7 @@ func (l *Log) WriteReport(w io.Writer, failed bool) error {
 	defer l.mu.Unlock()
 	entries := []entry{}
 	for _, f := range l.shown(failed) {
-		entries = append(entries, entry{f.Rule, f.Severity, strings.Join(f.Lines(), "\n"), f.origin().Location(), f.Count})
+		entries = append(entries, entry{f.Rule, f.Severity, strings.Join(f.Lines(), "\n"), f.location(), f.Count})
 	}
 	encoder := json.NewEncoder(w)
 	encoder.SetIndent("", "  ")

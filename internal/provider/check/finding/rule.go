@@ -32,6 +32,8 @@ const (
 	WrongQKey      Rule = "wrong-qkey"
 	PeerNotReady   Rule = "peer-not-ready"
 	PeerFailed     Rule = "peer-failed"
+	PeerRefused    Rule = "peer-refused"
+	NoAnswer       Rule = "no-answer"
 	CQOverrun      Rule = "cq-overrun"
 	Flushed        Rule = "flushed"
 	Unacknowledged Rule = "unacknowledged-events"
@@ -57,9 +59,9 @@ const (
 // Rules lists them all.
 var Rules = []Rule{
 	VerbFailed, QPAttributes, QPState, BadAddress, StillInUse, CMFailed, BadRequest, QueueFull, RegionAccess, QPAccess, UnknownKey, WrongPD,
-	OutOfRange, NoReceive, ShortReceive, WrongDestQP, WrongPSN, WrongMTU, WrongQKey, PeerNotReady, PeerFailed, CQOverrun, Flushed, Unacknowledged,
-	BufferChanged, RegionDeregistered, RegionUnmapped, SendQueueOverflow, CQTooSmall, ReadDepth, RNRRetry, DatagramTooLong, DatagramDropped,
-	MoreThanAsked, NICLimits, UsedAfterFork, Memlock,
+	OutOfRange, NoReceive, ShortReceive, WrongDestQP, WrongPSN, WrongMTU, WrongQKey, PeerNotReady, PeerFailed, PeerRefused, NoAnswer, CQOverrun,
+	Flushed, Unacknowledged, BufferChanged, RegionDeregistered, RegionUnmapped, SendQueueOverflow, CQTooSmall, ReadDepth, RNRRetry,
+	DatagramTooLong, DatagramDropped, MoreThanAsked, NICLimits, UsedAfterFork, Memlock,
 }
 
 // ParseRule returns the rule with a name.

@@ -61,11 +61,25 @@ func (t *Timeline) Add(cause *Step, build func() Step) *Step {
 	}
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	if len(t.steps) >= mostSteps {
-		t.leftOut++
+	if t.leavesOut() {
 		return nil
 	}
 	return t.add(cause, build())
+}
+
+// LeavesOut reports whether there is no room for another step, and if so counts one as left out.
+func (t *Timeline) LeavesOut() bool {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	return t.leavesOut()
+}
+
+func (t *Timeline) leavesOut() bool {
+	full := len(t.steps) >= mostSteps
+	if full {
+		t.leftOut++
+	}
+	return full
 }
 
 // AddFinding adds a finding, for which there is always room.

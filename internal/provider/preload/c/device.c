@@ -96,6 +96,8 @@ void adopt_context(void *context) {
         poll_cq = ops->poll_cq;
     if (ops->poll_cq == poll_cq) // and not that of a second copy of libibverbs
         ops->poll_cq = poll_cq_and_yield;
+    if (settings.watching && ops->poll_cq == poll_cq_and_yield)
+        watch_context(context);
 }
 
 // A channel's pipe has a byte for each event. Reading it waits just as the kernel would: with O_NONBLOCK, SA_RESTART,

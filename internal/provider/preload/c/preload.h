@@ -6,6 +6,7 @@
 //   paths.c        calls that name a file
 //   device.c       calls on an open device
 //   netlink.c      sends on an RDMA netlink socket
+//   watch.c        posts, polls and unmapping, for `gorxe run --check`
 //   exec.c         calls that start a program
 //   environment.c  keeps the library in front of that program
 //   executable.c   tells which programs it cannot stand in front of
@@ -84,6 +85,10 @@ bool is_device_mode(mode_t mode);
 bool is_device(int fd);
 bool would_wait(int fd);
 void adopt_context(void *context);
+
+// watch.c
+
+void watch_context(void *context);
 
 // executable.c
 

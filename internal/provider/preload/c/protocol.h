@@ -22,6 +22,7 @@ struct settings {
     struct sock_filter filter[256];
     uint32_t private_count; // 0 unless the devices are on a private network
     struct private_device private_devices[MAX_PRIVATE_DEVICES];
+    uint32_t watching; // the supervisor wants to hear of each post, poll and munmap
 };
 
 enum request_kind {
@@ -37,10 +38,24 @@ struct request {
     int32_t thread;
     int64_t number;
     uint64_t args[6];
+    uint64_t pc, sp, fp; // of the wrapper that made the call, from which the supervisor can walk the stack
 };
 
 // A call that Linux does not have: realpath(path, buffer, size).
 #define CALL_REALPATH 0x10000
+// And another: unmapping(address, length).
+#define CALL_UNMAPPING 0x10001
+
+// Commands of the verbs device that Linux does not have. ../../abi/notice.go has the other half.
+enum notice_kind { NOTICE_POLLED = 0x100, NOTICE_SEND_REFUSED, NOTICE_RECV_POSTED, NOTICE_SRQ_POSTED };
+
+struct notice {
+    uint32_t kind;
+    uint16_t in_words, out_words;
+    uint32_t handle, error;
+    uint64_t id, length; // with an error, these and the rest describe the request that was refused
+    uint32_t sges, opcode, is_inline, unused;
+};
 
 enum reply_kind {
     REPLY_RESULT = 1, // value is the result, or -errno

@@ -188,6 +188,9 @@ int request_board(void) { return (int)ask((struct request){.kind = REQUEST_BOARD
 bool forward(long *result, long number, const long args[6]) {
     struct request request = {.kind = REQUEST_CALL, .number = number};
     memcpy(request.args, args, sizeof request.args);
+    request.pc = (uintptr_t)__builtin_return_address(0);
+    request.sp = (uintptr_t)__builtin_dwarf_cfa();
+    request.fp = *(uintptr_t *)__builtin_frame_address(0);
     bool on_open_device = (number == SYS_ioctl || number == SYS_write) && (kept.owner != 0 || is_device((int)args[0]));
     struct reply reply = ask(request, on_open_device);
     if (reply.kind != REPLY_RESULT)

@@ -1,6 +1,7 @@
 //go:build linux && (amd64 || arm64)
 
-package provider
+// Package errno gives the errno that a program gets for each of gorxe's errors.
+package errno
 
 import (
 	"errors"
@@ -28,7 +29,8 @@ var errnos = []struct {
 	{cm.ErrConnected, unix.EISCONN},
 }
 
-func errnoOf(err error) unix.Errno {
+// Of returns what Linux would say for err.
+func Of(err error) unix.Errno {
 	for _, e := range errnos {
 		if errors.Is(err, e.err) {
 			return e.errno

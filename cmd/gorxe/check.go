@@ -1,0 +1,120 @@
+package main
+
+import (
+	"errors"
+	"fmt"
+	"io"
+	"strings"
+
+	"github.com/spf13/cobra"
+	"github.com/spf13/pflag"
+
+	"github.com/gorxe/gorxe/internal/provider/check/finding"
+	"github.com/gorxe/gorxe/internal/provider/check/timeline"
+	"github.com/gorxe/gorxe/trace"
+)
+
+// exitFindings is the exit status of run when its program succeeded, but --check found an error.
+const exitFindings = 120
+
+// checkFlags are the flags of run that look at what the program does.
+type checkFlags struct {
+	check        bool
+	off          []string
+	report, html string
+}
+
+func (f *checkFlags) register(flags *pflag.FlagSet) {
+	flags.BoolVar(&f.check, "check", false, "explain each failure as it occurs, and look for what would fail on a NIC")
+	flags.StringSliceVar(&f.off, "check-off", nil, "turn off each `RULE` in a list with commas (may be repeated)")
+	flags.StringVar(&f.report, "check-report", "", "save the findings as JSON to `FILE`; implies --check")
+	flags.StringVar(&f.html, "html", "", "save the start of the run to `FILE`, as a ladder of verbs, packets, completions and findings")
+}
+
+// A review is what is said about a program once it has ended.
+type review struct {
+	log      *finding.Log
+	timeline *timeline.Timeline // nil without --html
+	files    []reviewFile
+	failed   bool // or was interrupted
+}
+
+// A reviewFile is opened before the program starts, so that a bad name is found in time.
+type reviewFile struct {
+	*outputFile
+	flag  string
+	write func(io.Writer) error
+}
+
+func (f *checkFlags) open(cmd *cobra.Command, argv []string) (*review, error) {
+	r := &review{log: &finding.Log{Checking: f.check || f.report != "", Output: cmd.ErrOrStderr()}}
+	for _, name := range f.off {
+		rule, err := finding.ParseRule(strings.TrimSpace(name))
+		if err != nil {
+			return nil, usageErrorf("--check-off: %w", err)
+		}
+		r.log.Off = append(r.log.Off, rule)
+	}
+	if f.html != "" {
+		r.timeline = new(timeline.Timeline)
+	}
+	err := r.addFile("--check-report", f.report, func(w io.Writer) error { return r.log.WriteReport(w, r.failed) })
+	if err == nil {
+		err = r.addFile("--html", f.html, func(w io.Writer) error { return r.timeline.WriteHTML(w, argv, r.log) })
+	}
+	if err != nil {
+		r.discardUnwritten()
+		return nil, err
+	}
+	return r, nil
+}
+
+func (r *review) addFile(flag, name string, write func(io.Writer) error) error {
+	if name == "" {
+		return nil
+	}
+	file, err := openOutputFile(flag, name)
+	if err != nil {
+		return err
+	}
+	r.files = append(r.files, reviewFile{file, flag, write})
+	if len(r.files) == 2 && r.files[0].isSame(file) {
+		return usageErrorf("%s and %s both name %s; give each a file of its own", r.files[0].flag, flag, name)
+	}
+	return nil
+}
+
+func (r *review) discardUnwritten() {
+	for _, f := range r.files {
+		f.discard()
+	}
+}
+
+// conclude returns the exit status for a program that has succeeded.
+func (r *review) conclude(failed bool, c *cluster, stats bool) (status int) {
+	r.failed = failed
+	r.log.Conclude(failed)
+	if (stats || r.log.Checking) && r.log.Opened() && !c.hadTraffic() {
+		fmt.Fprintln(r.log.Output, "gorxe: the program opened an RDMA device, but sent and received no RDMA packet; it may have used another transport")
+	}
+	if r.log.Checking && r.log.HasErrors() {
+		status = exitFindings
+	}
+	for _, f := range r.files {
+		if err := errors.Join(f.write(f), f.Close()); err != nil {
+			fmt.Fprintf(r.log.Output, "gorxe run: the file of %s is incomplete: %v\n", f.flag, err)
+			status = exitCannotSupervise
+		}
+	}
+	r.files = nil
+	return status
+}
+
+func (c *cluster) hadTraffic() bool {
+	for _, d := range c.devices {
+		if counters := d.Counters(); counters[trace.PacketSent]+counters[trace.PacketReceived] > 0 {
+			return true
+		}
+	}
+	return false
+}

@@ -1,0 +1,166 @@
+//go:build linux && (amd64 || arm64)
+
+// Package check says why a program's verbs failed, and finds what passes here but fails on a NIC.
+//
+// It keeps a record of each object (objects.go). From those it always explains the verbs that fail
+// (verbs.go, cm.go) and the engine's incidents (incident.go, silence.go), which costs the packet path
+// nothing. When it is watching, it also stands between the engine and the program's queues (send.go,
+// receive.go, completion.go) and memory (region.go, buffer.go), and follows the packets (packets.go).
+//
+// The engine's tasks take the checker's lock, so nothing that holds it may call a control verb.
+package check
+
+import (
+	"net/netip"
+	"sync"
+
+	"github.com/gorxe/gorxe/internal/draw/ladder"
+	"github.com/gorxe/gorxe/internal/engine"
+	"github.com/gorxe/gorxe/internal/provider/check/finding"
+	"github.com/gorxe/gorxe/internal/provider/check/stack"
+	"github.com/gorxe/gorxe/internal/provider/check/timeline"
+	"github.com/gorxe/gorxe/internal/provider/process"
+	"github.com/gorxe/gorxe/packet"
+	"github.com/gorxe/gorxe/trace"
+)
+
+// A Checker looks after all the devices of a run.
+type Checker struct {
+	log      *finding.Log
+	timeline *timeline.Timeline
+	writes   writeLog
+
+	walking sync.Mutex
+	walker  stack.Walker
+
+	mu       sync.Mutex
+	devices  map[netip.Addr]*Device
+	pids     recent[process.Thread, int]
+	locked   map[int]uint64 // bytes that a NIC would pin, by process
+	refusing map[*QP]bool   // those whose refusal waits for its requester to fail
+	lastQP   int
+	scratch  []byte // for hashing
+}
+
+// New returns a checker with no devices. steps may be nil.
+func New(log *finding.Log, steps *timeline.Timeline) *Checker {
+	return &Checker{log: log, timeline: steps, devices: map[netip.Addr]*Device{}, locked: map[int]uint64{}, refusing: map[*QP]bool{}}
+}
+
+// Watching reports whether each post and poll is to be seen, and not only what fails.
+func (c *Checker) Watching() bool { return c.log.Checking || c.timeline != nil }
+
+// A Device is the checker's record of one.
+type Device struct {
+	*Checker
+	addr         netip.Addr
+	qps          map[packet.QPN]*QP
+	byPeer       map[endpoint]*QP
+	regions      map[packet.Key]*Region
+	destroyed    recent[packet.QPN, *QP]
+	deregistered recent[packet.Key, *Region]
+}
+
+// Add starts to look after a device.
+func (c *Checker) Add(e *engine.Device) (*Device, error) {
+	d := &Device{Checker: c, addr: e.Addrs()[0], qps: map[packet.QPN]*QP{}, byPeer: map[endpoint]*QP{}, regions: map[packet.Key]*Region{}}
+	c.mu.Lock()
+	c.devices[d.addr] = d
+	c.mu.Unlock()
+	var tracer trace.Tracer
+	if c.Watching() {
+		tracer = d.handleEvent
+	}
+	return d, e.Watch(d.handleIncident, tracer)
+}
+
+// Finish reports what was still waiting to be told in full when the program ended.
+func (c *Checker) Finish() {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	for q := range c.refusing {
+		q.reportRefusal()
+	}
+}
+
+// A Site is where a thread waits for its call to be answered.
+type Site struct {
+	Thread    process.Thread
+	Registers stack.Registers
+}
+
+// A Call is one verb being carried out.
+type Call struct {
+	site  Site
+	verb  string
+	stack *stack.Stack // nil unless the checker is watching
+}
+
+// Begin is told of a call before it is carried out.
+func (c *Checker) Begin(site Site, verb string) Call {
+	call := Call{site: site, verb: verb}
+	if c.Watching() {
+		call.stack = c.walk(site, false)
+	}
+	return call
+}
+
+// walk reads the thread's mappings afresh if asked to, since it may have run another program by now.
+func (c *Checker) walk(site Site, afresh bool) *stack.Stack {
+	c.walking.Lock()
+	defer c.walking.Unlock()
+	if afresh {
+		c.walker.Forget(int(site.Thread))
+	}
+	return c.walker.Walk(int(site.Thread), site.Thread, site.Registers)
+}
+
+// Succeeded puts a call on the timeline.
+func (c *Checker) Succeeded(call Call) {
+	c.note(nil, nil, call.stack, ladder.Quiet, func() string { return call.verb })
+}
+
+// note puts something that happens at one end on the timeline. q and cause may be nil.
+func (c *Checker) note(q *QP, cause *timeline.Step, from *stack.Stack, tone ladder.Tone, label func() string) *timeline.Step {
+	return c.timeline.Add(cause, func() timeline.Step { return timeline.Local(q.sideOnPage(), from, tone, label()) })
+}
+
+// report adds a finding, and returns the one that stands for it, or nil. q and cause may be nil.
+func (c *Checker) report(q *QP, cause *timeline.Step, f finding.Finding) *finding.Finding {
+	kept, isNew := c.log.Add(f)
+	if isNew {
+		c.timeline.AddFinding(cause, q.sideOnPage(), kept)
+	}
+	return kept
+}
+
+// pidOf returns a thread's process. That takes a while to look up, so it is trusted for as long as it is the one expected.
+func (c *Checker) pidOf(thread process.Thread, expected int) int {
+	pid, known := c.pids.get(thread)
+	if !known || pid != expected {
+		pid = thread.PID()
+		c.pids.put(thread, pid)
+	}
+	return pid
+}
+
+func place(label string, s *stack.Stack) finding.Place { return finding.Place{Label: label, Stack: s} }
+
+// recent is a map that keeps at least its newest few thousand entries.
+type recent[K comparable, V any] struct{ newer, older map[K]V }
+
+func (r *recent[K, V]) put(key K, value V) {
+	const generation = 4096
+	if r.newer == nil || len(r.newer) == generation {
+		r.older, r.newer = r.newer, map[K]V{}
+	}
+	r.newer[key] = value
+}
+
+func (r *recent[K, V]) get(key K) (V, bool) {
+	value, found := r.newer[key]
+	if !found {
+		value, found = r.older[key]
+	}
+	return value, found
+}

@@ -1,0 +1,264 @@
+//go:build linux && (amd64 || arm64)
+
+package check
+
+import (
+	"fmt"
+	"net/netip"
+
+	"github.com/gorxe/gorxe/internal/draw/ladder"
+	"github.com/gorxe/gorxe/internal/engine"
+	"github.com/gorxe/gorxe/internal/provider/abi"
+	"github.com/gorxe/gorxe/internal/provider/check/finding"
+	"github.com/gorxe/gorxe/internal/provider/check/stack"
+	"github.com/gorxe/gorxe/packet"
+	"github.com/gorxe/gorxe/qp"
+)
+
+// A Context is the record of an ibv_context.
+type Context struct {
+	*Device
+	pid     int
+	opened  *stack.Stack
+	ownQPs  map[*QP]bool
+	queried bool // the program may have fitted itself to the device's limits
+	probed  bool // it has had a QP refused, so it may have found them by trial
+}
+
+// Open is told of ibv_open_device.
+func (d *Device) Open(call Call) *Context {
+	d.log.NoteOpened()
+	c := &Context{Device: d, ownQPs: map[*QP]bool{}}
+	if d.Watching() {
+		c.pid, c.opened = call.site.Thread.PID(), d.walk(call.site, true)
+	}
+	return c
+}
+
+// Queried is told of ibv_query_device.
+func (c *Context) Queried() { c.queried = true }
+
+// Probed is told that ibv_create_qp has failed.
+func (c *Context) Probed() { c.probed = true }
+
+// CheckCaller looks for a call from another process than the one that opened the context.
+func (c *Context) CheckCaller(call Call) {
+	if !c.Watching() {
+		return
+	}
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if pid := c.pidOf(call.site.Thread, c.pid); pid != c.pid && pid != 0 {
+		c.report(nil, nil, finding.Finding{
+			Rule: finding.UsedAfterFork, Severity: finding.Warning,
+			What:   fmt.Sprintf("%s: process %d uses a context that process %d opened", call.verb, pid, c.pid),
+			Why:    []string{"a child has its own copy of the library's record of each queue, and its parent's regions still mean the parent's memory"},
+			Fix:    "call ibv_open_device after fork, in the process that uses it",
+			Places: []finding.Place{place("called at", call.stack), place("opened at", c.opened)},
+		})
+	}
+}
+
+// An endpoint names a queue pair anywhere.
+type endpoint struct {
+	addr netip.Addr
+	qpn  packet.QPN
+}
+
+func (e endpoint) String() string { return fmt.Sprintf("QP %v at %v", e.qpn, e.addr) }
+
+// A QP is the record of an ibv_qp.
+type QP struct {
+	*Context
+	engine         *engine.QP
+	order          int // of creation
+	qpType         qp.Type
+	signalAll      bool
+	asked, granted abi.QPCaps
+	sendCQ, recvCQ *CQ
+	receives       *Receives
+	side           ladder.Side
+
+	created, destroyedAt *stack.Stack
+	connection
+	sends
+}
+
+// A connection is what a reset takes from a queue pair.
+type connection struct {
+	given             abi.QPAttr // as the program set them: the PSNs are the first
+	peer              endpoint
+	connected         bool
+	accessSet, rtr    *stack.Stack
+	rts, stoppedAt    *stack.Stack
+	cause             *finding.Finding // of its failure
+	failed            bool
+	refusal           *finding.Finding // of a request from the run, not yet reported
+	requestsArrived   uint64
+	takenForDuplicate bool // its first request was
+}
+
+func (q *QP) sideOnPage() *ladder.Side {
+	if q == nil {
+		return nil
+	}
+	return &q.side
+}
+
+func (q *QP) self() endpoint { return endpoint{q.addr, q.engine.Number()} }
+
+// find returns the queue pair at an endpoint, if it is in the run.
+func (c *Checker) find(e endpoint) *QP {
+	if d := c.devices[e.addr]; d != nil {
+		return d.qps[e.qpn]
+	}
+	return nil
+}
+
+// partner returns the queue pair's peer, if that is in the run and is connected to it in turn.
+func (q *QP) partner() *QP {
+	if peer := q.find(q.peer); q.connected && peer != nil && peer.connected && peer.peer == q.self() {
+		return peer
+	}
+	return nil
+}
+
+// NewQP begins the record of a queue pair that the engine is about to make.
+func (c *Context) NewQP(call Call, in abi.QPInit, granted abi.QPCaps, sendCQ, recvCQ *CQ, receives *Receives) *QP {
+	if c.Watching() {
+		c.mu.Lock()
+		defer c.mu.Unlock()
+		sendCQ.learnKind(call.site)
+		recvCQ.learnKind(call.site)
+	}
+	return &QP{
+		Context: c, qpType: qp.Type(in.Type), signalAll: in.SignalAll != 0, asked: in.Caps, granted: granted,
+		sendCQ: sendCQ, recvCQ: recvCQ, receives: receives, created: call.stack,
+	}
+}
+
+// Created is told that the engine has made it.
+func (q *QP) Created(e *engine.QP) {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	q.lastQP++
+	q.engine, q.order = e, q.lastQP
+	q.qps[e.Number()], q.ownQPs[q] = q, true
+	if !q.receives.shared {
+		q.receives.owner = q
+	}
+}
+
+// Modifying is told of ibv_modify_qp before the engine is, since a flush happens inside the call.
+func (q *QP) Modifying(call Call, in abi.ModifyQP) {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	if qp.AttrMask(in.Mask) == qp.AttrState && qp.State(in.State) == qp.Error && q.engine.State() != qp.Reset {
+		q.stoppedAt = call.stack
+	}
+}
+
+// Modified is told that it has succeeded.
+func (q *QP) Modified(call Call, in abi.ModifyQP) {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	has := func(bits qp.AttrMask) bool { return qp.AttrMask(in.Mask)&bits != 0 }
+	if has(qp.AttrState) && qp.State(in.State) == qp.Reset {
+		q.forgetConnection()
+		q.connection = connection{}
+		return
+	}
+	if has(qp.AttrAccess | qp.AttrQKey) {
+		q.accessSet = call.stack
+	}
+	if has(qp.AttrDestQPN) {
+		q.connect(call, in)
+	}
+	if has(qp.AttrResponderDepth) {
+		q.given.MaxDestReadAtomic = in.MaxDestReadAtomic
+	}
+	if has(qp.AttrInitiatorDepth) {
+		q.given.MaxReadAtomic = in.MaxReadAtomic
+	}
+	if has(qp.AttrSendPSN) {
+		q.given.SendPSN, q.rts = in.SendPSN&uint32(packet.MaxPSN), call.stack
+		q.checkLimits(call)
+	}
+}
+
+func (q *QP) connect(call Call, in abi.ModifyQP) {
+	q.peer = endpoint{netip.AddrFrom16(in.Dest.DGID).Unmap(), packet.QPN(in.DestQPN) & packet.MulticastQPN}
+	q.given.RecvPSN, q.given.PathMTU = in.RecvPSN&uint32(packet.MaxPSN), in.PathMTU
+	q.connected, q.rtr, q.byPeer[q.peer] = true, call.stack, q
+	if peer := q.find(q.peer); peer != nil && peer.order < q.order {
+		q.side = ladder.Right
+	}
+}
+
+func (q *QP) forgetConnection() {
+	q.reportRefusal()
+	q.forgetSends()
+	q.receives.forget(q)
+	if q.byPeer[q.peer] == q {
+		delete(q.byPeer, q.peer)
+	}
+}
+
+// Destroyed is told that the queue pair has gone. With its process, call is the zero Call.
+func (q *QP) Destroyed(call Call) {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	q.forgetConnection()
+	delete(q.ownQPs, q)
+	delete(q.qps, q.engine.Number())
+	q.destroyed.put(q.engine.Number(), &QP{destroyedAt: call.stack})
+}
+
+// What common NICs report. docs/check.md has the sources.
+const (
+	commonSGEs      = 30
+	commonReadDepth = 16
+	commonInline    = 256
+)
+
+// checkLimits waits until a queue pair is put to use, because libraries make some only to see if they can.
+func (q *QP) checkLimits(call Call) {
+	if !q.Watching() {
+		return
+	}
+	beyond := func(field string, value, common uint32, verb, fix string, at *stack.Stack) {
+		if value > common {
+			q.report(q, nil, finding.Finding{
+				Rule: finding.NICLimits, Severity: finding.Warning, Sort: field, Fix: fix,
+				What:   fmt.Sprintf("%s: %s is %d, and common NICs refuse more than %d", verb, field, value, common),
+				Places: []finding.Place{place("called at", at)},
+			})
+		}
+	}
+	if !q.probed {
+		beyond("max_inline_data", q.asked.Inline, commonInline, "ibv_create_qp", "ask for less, or try again with less if the call fails", q.created)
+	}
+	if q.queried {
+		return
+	}
+	beyond("max_send_sge", q.asked.SendSGE, commonSGEs, "ibv_create_qp", "stay within the max_sge of ibv_query_device", q.created)
+	if !q.receives.shared {
+		beyond("max_recv_sge", q.asked.RecvSGE, commonSGEs, "ibv_create_qp", "stay within the max_sge of ibv_query_device", q.created)
+	}
+	beyond("max_dest_rd_atomic", uint32(q.given.MaxDestReadAtomic), commonReadDepth, "ibv_modify_qp", "stay within the max_qp_rd_atom of ibv_query_device", q.rtr)
+	beyond("max_rd_atomic", uint32(q.given.MaxReadAtomic), commonReadDepth, "ibv_modify_qp", "stay within the max_qp_init_rd_atom of ibv_query_device", call.stack)
+}
+
+// checkAsked looks for use of the room that the device added to what the program asked for.
+func (c *Checker) checkAsked(q *QP, p *post, verb, field string, used int, asked, granted uint32, created *stack.Stack) {
+	if used <= int(asked) || c.log.Repeat(finding.MoreThanAsked, finding.Warning, field, p.stack) {
+		return
+	}
+	c.report(q, p.step, finding.Finding{
+		Rule: finding.MoreThanAsked, Severity: finding.Warning, Sort: field,
+		What:   fmt.Sprintf("%s: wr_id %d needs a %s of %d, but the program asked for %d", verb, p.id, field, used, asked),
+		Why:    []string{fmt.Sprintf("this device gave %d, and another may give no more than was asked for", granted)},
+		Fix:    fmt.Sprintf("ask for a larger %s, unless the program goes by what the call returned", field),
+		Places: []finding.Place{place("posted at", p.stack), place("created at", created)},
+	})
+}

@@ -1,0 +1,145 @@
+//go:build linux && (amd64 || arm64)
+
+package check
+
+import (
+	"slices"
+
+	"github.com/gorxe/gorxe/internal/draw/ladder"
+	"github.com/gorxe/gorxe/internal/provider/abi"
+	"github.com/gorxe/gorxe/internal/provider/check/stack"
+	"github.com/gorxe/gorxe/internal/provider/queue"
+	"github.com/gorxe/gorxe/internal/transport/memory"
+	"github.com/gorxe/gorxe/internal/transport/work"
+	"github.com/gorxe/gorxe/qp"
+)
+
+// Receives is the record of a queue pair's receive queue, or of an SRQ. Posting to one rings no doorbell,
+// so the checker reads the ring when the preloaded library tells of a post, and before it needs to know.
+type Receives struct {
+	*Context
+	ring                          *queue.Recv
+	shared                        bool
+	owner                         *QP // nil if it is shared
+	asked, askedSGEs, grantedSGEs uint32
+	created                       *stack.Stack
+
+	waiting []*post // in the ring
+	taken   []*post // by the engine, and not yet completed
+	peeked  work.Recv
+}
+
+// NewReceives begins the record of a receive queue.
+func (c *Context) NewReceives(call Call, ring *queue.Recv, shared bool, asked, askedSGEs, grantedSGEs uint32) *Receives {
+	return &Receives{Context: c, ring: ring, shared: shared, asked: asked, askedSGEs: askedSGEs, grantedSGEs: grantedSGEs, created: call.stack}
+}
+
+// Queue returns the queue that the engine is to use.
+func (r *Receives) Queue() work.RecvQueue {
+	if !r.Watching() {
+		return r.ring
+	}
+	return (*recvQueue)(r)
+}
+
+// Receives returns the record of the queue pair's receive queue.
+func (q *QP) Receives() *Receives { return q.receives }
+
+// Resized is told of a new max_wr.
+func (r *Receives) Resized(asked uint32) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	r.asked = asked
+}
+
+func (r *Receives) verb() string {
+	if r.shared {
+		return "ibv_post_srq_recv"
+	}
+	return "ibv_post_recv"
+}
+
+func (r *Receives) field(of string) string {
+	if r.shared {
+		return "max_" + of
+	}
+	return "max_recv_" + of
+}
+
+// Posted is told that a call to post receives is about to return.
+func (r *Receives) Posted(call Call, n abi.Notice) {
+	r.mu.Lock()
+	r.catchUp(call.stack)
+	r.mu.Unlock()
+	if n.Errno != 0 {
+		r.refused(call, n)
+	}
+}
+
+// catchUp reads what has been posted, at a place that may not be known.
+func (r *Receives) catchUp(from *stack.Stack) {
+	for wr := &r.peeked; r.Watching() && r.ring.Peek(len(r.waiting), wr); {
+		p := &post{id: wr.ID, op: qp.Recv, length: memory.ListLen(wr.SGEs), stack: from, buffers: r.buffersOf(wr.SGEs)}
+		p.step = r.note(r.owner, nil, from, ladder.Plain, func() string { return r.verb() + ": " + p.String() })
+		r.waiting = append(r.waiting, p)
+		r.checkAsked(r.owner, p, r.verb(), r.field("wr"), len(r.waiting), r.asked, uint32(r.ring.Depth()), r.created)
+		r.checkAsked(r.owner, p, r.verb(), r.field("sge"), len(wr.SGEs), r.askedSGEs, r.grantedSGEs, r.created)
+		if r.owner != nil {
+			r.owner.recvCQ.owedReceives++
+			r.owner.recvCQ.catchUp(false)
+			r.owner.recvCQ.checkRoom(r.owner, p, r.verb())
+		}
+	}
+}
+
+type recvQueue Receives
+
+// Len implements work.RecvQueue.
+func (s *recvQueue) Len() int { return s.ring.Len() }
+
+// Take implements work.RecvQueue.
+func (s *recvQueue) Take(into *work.Recv) bool {
+	r := (*Receives)(s)
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if len(r.waiting) == 0 {
+		r.catchUp(nil)
+	}
+	if len(r.waiting) == 0 || !r.ring.Take(into) {
+		return false
+	}
+	r.waiting, r.taken = r.waiting[1:], append(r.taken, r.waiting[0])
+	return true
+}
+
+// takenWithID returns the receive that is in the engine's hand.
+func (r *Receives) takenWithID(id uint64) *post {
+	for _, p := range slices.Backward(r.taken) {
+		if p.id == id {
+			return p
+		}
+	}
+	return new(post)
+}
+
+// complete removes and returns a receive that was taken.
+func (r *Receives) complete(id uint64) *post {
+	i := slices.IndexFunc(r.taken, func(p *post) bool { return p.id == id })
+	if i < 0 {
+		return new(post)
+	}
+	p := r.taken[i]
+	r.taken = slices.Delete(r.taken, i, i+1)
+	if r.owner != nil {
+		r.owner.recvCQ.owedReceives--
+	}
+	return p
+}
+
+// forget follows a reset of q, in which the engine has taken every receive of its own.
+func (r *Receives) forget(q *QP) {
+	if r.owner == q {
+		q.recvCQ.owedReceives -= len(r.taken)
+		r.taken = nil
+	}
+}

@@ -1,0 +1,144 @@
+//go:build linux && (amd64 || arm64)
+
+package check
+
+import (
+	"fmt"
+
+	"github.com/gorxe/gorxe/internal/provider/check/finding"
+	"github.com/gorxe/gorxe/internal/transport/incident"
+	"github.com/gorxe/gorxe/packet"
+	"github.com/gorxe/gorxe/qp"
+	"github.com/gorxe/gorxe/trace"
+)
+
+// This file explains the packets that get no answer: to their sender when its retries run out,
+// and at the end that drops them. Stray packets are normal, so on RC those are only notes.
+
+const (
+	destFix  = "give each QP the qp_num and the GID of the other, as dest_qp_num and ah_attr.grh.dgid"
+	readyFix = "have the peer say that it has reached RTR, before this side sends"
+	psnFix   = "make each QP's rq_psn the sq_psn of the other"
+)
+
+// explainSilence says why an RC request ran out of retries.
+func (q *QP) explainSilence(reason incident.Reason) finding.Finding {
+	because := func(rule finding.Rule, why, fix string, places ...finding.Place) finding.Finding {
+		return finding.Finding{Rule: rule, Severity: finding.Error, Why: []string{why}, Fix: fix, Places: places}
+	}
+	d, peer := q.devices[q.peer.addr], q.find(q.peer)
+	if d == nil {
+		return because(finding.NoAnswer, inVerbsTerms(reason.Text), fmt.Sprintf(
+			"at the peer, check that the QP is in RTR or RTS with dest_qp_num %v, dgid %v and rq_psn %d, and that UDP port 4791 gets through",
+			q.engine.Number(), q.addr, q.given.SendPSN), place("connected at", q.rtr))
+	}
+	// A sound program outlives a peer that has gone, so that is only a warning.
+	gone := func(how string, at finding.Place) finding.Finding {
+		f := because(finding.PeerFailed, fmt.Sprintf("%v %s", q.peer, how), "keep both QPs until both ends have polled their last completion", at)
+		f.Severity = finding.Warning
+		return f
+	}
+	if destroyed, found := d.destroyed.get(q.peer.qpn); peer == nil && found {
+		return gone("has been destroyed, or its process has ended", place("destroyed at", destroyed.destroyedAt))
+	}
+	switch {
+	case peer == nil:
+		why := fmt.Sprintf("dest_qp_num is %v, and the device at %v has no such QP", q.peer.qpn, q.peer.addr)
+		for _, other := range q.devices {
+			if meant := other.byPeer[q.self()]; meant != nil {
+				why += fmt.Sprintf("; %v is connected to this one", meant.self())
+			}
+		}
+		return because(finding.WrongDestQP, why, destFix, place("connected at", q.rtr))
+	case peer.qpType != qp.RC:
+		return because(finding.WrongDestQP, fmt.Sprintf("%v is a %v QP, and this one is RC", q.peer, peer.qpType), destFix, place("connected at", q.rtr))
+	case peer.engine.State() == qp.Error:
+		return gone("is in ERR", place("moved to ERR at", peer.stoppedAt))
+	case !peer.connected:
+		return because(finding.PeerNotReady, fmt.Sprintf("%v had not reached RTR, so it dropped each packet", q.peer), readyFix, place("peer created at", peer.created))
+	case peer.peer != q.self():
+		return because(finding.WrongDestQP, fmt.Sprintf("this is %v, but its peer, %v, is connected to %v", q.self(), q.peer, peer.peer), destFix,
+			place("peer connected at", peer.rtr))
+	case peer.given.RecvPSN != q.given.SendPSN:
+		return q.wrongPSN(peer)
+	}
+	return because(finding.NoAnswer, inVerbsTerms(reason.Text),
+		"the two QPs agree, so packets were lost or late, or the peer reached RTR too late; look at --faults, and raise timeout or retry_cnt")
+}
+
+func (q *QP) wrongPSN(peer *QP) finding.Finding {
+	return finding.Finding{
+		Rule: finding.WrongPSN, Severity: finding.Error, Fix: psnFix,
+		Why:    []string{fmt.Sprintf("sq_psn is %d, but the rq_psn of %v is %d", q.given.SendPSN, q.peer, peer.given.RecvPSN)},
+		Places: []finding.Place{place("sq_psn set at", q.rts), place("rq_psn set at", peer.rtr)},
+	}
+}
+
+func (q *QP) unexpectedFirstPSN(i *incident.Incident) {
+	peer, expected := q.partner(), i.QP.Attr.RecvPSN
+	if peer != nil && packet.PSN(peer.given.SendPSN) == expected {
+		return // the first packet was lost
+	}
+	if peer != nil && i.Packet.PSN.Sub(expected) < 0 {
+		peer.takenForDuplicate = true
+	}
+	q.report(q, nil, finding.Finding{
+		Rule: finding.WrongPSN, Severity: finding.Note, Fix: psnFix,
+		What:   fmt.Sprintf("the first packet for QP %v has PSN %d, but its rq_psn is %d", i.QP.Number, i.Packet.PSN, expected),
+		Places: []finding.Place{place("rq_psn set at", q.rtr)},
+	})
+}
+
+func (d *Device) droppedForNoQP(i *incident.Incident) {
+	if _, existed := d.destroyed.get(i.Packet.DestQP); existed || i.Packet.DestQP == packet.GSIQPN {
+		return
+	}
+	d.reportDrop(i, finding.WrongDestQP, finding.Error, func() (why, fix string) {
+		return fmt.Sprintf("the device at %v has no such QP", d.addr), "give the sender the qp_num of its peer, as dest_qp_num or remote_qpn"
+	})
+}
+
+func (q *QP) dropped(i *incident.Incident) {
+	switch state := i.QP.State(); {
+	case i.Drop == trace.DropQKey:
+		q.reportDrop(i, finding.WrongQKey, finding.Error, func() (why, fix string) {
+			return fmt.Sprintf("its Q_Key is %#x, and the QP's qkey is %#x", uint32(i.Packet.DETH.QKey), uint32(i.QP.Attr.QKey)), "make remote_qkey the qkey of the QP that receives"
+		}, place("qkey set at", q.accessSet))
+	case i.Drop == trace.DropNoReceive:
+		q.reportDrop(i, finding.DatagramDropped, finding.Warning, func() (why, fix string) {
+			return fmt.Sprintf("the QP had no receive posted, and %v does not send again", q.qpType), receiveFix
+		}, place("QP created at", q.created))
+	case i.Drop == trace.DropState && state < qp.RTR:
+		q.reportDrop(i, finding.PeerNotReady, finding.Warning, func() (why, fix string) {
+			return fmt.Sprintf("the QP is in %v, and takes packets from RTR on", state), readyFix
+		}, place("QP created at", q.created))
+	case i.Drop == trace.DropAddress:
+		q.reportDrop(i, finding.WrongDestQP, finding.Error, func() (why, fix string) {
+			return fmt.Sprintf("the QP is connected to %v", i.QP.Route.Dst), destFix
+		}, place("connected at", q.rtr))
+	case i.Drop == trace.DropTransport:
+		q.reportDrop(i, finding.WrongDestQP, finding.Error, func() (why, fix string) {
+			return fmt.Sprintf("that is a %v QP", q.qpType), destFix
+		}, place("QP created at", q.created))
+	}
+}
+
+// reportDrop has the given severity only where the drop is the end of a message from the run.
+func (d *Device) reportDrop(i *incident.Incident, rule finding.Rule, severity finding.Severity, words func() (why, fix string), places ...finding.Place) {
+	sender, p := d.senderOf(i)
+	switch {
+	case i.Packet.Opcode.Transport() == packet.RC, !i.Packet.Opcode.IsRequest(), sender == nil && rule == finding.WrongDestQP:
+		severity = finding.Note
+	case sender == nil:
+		severity = finding.Warning
+	}
+	places = append([]finding.Place{place("posted at", p.stack)}, places...)
+	if d.log.Repeat(rule, severity, "", finding.Origin(places)) {
+		return
+	}
+	why, fix := words()
+	d.report(sender, p.step, finding.Finding{
+		Rule: rule, Severity: severity, Why: []string{why}, Fix: fix, Places: places,
+		What: fmt.Sprintf("a packet (%v) from %v to QP %v was dropped", i.Packet.Opcode, i.Source, i.Packet.DestQP),
+	})
+}

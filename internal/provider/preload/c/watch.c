@@ -1,0 +1,118 @@
+// For `gorxe run --check`: tells the supervisor of what a program does without a system call on the device.
+// In any other run, no context is watched, and the supervisor hides this file's exports in its copy of the library.
+#include <infiniband/verbs.h>
+#include <sys/mman.h>
+
+#include "preload.h"
+
+// The rxe provider's functions. They are the same for each context.
+static int (*_Atomic poll_cq)(struct ibv_cq *, int, struct ibv_wc *);
+static int (*_Atomic post_send)(struct ibv_qp *, struct ibv_send_wr *, struct ibv_send_wr **);
+static int (*_Atomic post_recv)(struct ibv_qp *, struct ibv_recv_wr *, struct ibv_recv_wr **);
+static int (*_Atomic post_srq_recv)(struct ibv_srq *, struct ibv_recv_wr *, struct ibv_recv_wr **);
+
+static void tell(long number, const long args[6]) {
+    int before = errno;
+    long result;
+    forward(&result, number, args);
+    errno = before;
+}
+
+static void notify(const struct ibv_context *context, struct notice notice) {
+    notice.in_words = sizeof notice / 4;
+    tell(SYS_write, ARGS(context->cmd_fd, (long)&notice, sizeof notice));
+}
+
+// A list that is longer than any queue takes may not be there to read.
+static uint64_t length_of(const struct ibv_sge *list, int sges) {
+    uint64_t length = 0;
+    for (int i = 0; i < sges && sges <= 32 && list != NULL; i++)
+        length += list[i].length;
+    return length;
+}
+
+static int watched_poll_cq(struct ibv_cq *cq, int entries, struct ibv_wc *completions) {
+    int polled = poll_cq(cq, entries, completions);
+    if (polled > 0)
+        notify(cq->context, (struct notice){.kind = NOTICE_POLLED, .handle = cq->handle});
+    return polled;
+}
+
+// A send that is taken rings a doorbell, which says all that there is to say.
+static int watched_post_send(struct ibv_qp *qp, struct ibv_send_wr *list, struct ibv_send_wr **bad) {
+    int error = post_send(qp, list, bad);
+    if (error != 0 && bad != NULL && *bad != NULL) {
+        const struct ibv_send_wr *wr = *bad;
+        notify(qp->context, (struct notice){.kind = NOTICE_SEND_REFUSED,
+                                            .handle = qp->handle,
+                                            .error = (uint32_t)(error < 0 ? -error : error),
+                                            .id = wr->wr_id,
+                                            .length = length_of(wr->sg_list, wr->num_sge),
+                                            .sges = (uint32_t)wr->num_sge,
+                                            .opcode = wr->opcode,
+                                            .is_inline = wr->send_flags & IBV_SEND_INLINE});
+    }
+    return error;
+}
+
+static struct notice about_receives(enum notice_kind kind, uint32_t handle, int error, const struct ibv_recv_wr *list,
+                                    struct ibv_recv_wr *const *bad) {
+    struct notice notice = {.kind = kind, .handle = handle};
+    const struct ibv_recv_wr *wr = error == 0 || bad == NULL ? NULL : *bad != NULL ? *bad : list;
+    if (wr != NULL) {
+        notice.error = (uint32_t)(error < 0 ? -error : error);
+        notice.id = wr->wr_id;
+        notice.length = length_of(wr->sg_list, wr->num_sge);
+        notice.sges = (uint32_t)wr->num_sge;
+    }
+    return notice;
+}
+
+static int watched_post_recv(struct ibv_qp *qp, struct ibv_recv_wr *list, struct ibv_recv_wr **bad) {
+    int error = post_recv(qp, list, bad);
+    notify(qp->context, about_receives(NOTICE_RECV_POSTED, qp->handle, error, list, bad));
+    return error;
+}
+
+static int watched_post_srq_recv(struct ibv_srq *srq, struct ibv_recv_wr *list, struct ibv_recv_wr **bad) {
+    int error = post_srq_recv(srq, list, bad);
+    notify(srq->context, about_receives(NOTICE_SRQ_POSTED, srq->handle, error, list, bad));
+    return error;
+}
+
+#define WATCH(ops, function)                                                                                           \
+    do {                                                                                                               \
+        if (function == NULL)                                                                                          \
+            function = ops->function;                                                                                  \
+        if (ops->function == function)                                                                                 \
+            ops->function = watched_##function;                                                                        \
+    } while (0)
+
+void watch_context(void *context) {
+    struct ibv_context_ops *ops = &((struct ibv_context *)context)->ops;
+    WATCH(ops, poll_cq);
+    WATCH(ops, post_send);
+    WATCH(ops, post_recv);
+    WATCH(ops, post_srq_recv);
+}
+
+// The supervisor hears first, because another thread may map and register the same addresses straight afterwards.
+static void unmapping(const void *address, size_t length) {
+    if (has_connection())
+        tell(CALL_UNMAPPING, ARGS((long)address, (long)length));
+}
+
+EXPORT int munmap(void *address, size_t length) {
+    unmapping(address, length);
+    return NEXT(munmap)(address, length);
+}
+
+#define MMAP(name)                                                                                                     \
+    EXPORT void *name(void *address, size_t length, int protection, int flags, int fd, off_t offset) {                 \
+        if (flags & MAP_FIXED)                                                                                         \
+            unmapping(address, length);                                                                                \
+        return NEXT(name)(address, length, protection, flags, fd, offset);                                             \
+    }
+
+MMAP(mmap)
+MMAP(mmap64)
