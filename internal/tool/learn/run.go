@@ -148,17 +148,7 @@ func (r *Run) count(kind trace.Kind) int { return len(r.all(kind)) }
 
 func (r *Run) saw(kind trace.Kind) bool { return r.count(kind) > 0 }
 
-// sent counts the packets whose labels start with some words.
-func (r *Run) sent(label string) (count int) {
-	for _, p := range r.packets {
-		if strings.HasPrefix(p.label, label) {
-			count++
-		}
-	}
-	return count
-}
-
-// lost counts the packets among those that were dropped.
+// lost counts the dropped packets whose labels start with some words.
 func (r *Run) lost(label string) (count int) {
 	for number, action := range r.settings.Faults {
 		if action == fault.Drop && strings.HasPrefix(r.packets[number-1].label, label) {
