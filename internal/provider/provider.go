@@ -14,8 +14,8 @@
 // preload, or, from programs that go past the C library, the filter of package seccomp.
 // call.go makes the two look alike, and traps.go lists the handlers.
 //
-// The other subpackages each stand in for one piece of the kernel: sysfs for
-// discovery, uverbs for /dev/infiniband/uverbs0, queue for the rxe driver's
+// The other subpackages each stand in for one piece of the kernel: sysfs and nldev
+// for discovery, uverbs for /dev/infiniband/uverbsN, queue for the rxe driver's
 // shared rings and ucma for /dev/infiniband/rdma_cm. They only translate; the
 // protocol is the engine's.
 package provider
