@@ -27,6 +27,7 @@ type table struct {
 // An entry is one resource.
 type entry struct {
 	key        uint32
+	onPort     bool
 	attributes [][]byte
 }
 
@@ -67,7 +68,7 @@ var (
 
 func entries(resources []uverbs.Resource, describe func(uverbs.Resource) [][]byte) (all []entry) {
 	for _, r := range resources {
-		all = append(all, entry{r.Number, append(describe(r), owner(r.PID))})
+		all = append(all, entry{r.Number, false, append(describe(r), owner(r.PID))})
 	}
 	return all
 }
@@ -80,14 +81,11 @@ func listQPs(_ request, d Device) (all []entry) {
 			netlink.Number(attrType, r.Type), netlink.Number(attrState, r.Attr.State), netlink.Number(attrSendPSN, r.Attr.SendPSN),
 			netlink.Number(attrPDNumber, r.PD), owner(r.PID),
 		}
-		if r.Attr.State != qp.Reset {
-			attributes = append(attributes, thePort)
-		}
 		if r.Type != qp.UD {
 			attributes = append(attributes, netlink.Number(attrRemoteQPN, r.Attr.DestQPN), netlink.Number(attrRecvPSN, r.Attr.RecvPSN),
 				netlink.Number(attrMigrationState, uint8(r.Attr.MigrationState)))
 		}
-		all = append(all, entry{uint32(r.QPN), attributes})
+		all = append(all, entry{uint32(r.QPN), r.Attr.State != qp.Reset, attributes})
 	}
 	return all
 }
@@ -112,16 +110,13 @@ const mostUsersShown = 256
 func listCMIDs(r request, d Device) (all []entry) {
 	for _, id := range r.CM.Resources(d.Port) {
 		attributes := [][]byte{netlink.Number(attrState, id.State), netlink.Number(attrPortSpace, uint32(id.Space)), owner(id.PID), address(attrSource, id.Local)}
-		if !id.Wildcard {
-			attributes = append(attributes, thePort)
-		}
 		if id.QPN != 0 {
 			attributes = append(attributes, netlink.Number(attrLocalQPN, id.QPN), netlink.Number(attrType, qpTypeOf(id)))
 		}
-		if id.Remote.IsValid() {
+		if !id.Wildcard {
 			attributes = append(attributes, address(attrDestination, id.Remote))
 		}
-		all = append(all, entry{id.Number, attributes})
+		all = append(all, entry{id.Number, !id.Wildcard, attributes})
 	}
 	return all
 }
@@ -149,7 +144,11 @@ func summarize(r request, d Device) [][]byte {
 func (t table) command() command { return command{t.one, t.dump} }
 
 func (t table) encode(e entry) []byte {
-	return append(netlink.Number(t.key, e.key), slices.Concat(e.attributes...)...)
+	encoded := append(netlink.Number(t.key, e.key), slices.Concat(e.attributes...)...)
+	if e.onPort {
+		encoded = append(encoded, thePort...)
+	}
+	return encoded
 }
 
 func (t table) one(r request) ([]byte, error) {
@@ -172,6 +171,9 @@ func (t table) dump(r request) (bodies [][]byte, err error) {
 		return nil, err
 	}
 	for _, e := range t.list(r, d) {
+		if t.perPort && r.has(attrPort) && !e.onPort {
+			continue
+		}
 		bodies = append(bodies, about(d, netlink.Bytes(t.nest, netlink.Bytes(t.nest+1, t.encode(e)))))
 	}
 	return bodies, nil
