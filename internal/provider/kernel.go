@@ -107,11 +107,12 @@ func (k *kernel) openLibrary(private []netip.Addr) error {
 		Handle: k.serveLibrary, Board: k.board.FD(),
 		Adopt: func(listener int) { go k.serveFilter(seccomp.NewListener(listener)) },
 	}
+	k.library = library // before the handlers, which read it, can run
 	if err := k.server.Listen(k.dir); err != nil {
+		k.library = nil
 		library.Close()
 		return err
 	}
-	k.library = library
 	return nil
 }
 

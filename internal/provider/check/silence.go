@@ -29,7 +29,7 @@ func (q *QP) explainSilence(reason incident.Reason) finding.Finding {
 	d, peer := q.devices[q.peer.addr], q.find(q.peer)
 	if d == nil {
 		return because(finding.NoAnswer, inVerbsTerms(reason.Text), fmt.Sprintf(
-			"at the peer, check that the QP is in RTR or RTS with dest_qp_num %v, dgid %v and rq_psn %d, and that UDP port 4791 gets through",
+			"at the peer, check that the program still runs, that the QP is in RTR or RTS with dest_qp_num %v, dgid %v and rq_psn %d, and that UDP port 4791 gets through",
 			q.engine.Number(), q.addr, q.given.SendPSN), place("connected at", q.rtr))
 	}
 	// A sound program outlives a peer that has gone, so that is only a warning.

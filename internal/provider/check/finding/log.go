@@ -260,7 +260,7 @@ func (l *Log) Conclude(failed bool) {
 		l.explain(slices.DeleteFunc(slices.Clone(shown), func(f *Finding) bool { return f.Severity != Note }))
 		l.summarize(shown)
 	case len(shown) > 0:
-		fmt.Fprintln(l.Output, "gorxe: the program failed, and this may be why:")
+		fmt.Fprintln(l.Output, "gorxe: the program failed or was interrupted, and this may be why:")
 		l.explain(shown)
 		fmt.Fprintln(l.Output, "gorxe: `gorxe run --check` names the place of each post and registration, and looks for more")
 	}
