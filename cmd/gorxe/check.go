@@ -94,8 +94,12 @@ func (r *review) discardUnwritten() {
 func (r *review) conclude(failed bool, c *cluster, stats bool) (status int) {
 	r.failed = failed
 	r.log.Conclude(failed)
-	if (stats || r.log.Checking) && r.log.Opened() && !c.hadTraffic() {
-		fmt.Fprintln(r.log.Output, "gorxe: the program opened an RDMA device, but sent and received no RDMA packet; it may have used another transport")
+	if (stats || r.log.Checking) && !c.hadTraffic() {
+		opened := "opened no RDMA device, and so"
+		if r.log.Opened() {
+			opened = "opened an RDMA device, but"
+		}
+		fmt.Fprintf(r.log.Output, "gorxe: the program %s sent and received no RDMA packet; it may have used another transport\n", opened)
 	}
 	if r.log.Checking && r.log.HasErrors() {
 		status = exitFindings

@@ -184,9 +184,9 @@ func TestLocationWithOptimizationAndWithoutDebugInformation(t *testing.T) {
 func TestAProgramThatSendsNothingIsPointedOut(t *testing.T) {
 	const words = "sent and received no RDMA packet"
 	for _, flag := range []string{"--check", "--stats"} {
-		assert.Contains(t, run(t, flag, program(), "qp-attributes", "right").output, words)
+		assert.Contains(t, run(t, flag, program(), "qp-attributes", "right").output, "opened an RDMA device, but "+words)
 		assert.NotContains(t, run(t, flag, program(), "out-of-range", "right").output, words)
-		assert.NotContains(t, run(t, flag, "true").output, words)
+		assert.Contains(t, run(t, flag, "true").output, "opened no RDMA device, and so "+words)
 	}
 }
 
