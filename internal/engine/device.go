@@ -90,6 +90,8 @@ type Device struct {
 	closed    atomic.Bool
 	done      chan struct{} // closed with the device
 
+	offerProcessor atomic.Pointer[func()] // see ServeOtherProcesses
+
 	receiver  receiverTask
 	requester requesterTask
 	recorder  turn.Recorder // for what happens outside the tasks

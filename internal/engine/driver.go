@@ -19,12 +19,21 @@ type driver interface {
 	deadlineMoved(clock.Time)
 	// beingPolled reports whether the receiver task is sure to run again within about a millisecond.
 	beingPolled() bool
-	poll()
+	poll() (worked bool)
+	stopPolling()
 }
 
 // Poll lends the caller to the device, for one pass of each task. An application
 // calls it when it finds its CQ empty. On a simulated device it steps the network.
-func (d *Device) Poll() { d.driver.poll() }
+// It reports whether there was anything to do.
+func (d *Device) Poll() (worked bool) { return d.driver.poll() }
+
+// StopPolling has the device's goroutines take over at once from a caller of Poll that is about to sleep.
+func (d *Device) StopPolling() { d.driver.stopPolling() }
+
+// ServeOtherProcesses tells the device that its applications are other processes, which may need its processor
+// to answer a packet. It then waits without sleeping only in a stream, and keeps calling offerProcessor as it does.
+func (d *Device) ServeOtherProcesses(offerProcessor func()) { d.offerProcessor.Store(&offerProcessor) }
 
 // Wait blocks until ready returns true. Whoever makes it true must then call
 // signal.Notify. On a simulated device it steps the network instead, and returns

@@ -26,6 +26,7 @@ type liveDriver struct {
 	lastPoll       atomic.Int64 // a clock.Time
 	streak         atomic.Int32 // polls in quick succession
 	sleepers       atomic.Int32 // goroutines in wait
+	restUntil      clock.Time   // the receiver goroutine's own
 }
 
 const (
@@ -36,6 +37,11 @@ const (
 	// linger is how long the receiver goroutine keeps reading before it sleeps.
 	// In a stream, the next packet usually comes sooner than a sleep would end.
 	linger = 50 * time.Microsecond
+	// politeLinger is the same when it offers its processor to others meanwhile.
+	politeLinger = 500 * time.Microsecond
+	// After an offer that lost a timeSlice, it makes none for restFactor times as long.
+	timeSlice  = 1500 * time.Microsecond
+	restFactor = 10
 )
 
 func newLiveDriver(d *Device) *liveDriver {
@@ -98,11 +104,28 @@ func (l *liveDriver) serveReceiver() {
 		case more:
 		case d.receiver.owned():
 			runtime.Gosched() // the link stays readable until its owner gets to it
-		case mayLinger && d.clock.Now().Sub(clock.Time(d.receiver.lastReceived.Load())) < linger:
+		case mayLinger && l.lingers():
 		default:
 			d.link.Wait(time.Time{})
 		}
 	}
+}
+
+// lingers reports whether the next packet is worth waiting for without sleeping.
+func (l *liveDriver) lingers() bool {
+	d := l.device
+	now, offer := d.clock.Now(), d.offerProcessor.Load()
+	if offer == nil {
+		return now.Sub(clock.Time(d.receiver.lastReceived.Load())) < linger
+	}
+	if now < l.restUntil || now.Sub(clock.Time(d.receiver.lastBurst.Load())) >= politeLinger {
+		return false
+	}
+	(*offer)()
+	if away := d.clock.Now().Sub(now); away > timeSlice {
+		l.restUntil = now.Add(restFactor * away) // something keeps the processor, and a thread that wakes goes before it
+	}
+	return true
 }
 
 func (l *liveDriver) napWhilePolled(timer *time.Timer) {
@@ -147,7 +170,7 @@ func (l *liveDriver) serveRequester() {
 	}
 }
 
-func (l *liveDriver) poll() {
+func (l *liveDriver) poll() (worked bool) {
 	d := l.device
 	now := d.clock.Now()
 	previous := clock.Time(l.lastPoll.Swap(int64(now.Add(nap)))) // a pass may take a while
@@ -167,7 +190,7 @@ func (l *liveDriver) poll() {
 	} else if left {
 		l.wakeReceiver()
 	}
-	worked := d.receiver.lastReceived.Load() >= int64(now)
+	worked = d.receiver.lastReceived.Load() >= int64(now)
 	if d.requester.pending() || now >= d.requester.firstDeadline() {
 		d.requester.runOrWake()
 		worked = true
@@ -176,16 +199,21 @@ func (l *liveDriver) poll() {
 		now = d.clock.Now()
 	}
 	l.lastPoll.Store(int64(now))
+	return worked
+}
+
+func (l *liveDriver) stopPolling() {
+	l.streak.Store(0)
+	if l.napping.Load() {
+		nudge(l.receiverWakeup)
+	}
 }
 
 func (l *liveDriver) wait(ctx context.Context, signal *Signal, ready func() bool) error {
 	if ready() {
 		return nil
 	}
-	l.streak.Store(0)
-	if l.napping.Load() {
-		nudge(l.receiverWakeup)
-	}
+	l.stopPolling()
 	l.sleepers.Add(1)
 	defer l.sleepers.Add(-1)
 	wakeup := wakeups.Get().(chan struct{})

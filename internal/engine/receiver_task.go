@@ -1,6 +1,7 @@
 package engine
 
 import (
+	"slices"
 	"sync/atomic"
 
 	"github.com/gorxe/gorxe/internal/link"
@@ -34,6 +35,7 @@ type receiverTask struct {
 	hasDelayed    atomic.Bool
 	receivedBytes atomic.Uint64
 	lastReceived  atomic.Int64  // the clock.Time of the last pass that found a packet
+	lastBurst     atomic.Int64  // the same for one that found several
 	copying       atomic.Uint64 // odd while registered memory may be in use
 }
 
@@ -57,6 +59,9 @@ func (r *receiverTask) runPass() (more bool) {
 	}
 	r.turn.Now = r.device.clock.Now()
 	r.lastReceived.Store(int64(r.turn.Now))
+	if isBurst(datagrams) {
+		r.lastBurst.Store(int64(r.turn.Now))
+	}
 
 	r.copying.Add(1)
 	for i := range datagrams {
@@ -69,6 +74,11 @@ func (r *receiverTask) runPass() (more bool) {
 
 	r.flush()
 	return !r.ready.empty()
+}
+
+// isBurst reports whether more has come at once than a message and an ACK.
+func isBurst(datagrams []link.Datagram) bool {
+	return len(datagrams) > 2 || slices.ContainsFunc(datagrams, func(d link.Datagram) bool { return len(d.Data) > 2*d.SegmentLen })
 }
 
 // awaitCopies returns once any use of registered memory that has begun is over.

@@ -49,7 +49,9 @@ func (s *simulatedDriver) deadlineMoved(to clock.Time) {
 
 func (s *simulatedDriver) beingPolled() bool { return false }
 
-func (s *simulatedDriver) poll() { s.simulation.Step() }
+func (s *simulatedDriver) poll() bool { return s.simulation.Step() }
+
+func (s *simulatedDriver) stopPolling() {}
 
 func (s *simulatedDriver) wait(ctx context.Context, ready func() bool) error {
 	for !ready() {

@@ -127,7 +127,7 @@ func (r *request) execute(number abi.Command) error {
 	if r.closed || (r.async.Load() == nil) != (number == abi.CmdGetContext) {
 		return unix.EINVAL
 	}
-	r.device.doorbells.ringPosted() // what was posted before this command comes before it
+	r.device.doorbells.ringPosted(nil) // what was posted before this command comes before it
 	if number == abi.CmdGetContext {
 		r.record = r.device.record.Open(r.call)
 	}

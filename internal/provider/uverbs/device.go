@@ -67,6 +67,7 @@ type Device struct {
 
 // Add returns a new device that nobody has open.
 func (h *Host) Add(e *engine.Device, guid [8]byte) (*Device, error) {
+	e.ServeOtherProcesses(process.OfferProcessor)
 	record, err := h.checker.Add(e)
 	return &Device{Host: h, engine: e, guid: guid, record: record}, err
 }

@@ -3,10 +3,12 @@
 package uverbs
 
 import (
+	"slices"
 	"sync"
 
 	"golang.org/x/sys/unix"
 
+	"github.com/gorxe/gorxe/internal/engine"
 	"github.com/gorxe/gorxe/internal/provider/abi"
 	"github.com/gorxe/gorxe/internal/provider/queue"
 )
@@ -57,15 +59,19 @@ func (b *doorbells) release(handle uint32) {
 	b.free = append(b.free, slotOf(handle))
 }
 
-// ringPosted acts on the doorbells that are on the board.
-func (b *doorbells) ringPosted() {
+// ringPosted acts on the doorbells that are on the board, and adds their devices to busy.
+func (b *doorbells) ringPosted(busy []*engine.Device) []*engine.Device {
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	for slot := range b.board.TakePosted(len(b.qps)) {
 		if q := b.qps[slot]; q != nil {
 			q.ringPosted()
+			if !slices.Contains(busy, q.device) {
+				busy = append(busy, q.device)
+			}
 		}
 	}
+	return busy
 }
 
 func (q *queuePair) ringPosted() {

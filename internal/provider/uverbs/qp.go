@@ -17,6 +17,7 @@ import (
 
 type queuePair struct {
 	*engine.QP
+	device *engine.Device
 	handle uint32
 	qpType qp.Type
 	pd     *domain
@@ -97,7 +98,7 @@ func (r *request) createQP(in abi.CreateQP) (out abi.CreateQPResp, err error) {
 	if err != nil {
 		return out, err
 	}
-	q.handle = out.Handle
+	q.handle, q.device = out.Handle, r.device.engine
 	q.record.Created(q.QP)
 	out.QPN, out.Caps = uint32(q.Number()), q.caps
 	mappings := abi.QPMappings{Send: q.send.Mapping()}
