@@ -5,9 +5,9 @@
 // The files follow a request's life: begin.go gives it PSNs, transmit.go sends
 // it, response.go takes the response, retry.go deals with loss, and complete.go
 // ends it. window.go decides how much may be in flight, which the protocol leaves
-// to each device. probe.go and reorder.go add fast recovery, and can be left for
-// last. Numbers such as 10.7.3.1 are clauses of the InfiniBand
-// specification, as Linux's drivers quote them.
+// to each device. copy.go, which batches copies, and probe.go and reorder.go, which add
+// fast recovery, can be left for last. Numbers such as 10.7.3.1 are clauses of the
+// InfiniBand specification, as Linux's drivers quote them.
 //
 // The package does no I/O: each method is given a turn, which tells it the time
 // and takes what it yields. Package internal/transport/turn gives the order of the calls.

@@ -60,6 +60,7 @@ func (r *Requester) sendBurst(t *turn.Turn) (more bool) {
 	}
 
 	if reliable {
+		r.finishCopies(t, len(t.Out.Packets), true)
 		if len(t.Out.Packets) > mark {
 			t.Out.RequestAck(len(t.Out.Packets) - 1) // the window may close after any burst, and only an ACK opens it again
 			if allNew && r.path() != nil {
@@ -115,10 +116,8 @@ func (r *Requester) send(t *turn.Turn, wr *work.Send, packets int) int {
 			keysValid = r.addSegment(t, wr, at)
 		}
 	}
-	_, copied := t.Gather.Commit()
-	if !copied || !keysValid {
-		t.Out.Truncate(mark)
-		wr.Defect = qp.LocalProtectionError
+	mayWait := keysValid && r.copyMayWait(wr)
+	if !mayWait && !r.finishCopies(t, mark, keysValid) {
 		return 0
 	}
 

@@ -117,7 +117,10 @@ func (r *Responder) executeWrite(t *turn.Turn, p *packet.Packet) *refusal {
 // accept moves past a good SEND or WRITE packet.
 func (r *Responder) accept(t *turn.Turn, p *packet.Packet) *refusal {
 	r.message.last = p.Opcode
-	if p.Opcode.EndsMessage() {
+	if r.copyMayWait(t, p) {
+		t.Unstored = append(t.Unstored, r.message.target())
+		r.message.end()
+	} else if p.Opcode.EndsMessage() {
 		if !r.Settle(t) {
 			return nil
 		}
@@ -205,20 +208,4 @@ func (r *Responder) receiveDatagram(t *turn.Turn, p *packet.Packet, e *packet.En
 		return refused
 	}
 	return r.executeSend(t, p)
-}
-
-// Settle finishes storing the data that Handle has taken, and reports whether it
-// could. If not, it refuses the first packet whose data did not reach memory.
-func (r *Responder) Settle(t *turn.Turn) bool {
-	psn, ok := t.Scatter.Commit()
-	if ok {
-		return true
-	}
-	refused := refuseReceiveKey
-	if r.message.length > 0 {
-		refused = refuseUnmapped
-	}
-	r.reportRefusal(t, refused, nil, r.message.target())
-	r.refuse(t, refused, psn)
-	return false
 }

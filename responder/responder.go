@@ -5,7 +5,8 @@
 // The files follow a packet's way: sequence.go checks its place, message.go
 // takes SENDs and WRITEs, resource.go takes READs and atomics and remembers them
 // for replay, response.go sends responses, refusal.go refuses and incident.go says why.
-// early.go adds what fast recovery needs. Numbers such as C9-88 are clauses of the InfiniBand specification, as Linux's drivers quote them.
+// copy.go batches copies, and early.go adds what fast recovery needs.
+// Numbers such as C9-88 are clauses of the InfiniBand specification, as Linux's drivers quote them.
 //
 // The package does no I/O: each method is given a turn, which tells it the time
 // and takes what it yields. Package internal/transport/turn gives the order of the calls.

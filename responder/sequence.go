@@ -11,6 +11,9 @@ import (
 // Handle takes one request that has passed the receive filter. Its payload must
 // stay intact until Settle. The turn needs room for two packets.
 func (r *Responder) Handle(t *turn.Turn, p *packet.Packet, e *packet.Envelope) {
+	if len(t.Unstored) > 0 && !r.copyMayWait(t, p) && !r.Settle(t) {
+		return
+	}
 	if !r.early.Empty() && p.PSN.Sub(r.qp.Attr.RecvPSN) > 0 {
 		r.executeEarly(t, true)
 	}

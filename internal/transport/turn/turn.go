@@ -35,6 +35,8 @@ type Turn struct {
 	Keys    *memory.Table
 	Gather  memory.Copier
 	Scatter memory.Copier
+	// Unstored lists the whole WRITEs that a responder has accepted, and whose copies wait in Scatter.
+	Unstored []incident.Target
 	// MinTimeout is the shortest ACK timeout that makes sense on this device's clock.
 	MinTimeout time.Duration
 	// AwaitResponder returns once the receiver task has finished any copy that

@@ -1,0 +1,33 @@
+package requester
+
+import (
+	"github.com/gorxe/gorxe/internal/transport/turn"
+	"github.com/gorxe/gorxe/internal/transport/work"
+	"github.com/gorxe/gorxe/qp"
+)
+
+// A copy from another process costs system calls, so the short requests of one burst share theirs.
+
+// copyMayWait reports whether wr, whose packets have just been built, can count
+// as sent before its data is in them. Only such a request is simple to take back.
+func (r *Requester) copyMayWait(wr *work.Send) bool {
+	return r.qp.Type == qp.RC && wr.Packets == 1 && r.next == r.sent && !work.TraitsOf(wr.Op).NeedsResource()
+}
+
+// finishCopies fills the packets that have been built; those from mark on are the current request's.
+// If a copy fails, or that request's keys were not valid, it takes back everything from the request at fault on.
+func (r *Requester) finishCopies(t *turn.Turn, mark int, keysValid bool) (ok bool) {
+	failedAt, copied := t.Gather.Commit()
+	if copied && keysValid {
+		return true
+	}
+	if waiting := int(r.next.PSN().Sub(failedAt)); !copied && waiting > 0 {
+		mark, r.current = mark-waiting, r.current-waiting
+		r.next -= work.Seq(waiting)
+		r.sent = r.next
+		r.updateShare()
+	}
+	t.Out.Truncate(mark)
+	r.queue.At(r.current).Defect = qp.LocalProtectionError
+	return false
+}
