@@ -2,6 +2,7 @@ package congestion
 
 import (
 	"math"
+	"time"
 
 	"github.com/gorxe/gorxe/packet"
 )
@@ -15,8 +16,12 @@ func Cost(mtu int) int { return mtu + 512 }
 
 var fullPacket = Cost(packet.MaxPayloadLen)
 
-// shortPathLimit is enough to keep a fast, short link busy. More only spills out of the CPU's caches.
-const shortPathLimit = 1 << 20
+// shortPathLimit is enough to keep a fast link busy if its round trip is below
+// shortPath. More only spills out of the CPU's caches.
+const (
+	shortPathLimit = 1 << 20
+	shortPath      = 400 * time.Microsecond
+)
 
 // Sizes, in full packets.
 const (
@@ -81,7 +86,13 @@ func (w *Window) step() int {
 	return fullPacket * max(1, int(math.Sqrt(float64(w.limit/fullPacket)))/4)
 }
 
-func (w *Window) grow(bytes int) { w.earned, w.limit = 0, min(w.ceiling, w.limit+bytes) }
+func (w *Window) grow(bytes int) {
+	ceiling := w.ceiling
+	if w.Path != nil && w.Path.base < shortPath {
+		ceiling = min(ceiling, shortPathLimit)
+	}
+	w.earned, w.limit = 0, min(ceiling, w.limit+bytes)
+}
 
 // A Trouble is a reason to send less.
 type Trouble uint8
