@@ -9,6 +9,7 @@ import (
 	"regexp"
 	"slices"
 	"strings"
+	"unicode/utf8"
 
 	"github.com/gorxe/gorxe/packet"
 )
@@ -97,8 +98,11 @@ func parseScript(file string, r io.Reader) (scripts []*script, err error) {
 
 func (p *scriptReader) position() string { return fmt.Sprintf("%s:%d", p.file, p.at+1) }
 
+// longestName is not part of caseName, which would then take milliseconds to compile whenever gorxe starts.
+const longestName = 200
+
 var (
-	caseName        = regexp.MustCompile(`^[\pL\pN_][\pL\pN_./-]{0,199}$`)
+	caseName        = regexp.MustCompile(`^[\pL\pN_][\pL\pN_./-]*$`)
 	spacedOperators = regexp.MustCompile(`\s*([-+^]?=|[-+*])\s*`)
 )
 
@@ -110,7 +114,7 @@ func (p *scriptReader) parseLine(line string) {
 	}
 	keyword := strings.ToLower(words[0])
 	if keyword == "case" {
-		if len(words) != 2 || !caseName.MatchString(words[1]) {
+		if len(words) != 2 || !caseName.MatchString(words[1]) || utf8.RuneCountInString(words[1]) > longestName {
 			mistakef("a case takes one name, of letters, digits and / . _ -, such as mine/lost-packet")
 		}
 		p.beginCase(words[1])
