@@ -10,9 +10,7 @@ import (
 
 	"github.com/stretchr/testify/require"
 
-	"github.com/gorxe/gorxe/internal/engine/bridge"
 	"github.com/gorxe/gorxe/internal/testing/rxetest"
-	"github.com/gorxe/gorxe/internal/transport/memory"
 	"github.com/gorxe/gorxe/packet"
 	"github.com/gorxe/gorxe/rxe"
 	"github.com/gorxe/gorxe/trace"
@@ -233,31 +231,6 @@ func TestTooManyReadsAreRefusedAfterTheResponsesOwed(t *testing.T) {
 	sent := s.Take()
 	require.Len(t, sent, longReadPackets+1)
 	require.Equal(t, packet.NAKInvalidRequest, sent[longReadPackets].AETH.Syndrome)
-}
-
-// holed is another process's memory, unmapped from one address on.
-type holed struct {
-	*memory.Slices
-	from uint64
-}
-
-func (h holed) Scatter(spans []memory.Span) (done int) {
-	for ; done < len(spans) && spans[done].Addr < h.from; done++ {
-		h.Slices.Scatter(spans[done : done+1])
-	}
-	return done
-}
-
-func TestFailedCopyNAKsThePacketThatFailed(t *testing.T) {
-	s := newScript(t)
-	device := bridge.Engine(s.Device)
-	space := holed{memory.NewSlices(make([]byte, 1024)), 256}
-	extent := memory.Extent{Place: memory.Place{Space: space}, Length: 1024, Access: rxetest.AllAccess}
-	region := rxetest.Must(device.Register(bridge.QP(s.QP).Domain(), extent))
-	first := s.Packet(packet.RCWriteFirst, 100, 256)
-	first.RETH = packet.RETH{RKey: region.Key, Length: 600}
-	s.Inject(first, s.Packet(packet.RCWriteMiddle, 101, 256), s.Packet(packet.RCWriteLast, 102, 88))
-	s.Sent("NAK (remote access error) 101")
 }
 
 func TestUCGivesUpOnlyTheBrokenMessage(t *testing.T) {

@@ -2,6 +2,7 @@ package congestion
 
 import (
 	"testing"
+	"time"
 
 	"github.com/stretchr/testify/require"
 )
@@ -86,4 +87,17 @@ func TestWindowGrowsByAPacketForEachWindowDelivered(t *testing.T) {
 		s.Delivered(s.Limit())
 	}
 	require.Equal(t, 96*fullPacket, s.Limit(), "the ceiling")
+}
+
+func TestOnlyALongPathGetsMoreThanTheShortPathLimit(t *testing.T) {
+	const socketBuffer = 16 << 20
+	for roundTrip, want := range map[time.Duration]int{50 * time.Microsecond: shortPathLimit, 50 * time.Millisecond: usable(socketBuffer)} {
+		s := Share{Window: NewAdaptiveWindow(socketBuffer)}
+		for range 20 {
+			s.Hold(s.Limit())
+			s.Window.Path.Measured(roundTrip, false)
+			s.Delivered(s.Limit())
+		}
+		require.Equal(t, want, s.Limit(), roundTrip)
+	}
 }
