@@ -17,12 +17,22 @@ func (q *QP) Inject(packets ...*packet.Packet) {
 		if p.Opcode == packet.RCAck && p.AETH.Syndrome.IsRNR() {
 			q.rnrWait = p.AETH.Syndrome.RNRTimer().Duration()
 		}
+		q.noteInjected(p)
 	}
 	if len(packets) > 0 && packets[0].Opcode.IsRequest() {
 		q.t.needResponder()
 	}
 	q.t.prompt = prompt{at: q.t.now()}
 	q.t.send(nil, encoded...)
+}
+
+func (q *QP) noteInjected(p *packet.Packet) {
+	if p.Opcode.IsRequest() && p.PSN.Sub(q.settled) > 0 {
+		if q.leavesOpen == nil {
+			q.leavesOpen = map[packet.PSN]bool{}
+		}
+		q.leavesOpen[p.PSN] = !p.Opcode.EndsMessage()
+	}
 }
 
 // InjectDamaged sends a packet whose bytes, from BTH to ICRC, damage has changed
@@ -221,10 +231,12 @@ func (q *QP) serve(m *Message) (frames []*frame) {
 	return frames
 }
 
-// finish answers a message of the device, and expects it to complete.
+// finish answers a message of the device, and expects it to complete unless it is unsignaled.
 func (q *QP) finish(m *Message) {
 	q.Inject(m.Responses...)
-	q.t.aside(func() { q.ExpectCompletion(m) })
+	if !m.work.Unsignaled {
+		q.t.aside(func() { q.ExpectCompletion(m) })
+	}
 }
 
 // complete is finish where the completion is the case's point.

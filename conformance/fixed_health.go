@@ -46,7 +46,8 @@ func (f *fixed) recover(ctx context.Context, r *Tester, last *T) error {
 	}
 	q := last.qps[0]
 	f.stale = f.stale || len(q.posted) > 0
-	harmless := !failed && !q.destructive && !q.failed && q.inStep()
+	midMessage := q.inStep() && q.leavesOpen[q.settled]
+	harmless := !failed && !q.destructive && !q.failed && q.inStep() && !midMessage
 	switch {
 	case failed && f.canReset():
 		return r.errand(ctx, f.restart)
@@ -54,9 +55,16 @@ func (f *fixed) recover(ctx context.Context, r *Tester, last *T) error {
 		return nil
 	case !harmless && f.canReset():
 		return r.errand(ctx, f.restart)
+	case midMessage:
+		return fmt.Errorf("the case left %v in the middle of a message, where it must refuse any other: restart it, and then finish the message in the case, or give the tester a way to reset it", r)
 	}
 	check := r.play(ctx, func(t *T) {
-		f.catchUp(t, q.settled.Add(1), q.nextRequest)
+		if from := q.settled.Add(1); q.nextRequest.Sub(from) <= maxCatchUp {
+			f.catchUp(t, from, q.nextRequest)
+		} else {
+			f.next = from
+			f.findPSN(t)
+		}
 		f.checkProgress(t)
 	})
 	if check.ending.outcome != Fail {
@@ -133,6 +141,9 @@ func (f *fixed) probe(t *T, psn packet.PSN) *packet.Packet {
 	q.nextRequest = psn
 	return q.Request(Write(4)).first()
 }
+
+// maxCatchUp is more PSNs than a case leaves unanswered, unless it has jumped ahead.
+const maxCatchUp = 64
 
 // catchUp sends a WRITE for each PSN that the device may be waiting for, so that
 // it ends up in a known place wherever a case left it.

@@ -43,6 +43,13 @@ func run(t *testing.T, r *conformance.Tester, name string) conformance.Result {
 	return result
 }
 
+func runScript(t *testing.T, r *conformance.Tester, text string) (conformance.Result, error) {
+	t.Helper()
+	cases, err := conformance.ParseScript("mine", strings.NewReader(text))
+	require.NoError(t, err)
+	return r.Run(t.Context(), cases[0])
+}
+
 // runAll runs every case, of which none may fail, and returns their names by outcome.
 func runAll(t *testing.T, b *board.Board) map[conformance.Outcome][]string {
 	r, names := openBoard(t, b), map[conformance.Outcome][]string{}
@@ -123,9 +130,7 @@ func TestFixedQP(t *testing.T) {
 				return b.Configure(ctx, s)
 			}
 			// Only the timer can end this wait. The tester's own request asks for no resend.
-			cases, err := conformance.ParseScript("patient", strings.NewReader("post m write 8\nexpect m\ninject write-only ackreq=0\nexpect write-only psn=1"))
-			require.NoError(t, err)
-			result, err := openBoard(t, b).Run(t.Context(), cases[0])
+			result, err := runScript(t, openBoard(t, b), "post m write 8\nexpect m\ninject write-only ackreq=0\nexpect write-only psn=1")
 			require.NoError(t, err)
 			require.Equal(t, conformance.Unchecked, result.Outcome, "%v", result)
 			require.Contains(t, result.Reason, "ACK timer")
@@ -150,6 +155,29 @@ func TestFixedQP(t *testing.T) {
 			require.NoError(t, err)
 			require.Equal(t, conformance.Fail, result.Outcome)
 			require.Equal(t, conformance.Pass, run(t, r, "responder/gap/nak").Outcome)
+		},
+		"a script that ends in the middle of a message is not held against the device": func(t *testing.T) {
+			const script = "inject write-first ackreq=1\nexpect ack"
+			b := newBoard(t, 1<<16)
+			b.Reset = b.Restore
+			r := openBoard(t, b)
+			result, err := runScript(t, r, script)
+			require.NoError(t, err)
+			require.Equal(t, conformance.Pass, result.Outcome, "%v", result)
+			require.Equal(t, conformance.Pass, run(t, r, "responder/write/only").Outcome)
+
+			result, err = runScript(t, openBoard(t, newBoard(t, 1<<16)), script)
+			require.ErrorContains(t, err, "in the middle of a message")
+			require.Equal(t, conformance.Pass, result.Outcome, "%v", result)
+		},
+		"a script that jumps far ahead draws no flood": func(t *testing.T) {
+			r, sent := openBoard(t, newBoard(t, 1<<16)), 0
+			conformance.Mangle(r, func(*packet.Packet) bool { sent++; return true }, nil)
+			result, err := runScript(t, r, "request far write 8 psn=5000\ninject far\nexpect nak-sequence psn=0")
+			require.NoError(t, err)
+			require.Equal(t, conformance.Pass, result.Outcome, "%v", result)
+			require.Less(t, sent, 100)
+			require.Equal(t, conformance.Pass, run(t, r, "responder/write/only").Outcome)
 		},
 		"each case can have a reset of its own": func(t *testing.T) {
 			b := newBoard(t, 1<<16)

@@ -101,6 +101,21 @@ func TestSilenceIsNotProvedByADeviceThatHasJustBecomeSlow(t *testing.T) {
 	require.Equal(t, "silence", result.Expected, "%v", result)
 }
 
+func TestAScriptDoesNotLookBeforeItsPacketsHaveArrived(t *testing.T) {
+	t.Parallel()
+	r := openGorxe(t, Config{})
+	addLatency(t, r, 100*time.Millisecond)
+	for lines, want := range map[string]Outcome{
+		"connect uc;request m write 8;inject m;memory m": Pass,
+		"inject write-only;memory":                       Fail,
+		"inject write-only rkey^=1;state rts":            Fail,
+	} {
+		result, err := r.Run(t.Context(), parseOne(t, lines))
+		require.NoError(t, err, lines)
+		assert.Equal(t, want, result.Outcome, "%s\n%v", lines, result)
+	}
+}
+
 func TestAWaitThatLatencyHidesIsUnchecked(t *testing.T) {
 	t.Parallel()
 	r := openGorxe(t, Config{})

@@ -132,7 +132,7 @@ func (b *buffer) sges() []agent.SGE {
 
 // holding returns the buffer's bytes once data has been stored at its start.
 func (b *buffer) holding(data []byte) []byte {
-	return append(slices.Clone(data), b.initial[len(data):]...)
+	return append(slices.Clone(data), b.initial[min(len(data), len(b.initial)):]...)
 }
 
 // pattern returns bytes that are like no others in the case, and the same in every run.

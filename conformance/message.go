@@ -98,7 +98,7 @@ func (q *QP) requestAt(w Work, offset int) *Message {
 		m.data = slices.Clone(r.model[offset : offset+w.Length])
 	default:
 		m.data = q.t.pattern(w.Length)
-		if w.Op == packet.OpWrite {
+		if w.Op == packet.OpWrite || w.Op == packet.OpAtomicWrite {
 			copy(r.model[offset:], m.data)
 		}
 	}

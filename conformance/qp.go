@@ -19,7 +19,8 @@ type QP struct {
 
 	// The device as responder.
 	nextRequest packet.PSN
-	settled     packet.PSN // the latest PSN that the device has been seen to answer
+	settled     packet.PSN          // the latest PSN that the device has been seen to answer
+	leavesOpen  map[packet.PSN]bool // whether the request that was sent with a PSN is a First or a Middle
 	receives    []*buffer
 	failed      bool // it should be in ERR
 	untouched   bool // a fixed QP whose region the tester could not fill

@@ -47,6 +47,7 @@ type script struct {
 	transport       packet.Transport
 	options         []Option
 	posted          map[string]bool // for each message, whether the device sends it
+	work            map[string]Work // and what it is, but for its length
 	posts, receives int
 	unreceived      int
 	checks          int
@@ -146,7 +147,7 @@ func (p *scriptReader) beginCase(name string) {
 	if len(p.scripts) > 0 {
 		p.endCase()
 	}
-	s := &script{Case: Case{Name: name}, posted: map[string]bool{}}
+	s := &script{Case: Case{Name: name}, posted: map[string]bool{}, work: map[string]Work{}}
 	s.Script = s.play
 	p.scripts, p.start = append(p.scripts, s), p.at
 }

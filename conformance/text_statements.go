@@ -166,7 +166,7 @@ func (s *script) declare(words []string, posted bool) (d declaration) {
 	if _, ok := packet.FindOpcode(s.transport, d.work.Op, packet.Only, d.work.extraHeader()); !ok || d.work.Imm != 0 && d.work.Invalidate != 0 {
 		mistakef("%v has no such message", s.transport)
 	}
-	s.posted[d.name] = posted
+	s.posted[d.name], s.work[d.name] = posted, d.work
 	return d
 }
 
@@ -327,11 +327,18 @@ func (s *script) completion(words []string) step {
 	for _, word := range words[1:] {
 		statuses = append(statuses, choose("status", strings.TrimPrefix(word, "ibv_wc_"), known))
 	}
-	return s.each(words[:1], true, func(p *player, m *Message) { p.ExpectCompletion(m, statuses...) })
+	play := s.each(words[:1], true, func(p *player, m *Message) { p.ExpectCompletion(m, statuses...) })
+	if s.work[words[0]].Unsignaled && (len(statuses) == 0 || slices.Contains(statuses, Success)) {
+		mistakef("%s is unsignaled, so it completes only if it fails; give that status, or write: completion none", words[0])
+	}
+	return play
 }
 
 func (s *script) received(names []string) step {
 	play := s.each(names, false, (*player).ExpectReceive)
+	if w := s.work[names[0]]; w.Op != packet.OpSend && w.Imm == 0 {
+		mistakef("%s takes no receive; only a send does, or a write with imm=", names[0])
+	}
 	if s.unreceived == 0 {
 		mistakef("no receive is left for it; add a post-receive before the message is injected")
 	}
@@ -341,16 +348,25 @@ func (s *script) received(names []string) step {
 
 func (s *script) memory(names []string) step {
 	s.each(names, false, nil)
+	for _, name := range names {
+		if op := s.work[name].Op; op == packet.OpSend || op == packet.OpRead {
+			mistakef("%s is a %v, which stores nothing in the region", name, op)
+		}
+	}
 	return func(p *player) {
 		var done []*Message
 		for _, name := range names {
-			m := p.messages[name]
-			if op := m.work.Op; op == packet.OpSend || op == packet.OpRead {
-				p.mistaken("%s is a %v, which stores nothing in the region", name, op)
-			}
-			done = append(done, m)
+			done = append(done, p.messages[name])
 		}
+		p.awaitInjected()
 		p.ExpectMemory(done...)
+	}
+}
+
+// awaitInjected keeps a question to the device's host from overtaking packets whose answer the script has not waited for.
+func (p *player) awaitInjected() {
+	if t := p.t; t.tester.host != nil && (!t.prompt.at.IsZero() || !p.inStep()) {
+		t.settle(t.quiet())
 	}
 }
 
@@ -359,5 +375,10 @@ func (s *script) state(words []string) step {
 	if state == Error {
 		s.options = append(s.options, Destructive())
 	}
-	return func(p *player) { p.ExpectState(state) }
+	return func(p *player) {
+		if state == ReadyToSend { // the others are waited for
+			p.awaitInjected()
+		}
+		p.ExpectState(state)
+	}
 }

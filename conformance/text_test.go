@@ -50,6 +50,8 @@ func TestScriptsThatPass(t *testing.T) {
 		"request m write 3*mtu;inject m[:-1];wait 1ms;inject m[-1];expect ack psn=m[0]+2;silence 5ms;memory m",
 		"inject write-only tclass=3;expect ack;expect cnp becn=1",
 		"connect rtr;move rts;post m cmp-swap compare=1 swap=2;expect m compare=1;inject m.answer;completion m",
+		"post a write 8 unsignaled;post b write 8;serve a b",
+		"request a atomic-write at=64;request r read 8 at=64;exchange a r",
 		"\tINJECT  Write-Only  PSN = 1 - 1   # as people type;Expect ACK psn=00",
 	} {
 		result, err := r.Run(t.Context(), parseOne(t, lines))
@@ -90,7 +92,6 @@ func TestMistakesThatDependOnTheDeviceStopTheRun(t *testing.T) {
 		"request m write 8;inject m imm=1;silence":        "case:2: RC WRITE Only has no imm",
 		"request m write mtu-2000;silence":                "case:1: a length must be from 0",
 		"connect ud;request m send mtu+1;silence":         "case:2: a UD message is at most one MTU",
-		"request m read 8;exchange m;memory m":            "case:3: m is a READ",
 		"inject write-only version=mtu;expect ack psn=-1": "case:1: version must be from 0 to 15",
 	} {
 		result, err := openGorxe(t, Config{}).Run(t.Context(), parseOne(t, lines))
@@ -126,6 +127,9 @@ var mistakes = map[string]string{
 	"request m write 8;expect m.anwser":              `did you mean ".answer"?`,
 	"request m write 8;inject m[":                    "names no packets",
 	"request m write 8;completion m":                 "a message from post",
+	"request m read 8;memory m":                      "m is a READ, which stores nothing",
+	"post-receive 8;request m write 8;received m":    "m takes no receive",
+	"post m write 8 unsignaled;completion m":         "m is unsignaled",
 	"request m send 8;received m":                    "add a post-receive",
 	"post m write 8;completion m suxcess":            `did you mean "success"?`,
 	"connect uc;request m read 8":                    "UC has no such message",
