@@ -76,7 +76,7 @@ func (a *analysis) conclude(f *flow) {
 			warn(f.last.frame, "%v asked %v to connect %d times, and the capture has no answer", f.src, f.dst, f.packets)
 		}
 	case f.said[topicFirstPSN] > 0:
-	case s.stray.happened() && !s.answered && (stuck || s.distance(s.stray.psn) > nearPSNs && !s.stray.syndrome.IsAck()):
+	case s.stray.happened() && !s.answered && !s.onlyProbesAnswered() && (stuck || s.distance(s.stray.psn) > nearPSNs && !s.stray.syndrome.IsAck()):
 		expected := s.stray.psn
 		if s.stray.syndrome.IsAck() {
 			expected = expected.Add(1)
@@ -99,6 +99,9 @@ func (f *flow) explainSilence() string {
 	const ethernetMTU = 1500
 	if f.largest > ethernetMTU {
 		return fmt.Sprintf("its packets carry %d bytes, so check that every link has jumbo frames, or lower the path MTU to 1024", f.largest)
+	}
+	if f.requests.onlyProbesAnswered() {
+		return "the responder acknowledges probes, so suspect a path MTU that is too large for the links on the way back"
 	}
 	return "check that the responder is at least in RTR, with this QPN, the sender's GID and the same P_Key, and that UDP port 4791 is open"
 }

@@ -16,9 +16,13 @@ func looksLikeEmptyProbe(p *seen) bool {
 }
 
 // isEmptyProbe tells a probe from the resend of a program's own empty WRITE, whose PSN is still open.
-func (s *stream) isEmptyProbe(p *seen) bool {
-	if !s.started || !looksLikeEmptyProbe(p) {
+func (f *flow) isEmptyProbe(p *seen) bool {
+	s := &f.requests
+	switch {
+	case !looksLikeEmptyProbe(p):
 		return false
+	case !s.started: // the first request may have been lost before the capture point
+		return f.agreed.mtu != 0 && p.PSN.Add(1) == f.agreed.firstPSN
 	}
 	return p.PSN.Sub(s.oldest) < 0 || s.answered && p.PSN.Sub(s.acked) < 0
 }
@@ -28,6 +32,11 @@ func (s *stream) probeAnswered(p *seen) bool {
 	answer := max(s.lastResponse.time, s.stray.time)
 	return s.emptyProbe.happened() && !s.prompts(p.PSN) && answer >= s.emptyProbe.time &&
 		answer-s.emptyProbe.time <= s.reactionTime() && p.time-answer <= s.reactionTime()
+}
+
+// onlyProbesAnswered reports whether the responder has acknowledged no more than the PSN before the first, which a probe takes.
+func (s *stream) onlyProbesAnswered() bool {
+	return !s.answered && s.stray.happened() && s.stray.syndrome.IsAck() && s.stray.psn.Add(1) == s.oldest
 }
 
 func asksForAck(p *seen) bool {

@@ -4,10 +4,12 @@ import (
 	"fmt"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/stretchr/testify/require"
 
 	"github.com/gorxe/gorxe/fault"
+	"github.com/gorxe/gorxe/packet"
 	"github.com/gorxe/gorxe/rxe"
 	"github.com/gorxe/gorxe/trace"
 )
@@ -37,4 +39,21 @@ func TestProbesAreNamedAndBreakNoRule(t *testing.T) {
 	all := strings.Join(findings, "\n")
 	require.True(t, strings.Contains(all, ": a probe after"), "a packet sent again as a probe")
 	require.True(t, strings.Contains(all, ": the probe in frame"), "a READ sent again after an empty probe")
+}
+
+func TestAProbeForALostFirstRequestIsNoWrongFirstPSN(t *testing.T) {
+	s := newScript(t).connect(1024, 1).a(request(packet.RCWriteOnly, 99, 0)).b(ack(99, packet.Ack))
+	r := s.a(read(100)).wait(time.Millisecond).b(data(100)).report()
+	require.Empty(t, bySeverity(r, Violation))
+	require.Empty(t, bySeverity(r, Warning))
+}
+
+func TestAnsweredProbesOfAFirstReadThatIsNeverAnsweredAreNoWrongFirstPSN(t *testing.T) {
+	for _, s := range []*script{newScript(t), newScript(t).connect(1024, 1)} {
+		s.a(read(100))
+		for range 4 {
+			s.wait(4 * time.Millisecond).a(request(packet.RCWriteOnly, 99, 0)).b(ack(99, packet.Ack)).a(read(100))
+		}
+		requireOnly(t, s.report(), Warning, "PSN 100 was sent 5 times and the capture ends without an answer; the responder acknowledges probes")
+	}
 }

@@ -85,7 +85,7 @@ func (f *flow) span(p *seen) (least, most int) {
 
 func (a *analysis) request(f *flow, p *seen) {
 	s := &f.requests
-	if s.isEmptyProbe(p) {
+	if f.isEmptyProbe(p) {
 		s.emptyProbe = p.moment
 		a.annotate(Info, p, "a probe: an empty duplicate, which is not run and only draws an ACK")
 		return
