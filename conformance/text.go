@@ -52,6 +52,7 @@ type script struct {
 	unreceived      int
 	checks          int
 	needsHost, isCM bool
+	inRTR           bool
 	accepted        bool // its CM connection
 	requested       bool
 }

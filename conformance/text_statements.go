@@ -113,7 +113,7 @@ func (s *script) connect(words []string) step {
 		if name == "mtu" && !slices.Contains(agent.MTUs, int(n)) {
 			mistakef("mtu must be %s", either(agent.MTUs))
 		}
-		s.options = append(s.options, chosen.option(n))
+		s.options, s.inRTR = append(s.options, chosen.option(n)), s.inRTR || name == "rtr"
 	}
 	return func(*player) {}
 }
@@ -230,8 +230,13 @@ func (s *script) request(words []string) step {
 func (s *script) post(words []string) step {
 	d := s.declare(words, true)
 	s.posts++
-	if s.posts > queueLen {
+	switch {
+	case s.posts > queueLen:
 		mistakef("a case may post at most %d messages; split it", queueLen)
+	case s.inRTR:
+		mistakef("a QP in RTR takes no work to send; put before this: move RTS")
+	case d.work.Solicited && d.work.Op == packet.OpWrite && d.work.Imm == 0:
+		mistakef("a device sets solicited only on a message that takes a receive; add imm=, or leave it out")
 	}
 	return func(p *player) { p.messages[d.name] = p.Post(d.sized(p)) }
 }
@@ -248,7 +253,7 @@ func (s *script) postReceive(words []string) step {
 
 func (s *script) move(words []string) step {
 	state := choose("state to move to", words[0], map[string]agent.QPState{"err": agent.StateError, "sqd": agent.StateSQD, "rts": agent.StateRTS})
-	s.needsHost = true
+	s.needsHost, s.inRTR = true, false
 	return func(p *player) {
 		switch {
 		case state == agent.StateSQD:

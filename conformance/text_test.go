@@ -130,6 +130,8 @@ var mistakes = map[string]string{
 	"request m read 8;memory m":                      "m is a READ, which stores nothing",
 	"post-receive 8;request m write 8;received m":    "m takes no receive",
 	"post m write 8 unsignaled;completion m":         "m is unsignaled",
+	"connect rtr;post m write 8":                     "move RTS",
+	"post m write 8 solicited":                       "add imm=",
 	"request m send 8;received m":                    "add a post-receive",
 	"post m write 8;completion m suxcess":            `did you mean "success"?`,
 	"connect uc;request m read 8":                    "UC has no such message",
