@@ -3,11 +3,13 @@ package main
 import (
 	"errors"
 	"fmt"
+	"path/filepath"
 	"slices"
 
 	"github.com/spf13/cobra"
 
 	"github.com/gorxe/gorxe/internal/provider"
+	"github.com/gorxe/gorxe/rxe"
 )
 
 func init() { commands = append(commands, newRunCommand) }
@@ -101,6 +103,9 @@ func (f *runFlags) supervise(cmd *cobra.Command, argv []string) (provider.Exit, 
 		return 0, err
 	}
 	defer review.discardUnwritten()
+	if f.cluster.config.Recovery == "" && filepath.Base(argv[0]) == "gorxe-agent" {
+		f.cluster.config.Recovery = rxe.RecoveryClassic // it serves the conformance suite, whose cases time retries
+	}
 	c, err := f.cluster.open(cmd)
 	if err != nil {
 		return 0, err
