@@ -46,6 +46,14 @@ func TestOrdinaryWorkIsUnchanged(t *testing.T) {
 	}
 }
 
+func TestProgramGetsItsOwnVersionOfEachFunction(t *testing.T) {
+	t.Parallel()
+	versions := program(t, "versions")
+	for _, parent := range [][]string{nil, underRun(t), underRun(t, "env", "LD_PRELOAD="+program(t, "old_dlsym"))} {
+		assert.Equal(t, "exit status 0", outcome(t, tempDir(t), append(parent, versions)...), parent)
+	}
+}
+
 // Each case is a function of a program in testdata, which prints what went wrong.
 func TestDeviceBehavesAsTheKernels(t *testing.T) {
 	t.Parallel()

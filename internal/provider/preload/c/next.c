@@ -1,15 +1,40 @@
 // The ways past this library: to the next one, and straight to the kernel.
 #include <dlfcn.h>
+#include <string.h>
 
 #include "preload.h"
 
 struct settings settings = {.mark = "gorxe settings"};
 
+// The functions that glibc has changed since its oldest version, and when.
+static const struct {
+    char name[16], version[16];
+} revisions[] = {
+    {"realpath", "GLIBC_2.3"},      {"nftw", "GLIBC_2.3.3"}, {"nftw64", "GLIBC_2.3.3"}, {"posix_spawn", "GLIBC_2.15"},
+    {"posix_spawnp", "GLIBC_2.15"}, {"glob", "GLIBC_2.27"},  {"glob64", "GLIBC_2.27"},
+};
+
+// find_newest makes up for the dlsym of older glibcs, which gives a function's oldest version for RTLD_NEXT.
+static void *find_newest(const char *name) {
+    void *found = dlsym(RTLD_NEXT, name);
+    for (size_t i = 0; i < sizeof revisions / sizeof revisions[0]; i++) {
+        if (strcmp(name, revisions[i].name) != 0)
+            continue;
+        // Unless it is the oldest, it may be another library's, such as a sanitizer's.
+        void *newest =
+            found == dlvsym(RTLD_NEXT, name, OLDEST_VERSION) ? dlvsym(RTLD_NEXT, name, revisions[i].version) : NULL;
+        if (newest != NULL)
+            return newest;
+        dlerror();
+    }
+    return found;
+}
+
 void *next_function(struct next *next) {
     void *function = atomic_load_explicit(&next->function, memory_order_relaxed);
     if (function == NULL) { // another library's constructor may run before ours
         int errno_before = errno;
-        function = next->version ? dlvsym(RTLD_NEXT, next->name, next->version) : dlsym(RTLD_NEXT, next->name);
+        function = next->version ? dlvsym(RTLD_NEXT, next->name, next->version) : find_newest(next->name);
         atomic_store_explicit(&next->function, function, memory_order_relaxed);
         errno = errno_before;
     }

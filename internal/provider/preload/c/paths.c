@@ -53,6 +53,13 @@ SIMPLE(ssize_t, lgetxattr, (const char *path, const char *name, void *value, siz
        SYS_lgetxattr, (long)path, (long)name, (long)value, (long)size)
 // clang-format on
 
+static int as_libc(long result) {
+    if (result >= 0)
+        return (int)result;
+    errno = (int)-result;
+    return -1;
+}
+
 // STAT wraps a function that fills in `out`. A device that it finds by descriptor is looked at again.
 #define STAT(name, version, params, args, mode, path, number, ...)                                                     \
     EXPORT int name params;                                                                                            \
@@ -61,11 +68,8 @@ SIMPLE(ssize_t, lgetxattr, (const char *path, const char *name, void *value, siz
         __auto_type next = NEXT_VERSION(name, version);                                                                \
         if (concerns_device(path) && memset(out, 0, sizeof *out) && forward(&forwarded, number, ARGS(__VA_ARGS__)))    \
             return (int)forwarded;                                                                                     \
-        if (next == NULL) { /* the program looked for a function that its C library lacks, and found ours */           \
-            errno = ENOSYS;                                                                                            \
-            return -1;                                                                                                 \
-        }                                                                                                              \
-        int status = UNINTERRUPTED(next args, result < 0);                                                             \
+        /* A program may look for a function that its C library lacks, and find ours. */                               \
+        int status = next == NULL ? as_libc(kernel(number, __VA_ARGS__)) : UNINTERRUPTED(next args, result < 0);       \
         if (status == 0 && is_device_mode(out->mode) && forward(&forwarded, number, ARGS(__VA_ARGS__)))                \
             return (int)forwarded;                                                                                     \
         return status;                                                                                                 \
@@ -185,9 +189,9 @@ EXPORT DIR *fdopendir(int fd) {
     }
 
 // glob can be told which functions to use. Under the filter, ours keep a signal from hiding a file.
-#define GLOB(large)                                                                                                    \
-    EXPORT int glob##large(const char *pattern, int flags, int (*on_error)(const char *, int), glob##large##_t *out) { \
-        __auto_type next = NEXT(glob##large);                                                                          \
+#define GLOB(name, large, version)                                                                                     \
+    EXPORT int name(const char *pattern, int flags, int (*on_error)(const char *, int), glob##large##_t *out) {        \
+        __auto_type next = NEXT_VERSION(glob##large, version);                                                         \
         if (flags & GLOB_ALTDIRFUNC || out == NULL || !(in_sys_or_dev(pattern) || under_filter()))                     \
             return next(pattern, flags, on_error, out);                                                                \
         out->gl_opendir = (__typeof__(out->gl_opendir))opendir;                                                        \
@@ -199,6 +203,14 @@ EXPORT DIR *fdopendir(int fd) {
         out->gl_flags &= ~GLOB_ALTDIRFUNC;                                                                             \
         return status;                                                                                                 \
     }
+
+// A program built before glibc 2.27 needs the glob of its time: the newer calls gl_lstat, which it may not have set.
+// So there are two, by the versions that the file `versions` declares.
+#define GLOBS(large)                                                                                                   \
+    GLOB(old_glob##large, large, OLDEST_VERSION)                                                                       \
+    GLOB(new_glob##large, large, NULL)                                                                                 \
+    __asm__(".symver old_glob" #large ", glob" #large "@" OLDEST_VERSION ", remove");                                  \
+    __asm__(".symver new_glob" #large ", glob" #large "@@GLIBC_2.27, remove");
 
 // BY_FILTER wraps a function whose own calls we cannot steer. It is rare enough to be left to the filter.
 #define BY_FILTER(type, name, params, args, path)                                                                      \
@@ -216,7 +228,7 @@ EXPORT DIR *fdopendir(int fd) {
     OPEN(__openat##large##_2, (int dir, const char *path, int flags), (dir, path, flags), dir)                         \
     FOPEN(fopen##large)                                                                                                \
     SCANDIR(large)                                                                                                     \
-    GLOB(large)                                                                                                        \
+    GLOBS(large)                                                                                                       \
     BY_FILTER(FILE *, freopen##large, (const char *path, const char *mode, FILE *stream), (path, mode, stream), path)  \
     BY_FILTER(int, ftw##large, (const char *path, __ftw##large##_func_t visit, int fds), (path, visit, fds), path)     \
     BY_FILTER(int, nftw##large, (const char *path, __nftw##large##_func_t visit, int fds, int flags),                  \
