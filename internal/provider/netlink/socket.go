@@ -37,6 +37,15 @@ func PortOfStandIn(inode uint64, mode uint32) (port uint32, ok bool) {
 	if mode != unix.S_IFSOCK|standInPermissions {
 		return 0, false
 	}
+	// The list leaves out a socket that is not bound, but can also pass over one while others are closing.
+	const readings = 50
+	for i := 0; i < readings && !ok; i++ {
+		port, ok = listedPort(inode)
+	}
+	return port, ok
+}
+
+func listedPort(inode uint64) (port uint32, ok bool) {
 	const portColumn, inodeColumn = 2, 9
 	list, _ := os.ReadFile(socketList)
 	for line := range strings.Lines(string(list)) {
