@@ -142,7 +142,7 @@ func (f *clusterFlags) open(cmd *cobra.Command) (*cluster, error) {
 			label = ""
 		}
 		// What the devices share is done here, and taken out of each one's flags.
-		one := deviceFlags{config: f.config, socketBuffer: f.socketBuffer, stats: f.stats, label: label}
+		one := deviceFlags{config: f.config, socketBuffer: f.socketBuffer, stats: f.stats, label: label, socketless: network != nil}
 		one.config.Addr, one.config.Faults, one.config.FaultsIn = addrs[i], faults[i].out, faults[i].in
 		if f.trace {
 			one.config.Tracer = printer.tracer(label, one.config.Tracer)

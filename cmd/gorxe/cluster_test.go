@@ -74,6 +74,18 @@ func TestClusterRefusesWhatMakesNoSense(t *testing.T) {
 	}
 }
 
+func TestOverflowHintNamesTheSysctlOnlyForASocket(t *testing.T) {
+	for line, socket := range map[string]bool{"--private": false, "--addr " + testnet.Addr(t).String(): true} {
+		var stderr sharedText
+		c, err := openCluster(t, line, &stderr)
+		require.NoError(t, err)
+		c.devices[0].printHints(map[trace.Kind]uint64{trace.SocketOverflow: 1}, false)
+		c.discard()
+		require.Contains(t, stderr.String(), "--socket-buffer")
+		require.Equal(t, socket, strings.Contains(stderr.String(), "rmem_max"), line)
+	}
+}
+
 func TestFaultGoesToTheDeviceThatItNames(t *testing.T) {
 	c, err := openCluster(t, "--private --devices 3 --faults rxe1:up=1h --faults rxe1:down=0s --faults RXE2:fatal=0s", io.Discard)
 	require.NoError(t, err)

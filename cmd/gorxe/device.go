@@ -26,6 +26,7 @@ type deviceFlags struct {
 	pcap         string
 	trace, stats bool
 	label        string // starts each line about the device, where there are several
+	socketless   bool   // it has a queue in place of a socket
 }
 
 func (f *deviceFlags) register(flags *pflag.FlagSet) {
@@ -52,9 +53,10 @@ func (f *deviceFlags) register(flags *pflag.FlagSet) {
 // A device is an open device with the reporting that its flags asked for.
 type device struct {
 	*rxe.Device
-	stats   bool
-	capture *outputFile
-	stderr  io.Writer
+	stats      bool
+	socketless bool
+	capture    *outputFile
+	stderr     io.Writer
 }
 
 // open opens the device. A client passes its server's address; others pass the zero Addr.
@@ -64,7 +66,7 @@ func (f *deviceFlags) open(cmd *cobra.Command, server netip.Addr) (*device, erro
 
 // openWith is open for another way to get a device, such as a simulated network's.
 func (f *deviceFlags) openWith(cmd *cobra.Command, server netip.Addr, open func(rxe.Config) (*rxe.Device, error)) (_ *device, err error) {
-	cfg, d := f.config, &device{stats: f.stats, stderr: &labelledWriter{cmd.ErrOrStderr(), f.label}}
+	cfg, d := f.config, &device{stats: f.stats, socketless: f.socketless, stderr: &labelledWriter{cmd.ErrOrStderr(), f.label}}
 	cfg.SocketBuffer = int(f.socketBuffer)
 	if err := f.setFaults(cmd, &cfg); err != nil {
 		return nil, err
@@ -137,11 +139,7 @@ func (d *device) finish(err *error) {
 	}
 	d.printStats()
 	counters := d.Counters()
-	for _, h := range hints {
-		if n := counters[h.kind]; n > 0 && (*err != nil || h.kind == trace.SocketOverflow) {
-			fmt.Fprintf(d.stderr, "hint: %v is %d: %s\n", h.kind, n, h.fix)
-		}
-	}
+	d.printHints(counters, *err != nil)
 	if sendErr := d.SendError(); sendErr != nil {
 		fmt.Fprintf(d.stderr, "hint: the host refused %d packets, last: %v; check the route, its MTU and the firewall\n", counters[trace.SendError], sendErr)
 	}
@@ -149,6 +147,24 @@ func (d *device) finish(err *error) {
 		d.explainCable()
 	} else {
 		*err = closeErr
+	}
+}
+
+func (d *device) printHints(counters map[trace.Kind]uint64, failed bool) {
+	hint := func(kind trace.Kind, fix string) {
+		if counters[kind] > 0 {
+			fmt.Fprintf(d.stderr, "hint: %v is %d: %s\n", kind, counters[kind], fix)
+		}
+	}
+	if d.socketless {
+		hint(trace.SocketOverflow, "the device's queue overflowed, so packets were lost; raise --socket-buffer")
+	} else {
+		hint(trace.SocketOverflow, "the socket buffer overflowed, so packets had to be sent again; raise net.core.rmem_max with sysctl, and --socket-buffer")
+	}
+	if failed {
+		for _, h := range hints {
+			hint(h.kind, h.fix)
+		}
 	}
 }
 
@@ -166,7 +182,6 @@ var hints = []struct {
 	kind trace.Kind
 	fix  string
 }{
-	{trace.SocketOverflow, "the socket buffer overflowed, so packets had to be sent again; raise net.core.rmem_max with sysctl, and --socket-buffer"},
 	{trace.DropICRC, "packets came with a wrong ICRC; NAT causes that, and `gorxe analyze` on a capture names other mistakes; --icrc off admits them"},
 	{trace.DropNoQP, "packets came for a QPN that does not exist here; check the peer's destination QPN"},
 	{trace.DropAddress, "packets came from another address than the peer's GID; have the peer use the GID of the address that it sends from"},
