@@ -78,6 +78,9 @@ type Endpoint struct {
 	// Handler is for whoever runs the Machine, which only copies it from a
 	// listener to its new endpoints. The driver calls it with each event.
 	Handler func(Event)
+	// Loopback, if it is valid, is the address by which the active side named its own host, where that is not
+	// of the device's IP version. It goes in the request, so that a wildcard of its version hears that too.
+	Loopback netip.Addr
 
 	m         *Machine
 	space     mad.PortSpace

@@ -19,7 +19,7 @@ func (m *Machine) handleREQ(d Datagram, req *mad.REQ) {
 		e.handleDuplicateREQ(d)
 		return
 	}
-	listener, srcPort, data := m.listenerFor(d, req.ServiceID, req.PrivateData[:])
+	listener, from, data := m.listenerFor(d, req.ServiceID, req.PrivateData[:])
 	rej := &mad.REJ{RemoteID: req.LocalID}
 	stale := m.dropStale(id, qp)
 	switch path := req.Primary; {
@@ -40,7 +40,7 @@ func (m *Machine) handleREQ(d Datagram, req *mad.REQ) {
 		m.reply(d, rej)
 		return
 	}
-	e := listener.spawn(d, srcPort)
+	e := listener.spawn(d, from)
 	if e == nil {
 		return
 	}

@@ -173,19 +173,28 @@ func (e *Endpoint) Claim() {
 	}
 }
 
-// listenerFor returns who listens for a request, if anyone, and the request's
-// source port and private data.
-func (m *Machine) listenerFor(d Datagram, service mad.ServiceID, private []byte) (l *Endpoint, srcPort uint16, data []byte) {
+// An origin is what a request's IP header adds to its datagram.
+type origin struct {
+	port     uint16
+	loopback netip.Addr // valid only if the listener heard the request by it
+}
+
+// listenerFor returns who listens for a request, if anyone, and the request's origin and private data.
+func (m *Machine) listenerFor(d Datagram, service mad.ServiceID, private []byte) (l *Endpoint, from origin, data []byte) {
 	header, data, err := mad.ParseIPHeader(private)
 	if err != nil {
-		return nil, 0, nil
+		return nil, from, nil
 	}
 	for _, e := range m.ports[service] {
-		if e.state == listening && covers(e.local.Addr(), e.V6Only, d.Local) {
-			return e, header.Src.Port(), data
+		switch {
+		case e.state != listening:
+		case covers(e.local.Addr(), e.V6Only, d.Local):
+			return e, origin{port: header.Src.Port()}, data
+		case header.Dst.IsLoopback() && SameAddr(d.Local, d.Remote) && e.local.Addr().IsUnspecified() && e.local.Addr().Is4() == header.Dst.Is4():
+			return e, origin{header.Src.Port(), header.Dst}, data
 		}
 	}
-	return nil, 0, nil
+	return nil, from, nil
 }
 
 // IsEarly reports whether d is a request for a port where nothing listens yet.
@@ -206,13 +215,13 @@ func (m *Machine) IsEarly(d Datagram) bool {
 }
 
 // spawn makes the endpoint for a request, or returns nil if the backlog is full.
-func (e *Endpoint) spawn(d Datagram, srcPort uint16) *Endpoint {
+func (e *Endpoint) spawn(d Datagram, from origin) *Endpoint {
 	if len(e.pending) >= e.backlog {
 		return nil
 	}
 	child := e.m.newEndpoint(e.space, e.transport, e.Handler)
-	child.Options, child.listener = e.Options, e
-	child.local, child.remote = netip.AddrPortFrom(d.Local, e.local.Port()), netip.AddrPortFrom(d.Remote, srcPort)
+	child.Options, child.listener, child.Loopback = e.Options, e, from.loopback
+	child.local, child.remote = netip.AddrPortFrom(d.Local, e.local.Port()), netip.AddrPortFrom(d.Remote, from.port)
 	child.request, child.transaction = d.MAD, d.MAD.TransactionID
 	child.register()
 	e.pending = append(e.pending, child)
@@ -221,5 +230,9 @@ func (e *Endpoint) spawn(d Datagram, srcPort uint16) *Endpoint {
 
 // privateData fills a request's private data: the IP header, then the owner's part.
 func (e *Endpoint) privateData(field, data []byte) {
-	copy(field, append(mad.IPHeader{Src: e.local, Dst: e.remote.Addr()}.Append(nil), data...))
+	header := mad.IPHeader{Src: e.local, Dst: e.remote.Addr()}
+	if e.Loopback.IsValid() {
+		header = mad.IPHeader{Src: netip.AddrPortFrom(e.Loopback, e.local.Port()), Dst: e.Loopback}
+	}
+	copy(field, append(header.Append(nil), data...))
 }

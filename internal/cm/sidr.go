@@ -33,12 +33,12 @@ func (m *Machine) handleSIDRREQ(d Datagram, req *mad.SIDRREQ) {
 		}
 		return
 	}
-	listener, srcPort, data := m.listenerFor(d, req.ServiceID, req.PrivateData[:])
+	listener, from, data := m.listenerFor(d, req.ServiceID, req.PrivateData[:])
 	if listener == nil || listener.transport != packet.UD {
 		m.reply(d, &mad.SIDRREP{RequestID: req.RequestID, Status: mad.SIDRUnsupported, ServiceID: req.ServiceID})
 		return
 	}
-	e := listener.spawn(d, srcPort)
+	e := listener.spawn(d, from)
 	if e == nil {
 		return
 	}

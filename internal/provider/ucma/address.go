@@ -163,6 +163,9 @@ func (i *id) resolveThisHost(dst netip.AddrPort) error {
 		return err
 	}
 	i.remoteAlias = dst.Addr()
+	if named := dst.Addr().Unmap(); named.Is4() != port.Addr.Is4() {
+		i.Loopback = loopbackLike(named)
+	}
 	if bound == nil {
 		i.localAlias = cmp.Or(i.localAlias, loopbackLike(dst.Addr()))
 	}

@@ -10,6 +10,7 @@ import (
 	"github.com/stretchr/testify/require"
 	"golang.org/x/sys/unix"
 
+	"github.com/gorxe/gorxe/internal/cm"
 	"github.com/gorxe/gorxe/internal/provider/abi"
 )
 
@@ -76,6 +77,32 @@ func TestWhereAnAddressLeads(t *testing.T) {
 		assert.EqualValues(t, abi.EventAddrResolved, r.event(0).Type, "%+v", c)
 		assert.Equal(t, c.peer, i.RemoteAddr().Addr().String(), "%+v", c)
 		assert.Equal(t, c.dst, i.shownRemote().Addr().String(), "%+v", c)
+	}
+}
+
+// As on Linux, the address that the client names decides whether 0.0.0.0 hears it.
+func TestWhatAWildcardListenerHears(t *testing.T) {
+	for _, c := range []struct{ device, listen, dst, peer string }{
+		{"fd00::1", "0.0.0.0", "127.0.0.1", "127.0.0.1"},
+		{"fd00::1", "0.0.0.0", "fd00::1", ""},
+		{"fd00::1", "0.0.0.0", "::1", ""},
+		{"fd00::1", "::", "127.0.0.1", "fd00::1"},
+		{"192.0.2.1", "0.0.0.0", "::1", "192.0.2.1"}, // localhost may be either
+	} {
+		r := newRigWith(t, true, netip.MustParseAddr(c.device))
+		server, client := r.createID(), r.createID()
+		require.NoError(t, r.bind(server, c.listen))
+		require.NoError(t, r.write(0, encode(abi.CMListen, abi.IDValue{ID: server.handle})))
+		require.NoError(t, r.resolve(client, c.dst))
+		r.event(0)
+		require.NoError(t, r.write(0, encode(abi.CMResolveRoute, abi.IDValue{ID: client.handle})))
+		r.event(0)
+		require.NoError(t, r.write(0, encode(abi.CMConnect, abi.Connect{ID: client.handle, Param: abi.ConnParam{QPN: 20, Valid: 1}})))
+		if event := r.event(0); c.peer == "" {
+			assert.EqualValues(t, cm.Rejected, event.Type, "%+v", c)
+		} else if assert.EqualValues(t, cm.ConnectRequest, event.Type, "%+v", c) {
+			assert.Equal(t, c.peer, r.device.ids[event.ID].shownRemote().Addr().String(), "%+v", c)
+		}
 	}
 }
 

@@ -36,6 +36,7 @@ func (d *Device) handleEvent(e cm.Event) {
 	listener := d.byEndpoint[e.Listener]
 	if child, err := listener.channel.newID(e.Endpoint, 0); err == nil {
 		child.state, child.pid, child.space = abi.CMConnected, listener.pid, listener.space
+		child.localAlias, child.remoteAlias = child.Loopback, child.Loopback
 		out.UserHandle, out.ID = listener.userHandle, child.handle
 		listener.channel.post(event{CMEvent: out, owner: listener, child: child})
 	}
