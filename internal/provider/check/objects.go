@@ -80,6 +80,8 @@ type QP struct {
 	side           ladder.Side
 
 	created, destroyedAt *stack.Stack
+	left                 endpoint // the peer that it had until resetAt
+	resetAt              *stack.Stack
 	connection
 	sends
 }
@@ -164,6 +166,9 @@ func (q *QP) Modified(call Call, in abi.ModifyQP) {
 	defer q.mu.Unlock()
 	has := func(bits qp.AttrMask) bool { return qp.AttrMask(in.Mask)&bits != 0 }
 	if has(qp.AttrState) && qp.State(in.State) == qp.Reset {
+		if q.connected {
+			q.left, q.resetAt = q.peer, call.stack
+		}
 		q.forgetConnection()
 		q.connection = connection{}
 		return

@@ -24,7 +24,11 @@ const (
 // explainSilence says why an RC request ran out of retries.
 func (q *QP) explainSilence(reason incident.Reason) finding.Finding {
 	because := func(rule finding.Rule, why, fix string, places ...finding.Place) finding.Finding {
-		return finding.Finding{Rule: rule, Severity: finding.Error, Why: []string{why}, Fix: fix, Places: places}
+		f := finding.Finding{Rule: rule, Severity: finding.Error, Why: []string{why}, Fix: fix, Places: places}
+		if rule == finding.NoAnswer || rule == finding.PeerFailed {
+			f.Severity = finding.Warning // a sound program outlives a peer or a link that has gone
+		}
+		return f
 	}
 	d, peer := q.devices[q.peer.addr], q.find(q.peer)
 	if d == nil {
@@ -32,11 +36,8 @@ func (q *QP) explainSilence(reason incident.Reason) finding.Finding {
 			"at the peer, check that the program still runs, that the QP is in RTR or RTS with dest_qp_num %v, dgid %v and rq_psn %d, and that UDP port 4791 gets through",
 			q.engine.Number(), q.addr, q.given.SendPSN), place("connected at", q.rtr))
 	}
-	// A sound program outlives a peer that has gone, so that is only a warning.
 	gone := func(how string, at finding.Place) finding.Finding {
-		f := because(finding.PeerFailed, fmt.Sprintf("%v %s", q.peer, how), "keep both QPs until both ends have polled their last completion", at)
-		f.Severity = finding.Warning
-		return f
+		return because(finding.PeerFailed, fmt.Sprintf("%v %s", q.peer, how), "keep both QPs until both ends have polled their last completion", at)
 	}
 	if destroyed, found := d.destroyed.get(q.peer.qpn); peer == nil && found {
 		return gone("has been destroyed, or its process has ended", place("destroyed at", destroyed.destroyedAt))
@@ -54,6 +55,8 @@ func (q *QP) explainSilence(reason incident.Reason) finding.Finding {
 		return because(finding.WrongDestQP, fmt.Sprintf("%v is a %v QP, and this one is RC", q.peer, peer.qpType), destFix, place("connected at", q.rtr))
 	case peer.engine.State() == qp.Error:
 		return gone("is in ERR", place("moved to ERR at", peer.stoppedAt))
+	case peer.left == q.self() && q.partner() == nil:
+		return gone("has been moved to RESET", place("reset at", peer.resetAt))
 	case !peer.connected:
 		return because(finding.PeerNotReady, fmt.Sprintf("%v had not reached RTR, so it dropped each packet", q.peer), readyFix, place("peer created at", peer.created))
 	case peer.peer != q.self():
@@ -108,6 +111,7 @@ func (q *QP) dropped(i *incident.Incident) {
 		q.reportDrop(i, finding.DatagramDropped, finding.Warning, func() (why, fix string) {
 			return fmt.Sprintf("the QP had no receive posted, and %v does not send again", q.qpType), receiveFix
 		}, place("QP created at", q.created))
+	case i.Drop == trace.DropState && state == qp.Reset && i.Source == q.left.addr: // the end of a connection, and not its start
 	case i.Drop == trace.DropState && state < qp.RTR:
 		q.reportDrop(i, finding.PeerNotReady, finding.Warning, func() (why, fix string) {
 			return fmt.Sprintf("the QP is in %v, and takes packets from RTR on", state), readyFix

@@ -56,7 +56,7 @@ func TestEveryRuleIsDocumented(t *testing.T) {
 }
 
 // companions are the other rules that a wrong example truly breaks.
-var companions = map[string]string{"cq-overrun": "cq-too-small", "cq-too-small": "cq-overrun"}
+var companions = map[string]string{"cq-overrun": "cq-too-small", "cq-too-small": "cq-overrun", "region-deregistered": "unknown-key"}
 
 func TestWrongIsReportedAtItsLineAndRightIsNot(t *testing.T) {
 	for _, e := range examples {
@@ -83,6 +83,15 @@ func TestWrongIsReportedAtItsLineAndRightIsNot(t *testing.T) {
 				assert.NotEqual(t, exitFindings, r.status)
 			}
 		})
+	}
+}
+
+func TestALinkThatFailsIsNoErrorOfTheProgram(t *testing.T) {
+	t.Parallel()
+	for _, fault := range []string{"down=0s", "loss=100%"} {
+		_, findings := exampleNamed(t, "peer-failed").check(t, "right", "--faults", fault)
+		require.Len(t, findings, 1, fault)
+		assert.Equal(t, [2]string{"no-answer", "warning"}, [2]string{findings[0].Rule, findings[0].Severity}, fault)
 	}
 }
 
