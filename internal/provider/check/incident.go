@@ -92,14 +92,18 @@ func (q *QP) requestRefused(i *incident.Incident) {
 		q.report(q, nil, f)
 	case q.qpType == qp.RC && q.partner() != nil:
 		q.failed, q.refusal, q.refusing[q] = true, &f, true
+		if i.Packet != nil {
+			q.refusedPost = q.partner().startedAt(i.Packet.PSN).stack
+		}
 	default:
 		q.failed, q.cause = true, q.report(q, nil, f)
 	}
 }
 
-// reportRefusal gives up waiting for the requester's failure.
+// reportRefusal gives up waiting for the requester's failure. The finding has the same location either way.
 func (q *QP) reportRefusal() {
 	if q.refusal != nil {
+		q.refusal.Places = append([]finding.Place{place("posted at", q.refusedPost)}, q.refusal.Places...)
 		q.cause, q.refusal = q.report(q, nil, *q.refusal), nil
 		delete(q.refusing, q)
 	}

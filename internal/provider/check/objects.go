@@ -96,6 +96,7 @@ type connection struct {
 	cause             *finding.Finding // of its failure
 	failed            bool
 	refusal           *finding.Finding // of a request from the run, not yet reported
+	refusedPost       *stack.Stack
 	requestsArrived   uint64
 	takenForDuplicate bool // its first request was
 }

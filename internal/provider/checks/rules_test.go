@@ -95,6 +95,14 @@ func TestALinkThatFailsIsNoErrorOfTheProgram(t *testing.T) {
 	}
 }
 
+func TestARefusalThatItsSenderNeverHearsIsAtThePost(t *testing.T) {
+	t.Parallel()
+	e := exampleNamed(t, "short-receive: on an SRQ")
+	_, findings := e.check(t, "wrong", "--faults", "drop=ack:1")
+	require.NotEmpty(t, findings)
+	assert.True(t, strings.HasSuffix(findings[0].Location, e.line), findings[0].Location)
+}
+
 // Behind the filter there is no library to tell of posts, polls and munmap.
 func TestTheFilterFindsWhatReachesTheDevice(t *testing.T) {
 	for _, name := range []string{"qp-attributes", "out-of-range", "send-queue-overflow", "buffer-changed: posted again", "region-deregistered: a receive", "read-depth"} {
