@@ -5,9 +5,11 @@ package interop
 import (
 	"encoding/binary"
 	"errors"
+	"flag"
 	"hash/crc32"
 	"net"
 	"net/netip"
+	"path/filepath"
 	"slices"
 	"testing"
 
@@ -16,13 +18,17 @@ import (
 
 	"github.com/gorxe/gorxe/internal/agent"
 	"github.com/gorxe/gorxe/internal/testing/lab"
+	"github.com/gorxe/gorxe/internal/testing/rxetest"
 	"github.com/gorxe/gorxe/packet"
 	"github.com/gorxe/gorxe/rxe"
+	"github.com/gorxe/gorxe/rxe/cm"
 	"github.com/gorxe/gorxe/trace"
 )
 
+var newRDMACore = flag.String("rdma-core", "", "a `folder` in the lab's share with conda-forge's rdma-core, for TestFlushFromKernel")
+
 // resendFlushes returns a tracer that sends each FLUSH again with the ICRC that
-// rxe 6.12 wants, and no other change. rxe takes a FLUSH's headers for its payload
+// rxe wants, and no other change. rxe takes a FLUSH's headers for its payload
 // too, so it sums them twice and drops a correct packet. A kernel without that
 // fault drops the copy instead. IPv6 has no ID to complicate the sum.
 func resendFlushes(t *testing.T) trace.Tracer {
@@ -42,7 +48,6 @@ func resendFlushes(t *testing.T) trace.Tracer {
 	}
 }
 
-// Only this way round: Debian 12's rdma-core cannot post a FLUSH.
 func TestFlushToKernel(t *testing.T) {
 	from, to := gorxeEndWith(t, rxe.Config{Addr: lab.HostIPv6, Tracer: resendFlushes(t)}), kernelEnd(t, lab.GuestIPv6)
 	from.join(to, agent.RC)
@@ -64,4 +69,25 @@ func TestFlushToKernel(t *testing.T) {
 	from.join(to, agent.RC)
 	noFlush := to.regionOf(agent.MRSpec{Length: 64, Access: agent.AccessLocalWrite | agent.AccessRemote})
 	from.expect(agent.StatusRemoteAccess, agent.SendWR{Opcode: agent.OpFlush, FlushLength: 64, RemoteAddr: noFlush.Addr, RKey: noFlush.RKey})
+}
+
+func TestFlushFromKernel(t *testing.T) {
+	if *newRDMACore == "" {
+		t.Skip("Debian 12's rdma-core cannot post a FLUSH; docs/interop.md says how to give -rdma-core a newer one")
+	}
+	prefix := filepath.Join(lab.ShareDir(), *newRDMACore)
+	lab.Host(t, "gcc", "-Wall", "-Wextra", "-Werror", "-o", filepath.Join(lab.ShareDir(), "flush"), "testdata/flush/flush.c",
+		"-I", prefix+"/include", "-L", prefix+"/lib", "-lrdmacm", "-libverbs")
+	for _, family := range lab.Families {
+		t.Run(family.Name, func(t *testing.T) {
+			const length = 3000
+			h := cmOpen(t, family.Host)
+			region := rxetest.Must(h.PD.RegMR(make([]byte, length), rxe.LocalWrite|rxe.RemoteWrite|rxe.FlushGlobal))
+			listener := rxetest.Must(cm.Listen(h.PD, 0, cm.Config{}))
+			// The library looks for its providers where it was installed, which has another path in the guest.
+			statuses := lab.Guest(t, "lib=/share/%s/lib; LD_LIBRARY_PATH=$lib RDMAV_DRIVERS=$lib/libibverbs/librxe /share/flush %v %d %d %d %d 2>/tmp/flush.log || ! cat /tmp/flush.log",
+				*newRDMACore, family.Host, listener.Addr().Port(), region.Key(), region.Addr(), length)
+			require.Equal(t, "success\nsuccess\nremote access error\n", statuses)
+		})
+	}
 }
