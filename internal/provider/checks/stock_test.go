@@ -75,7 +75,7 @@ func TestStockProgramsDrawNoError(t *testing.T) {
 func TestOpenMPIDrawsNoError(t *testing.T) {
 	t.Parallel()
 	path := filepath.Join(bin, "mpi")
-	mustRun("mpicc", "-g", "-Wall", "-Wextra", "-Werror", "-o", path, "testdata/mpi.c")
+	mustRun("mpicc", "-g", "-Wall", "-Wextra", "-Werror", "-o", path, "../../../examples/mpi/verify.c")
 	const mpirun = "mpirun --allow-run-as-root --oversubscribe --host 127.0.0.1:2 -np 2 --mca oob_tcp_if_include lo --mca mpi_yield_when_idle 1 " +
 		"--mca pml ucx --mca osc ucx --mca btl self --mca pml_ucx_tls any --mca pml_ucx_devices any -x UCX_TLS=rc,self"
 	checkStock(t, append(strings.Fields(mpirun), path)...)
