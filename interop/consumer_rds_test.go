@@ -4,12 +4,15 @@ package interop
 
 import (
 	"encoding/binary"
+	"flag"
 	"testing"
 
 	"github.com/stretchr/testify/require"
 
 	"github.com/gorxe/gorxe/internal/testing/lab"
 )
+
+var rds = flag.Bool("rds", false, "run TestConsumerRDSAnswersAPing, after which the guest should be restarted")
 
 // rdsHello is the private data of both sides. With no credits there is no flow control.
 type rdsHello struct {
@@ -29,7 +32,10 @@ type rdsHeader struct {
 
 func TestConsumerRDSAnswersAPing(t *testing.T) {
 	const service, pingPort, ourPort = 18634, 0, 4000
-	loadConsumer(t, "rds_rdma")
+	if !*rds {
+		t.Skip("RDS goes on dialing a peer that has left, and unloading it then can crash the guest; run this alone, with -rds")
+	}
+	lab.Guest(t, "modprobe -d /kernel rds_rdma")
 	host, guest := lab.HostIPv4.As4(), lab.GuestIPv4.As4()
 	conn, err := dialConsumer(t, service, marshal(binary.BigEndian, rdsHello{From: host, To: guest, Major: 4, Minor: 1, MinorMask: 1 << 1}))
 	require.NoError(t, err)

@@ -115,7 +115,7 @@ func testRunShowsTheDeviceToTools(t *testing.T) {
 	}
 	const wildcard = "rping -s & until rdma resource show cm_id | grep -q LISTEN; do sleep 0.1; done; rdma resource show cm_id; kill $!"
 	cases[wildcard] = `^link rxe0/- cm-idn \d+ state LISTEN ps TCP pid \d+ comm rping src-addr 0.0.0.0:7174 \n$` // once, as on Linux
-	if runFront == "library" { // the filter cannot change a program's directory
+	if runFront == "library" {                                                                                   // the filter cannot change a program's directory
 		cases["ibstatus"] = `(?s)'rxe0' port 1 status:.*4: ACTIVE.*Ethernet`
 		cases["cd "+device+"/ports && pwd -P && cat 1/state"] = `^/sys/devices/virtual/infiniband/rxe0/ports\n4: ACTIVE\n$`
 	}
