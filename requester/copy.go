@@ -21,7 +21,7 @@ func (r *Requester) finishCopies(t *turn.Turn, mark int, keysValid bool) (ok boo
 	if copied && keysValid {
 		return true
 	}
-	if waiting := int(r.next.PSN().Sub(failedAt)); !copied && waiting > 0 {
+	if waiting := r.next.PSN().Sub(failedAt); !copied && waiting > 0 {
 		mark, r.current = mark-waiting, r.current-waiting
 		r.next -= work.Seq(waiting)
 		r.sent = r.next

@@ -21,7 +21,7 @@ func (r *Responder) Settle(t *turn.Turn) bool {
 	target := r.message.target()
 	if stored := len(t.Unstored); stored > 0 {
 		if !ok {
-			stored -= int(r.qp.Attr.RecvPSN.Sub(psn))
+			stored -= r.qp.Attr.RecvPSN.Sub(psn)
 			target, r.qp.Attr.RecvPSN = t.Unstored[stored], psn
 		}
 		for range stored {

@@ -47,8 +47,8 @@ func shares(t *testing.T, network *sim.Network, bandwidth int64, period time.Dur
 	return result
 }
 
-func open(t *testing.T, network *sim.Network, cfg rxe.Config, size int) *rxetest.Host {
-	return rxetest.NewHost(t, rxetest.Must(network.Open(cfg)), size)
+func open(t *testing.T, network *sim.Network, cfg rxe.Config) *rxetest.Host {
+	return rxetest.NewHost(t, rxetest.Must(network.Open(cfg)), 64<<10)
 }
 
 // With -v, this prints the simulated figures of docs/performance.md.
@@ -70,7 +70,7 @@ func TestShareOfAnImperfectLink(t *testing.T) {
 			t.Run(fmt.Sprint(link.name, "/", op), func(t *testing.T) {
 				measure := func(recovery rxe.Recovery) float64 {
 					network, cfg := rxetest.Must(sim.New(link.network)), rxe.Config{Recovery: recovery, SocketBuffer: link.buffer}
-					f := newFlow(t, open(t, network, cfg, 64<<10), open(t, network, cfg, 64<<10), op, func(a *rxe.Attr) {
+					f := newFlow(t, open(t, network, cfg), open(t, network, cfg), op, func(a *rxe.Attr) {
 						if link.network.Latency > ms {
 							a.Timeout = 16
 						}
@@ -95,14 +95,14 @@ func TestFastFlowsShareABottleneckFairly(t *testing.T) {
 		"shallow queue": {QueueBytes: 128 << 10},
 	} {
 		t.Run(name, func(t *testing.T) {
-			const size, senders = 64 << 10, 8
+			const senders = 8
 			queue.Bandwidth = gigabits10
 			network, cfg := rxetest.Must(sim.New(queue)), rxe.Config{Recovery: rxe.RecoveryFast}
-			sink := open(t, network, cfg, size)
-			flows := []flow{newFlow(t, open(t, network, cfg, size), sink, rxe.OpWrite)}
+			sink := open(t, network, cfg)
+			flows := []flow{newFlow(t, open(t, network, cfg), sink, rxe.OpWrite)}
 			shares(t, network, gigabits10, 10*time.Millisecond, flows...) // one has the link to itself at first
 			for range senders - 1 {
-				flows = append(flows, newFlow(t, open(t, network, cfg, size), sink, rxe.OpWrite))
+				flows = append(flows, newFlow(t, open(t, network, cfg), sink, rxe.OpWrite))
 			}
 			got := shares(t, network, gigabits10, 200*time.Millisecond, flows...)
 			var total, squares float64
