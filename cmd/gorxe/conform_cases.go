@@ -1,6 +1,7 @@
 package main
 
 import (
+	"errors"
 	"fmt"
 	"io"
 	"io/fs"
@@ -43,7 +44,11 @@ func loadCases(paths []string) (cases []conformance.Case, err error) {
 // caseFiles returns a file's own name, or the *.case files under a directory. It passes
 // over hidden names, which are editors' locks and the like.
 func caseFiles(path string) (files []string, err error) {
-	if info, err := os.Stat(path); err != nil || !info.IsDir() {
+	info, err := os.Stat(path)
+	if errors.Is(err, fs.ErrNotExist) {
+		return nil, fmt.Errorf("%q: no such file or directory of cases; to choose among the built-in cases, use --run", path)
+	}
+	if err != nil || !info.IsDir() {
 		return []string{path}, err
 	}
 	err = fs.WalkDir(os.DirFS(path), ".", func(name string, entry fs.DirEntry, err error) error {

@@ -14,7 +14,7 @@ func TestTypingMistakesNameTheFix(t *testing.T) {
 		"pingpong --timeout 5":       "up to 2h26m",
 		"bench wrte":                 `unknown operation "wrte"; give write, read, send or atomic`,
 		"rping -c 127.0.0.1":         `"127.0.0.1" belongs to no flag`,
-		"conform responder/gap":      "belongs to no flag",
+		"conform responder/gap":      "to choose among the built-in cases, use --run",
 		"demo now":                   "belongs to no flag",
 	} {
 		startJob(t, line).ends(exitUsage, says)
