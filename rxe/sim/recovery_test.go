@@ -51,8 +51,15 @@ func open(t *testing.T, network *sim.Network, cfg rxe.Config) *rxetest.Host {
 	return rxetest.NewHost(t, rxetest.Must(network.Open(cfg)), 64<<10)
 }
 
+func skipIfShort(t *testing.T) {
+	if testing.Short() {
+		t.Skip("it simulates gigabytes, in one goroutine")
+	}
+}
+
 // With -v, this prints the simulated figures of docs/performance.md.
 func TestShareOfAnImperfectLink(t *testing.T) {
+	skipIfShort(t)
 	const us, ms = time.Microsecond, time.Millisecond
 	for _, link := range []struct {
 		name    string
@@ -89,6 +96,7 @@ func TestShareOfAnImperfectLink(t *testing.T) {
 }
 
 func TestFastFlowsShareABottleneckFairly(t *testing.T) {
+	skipIfShort(t)
 	for name, queue := range map[string]sim.Config{
 		"with ECN":      {MarkBytes: 300 << 10, QueueBytes: 1 << 20},
 		"deep queue":    {QueueBytes: 1 << 20},
