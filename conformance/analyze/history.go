@@ -67,7 +67,7 @@ func (r *record) reth() (addr uint64, key, length uint32) {
 }
 
 // surelyRetries reports whether p, which goes back, cannot be the start of a new
-// connection. That would return to the first PSN, or follow a run of timeouts.
+// connection. That would begin with a message, and may take up where a timeout left the old one.
 func (f *flow) surelyRetries(p *seen) bool {
 	s := &f.requests
 	switch {
@@ -78,7 +78,8 @@ func (f *flow) surelyRetries(p *seen) bool {
 	case f.pairing != PairedByPSN, !s.answered, p.PSN.Sub(s.acked) < 0, p.time-s.lastRequest.time > time.Minute:
 		return false
 	}
-	return s.episode.cause == CauseSequenceNAK || s.acked != s.oldest && s.episode.repeats == 0
+	resumes := p.PSN == s.acked && s.acked != s.oldest
+	return s.episode.cause == CauseSequenceNAK || resumes && (s.episode.askedFor || !p.Opcode.StartsMessage())
 }
 
 // checkHistory compares p with the requests remembered, and adds it to them. If

@@ -109,6 +109,18 @@ func TestQPConnectedAnewAtTheSamePSNIsNoViolation(t *testing.T) {
 	requireOnly(t, r, Violation, "was RC SEND Only")
 }
 
+func TestQPConnectedAnewWhereItStoppedIsNoViolation(t *testing.T) {
+	timedOut := func() *script { return newScript(t).a(writeOf(0, 2000)...).b(ack(2, packet.Ack)).wait(timeout) }
+	r := timedOut().a(writeOf(3, 600)...).b(ack(5, packet.Ack)).report()
+	requireOnly(t, r, Warning, "unless the QP was connected anew")
+	// No connection starts in the middle of a message.
+	r = timedOut().a(request(packet.RCWriteLast, 3, 256)).report()
+	requireOnly(t, r, Violation, "was RC WRITE Middle")
+	// A simulated device may take this long to act on a NAK.
+	r = newScript(t).a(writeOf(0, 2000)...).b(ack(3, packet.NAKSequence)).wait(timeout).a(writeOf(3, 600)[0]).report()
+	requireOnly(t, r, Violation, "was RC WRITE Middle")
+}
+
 func TestPSNsComeRoundAgain(t *testing.T) {
 	s := newScript(t)
 	for i := range 70 { // twice round, with other addresses the second time

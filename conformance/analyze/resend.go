@@ -19,6 +19,7 @@ type episode struct {
 	finding  int  // its place among the findings listed, plus one
 	repeats  int  // episodes in a row that went back to this same PSN, before this one
 	inVain   int  // those of them that came after the last progress
+	askedFor bool // a sequence NAK had named its PSN, however long before
 	asksAck  bool // its first packet is a SEND or a WRITE that asks for an ACK
 	doubtful bool // so far it is one packet that may only have been overtaken or doubled
 }
@@ -96,7 +97,7 @@ func (a *analysis) missResends(f *flow, from, to packet.PSN, p *seen) {
 
 func (a *analysis) beginEpisode(f *flow, p *seen, missing bool) {
 	s := &f.requests
-	e := episode{active: true, from: p.PSN, start: p.moment, asksAck: asksForAck(p)}
+	e := episode{active: true, from: p.PSN, start: p.moment, asksAck: asksForAck(p), askedFor: s.nak.happened() && s.nak.psn == p.PSN}
 	if s.episode.start.happened() && s.episode.from == p.PSN {
 		e.repeats = s.episode.repeats + 1
 		if s.progress.frame < s.episode.start.frame {
