@@ -84,7 +84,7 @@ func responderInvalidCases() []Case {
 			q.nextRequest = bad.PSN
 			q.Inject(q.Request(Write(16)).first(), q.Request(Write(16)).first())
 			if got := q.listen(t.quiet()); got != nil && !got.isNAK() {
-				t.Fail("silence, or the NAK again", got.describe())
+				t.failOn(got, "silence, or the NAK again")
 			}
 			q.ExpectMemory()
 		}},

@@ -94,8 +94,8 @@ func readsBeyondDepth(t *T) {
 	case got != nil:
 		t.Fail(expected, fmt.Sprintf("answers to all %d READs at a depth of 1", count))
 	default:
-		t.overtake() // a socket tells of its losses only with its next packet
-		if t.overflowed == 0 || q.state() != Error {
+		t.overtake() // to hear of any loss
+		if t.lost() == 0 || q.state() != Error {
 			t.Fail(expected, "no NAK within "+t.patience().String())
 		}
 		t.Saw("the QP failed, but the tester had no room for its NAK")

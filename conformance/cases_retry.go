@@ -176,7 +176,7 @@ func (q *QP) expectGivingUp() {
 	}
 	gaveUp, status := q.awaitEnd(func(again *frame) {
 		if !t.mayResendEarly() {
-			t.Fail("silence", again.describe())
+			t.failOn(again, "silence")
 		}
 		equal(t, "packet that is sent again", last.describe(), again.describe())
 		last = again

@@ -93,7 +93,7 @@ func expectCMAfter[M mad.Message](c *connection, timer time.Duration) (M, uint64
 	}
 	message, ok := parsed.Message.(M)
 	if !ok {
-		t.Fail(expected, got.describe())
+		t.failOn(got, expected)
 	}
 	c.latest = got
 	return message, parsed.TransactionID
@@ -114,7 +114,7 @@ func (c *connection) expectNoMessage(d time.Duration, counts func(mad.Message) b
 		return err == nil && c.concerns(f) && counts(m.Message)
 	})
 	if got != nil {
-		c.t.Fail("silence", got.describe())
+		c.t.failOn(got, "silence")
 	}
 }
 

@@ -94,7 +94,7 @@ func (q *QP) expect(choices ...*packet.Packet) *frame {
 			return got
 		}
 	}
-	q.t.Fail(either(descriptions), got.describe())
+	q.t.failOn(got, either(descriptions))
 	return nil
 }
 
@@ -189,7 +189,7 @@ func (q *QP) ExpectSilence() { q.expectSilenceFor(q.t.quiet()) }
 
 func (q *QP) expectSilenceFor(d time.Duration) {
 	if got := q.listen(d); got != nil {
-		q.t.Fail("silence", got.describe())
+		q.t.failOn(got, "silence")
 	}
 }
 

@@ -196,7 +196,7 @@ func (q *QP) ask(m *Message) *frame {
 		q.t.Fail(describe(want), q.t.nothing())
 	}
 	if got.runt || got.isNAK() || got.Opcode != want.Opcode || got.PSN != want.PSN || len(got.Payload) != len(want.Payload) {
-		q.t.Fail(describe(want), got.describe())
+		q.t.failOn(got, describe(want))
 	}
 	q.t.timeAnswer(got)
 	q.noteAnswered(got)

@@ -21,16 +21,21 @@ func (t *T) admit(f *frame) {
 		return
 	}
 	t.tester.wire.judgeICRC(f)
+	f.afterLoss = t.lost() > 0
 	t.record(entry{frame: f, fromDevice: true})
 	switch {
 	case len(t.inbox)+len(t.cnps) >= maxInbox:
-		t.overflowed++
+		t.tester.wire.overflowed++
 	case f.Opcode == packet.CongestionNotification:
 		t.cnps = append(t.cnps, f)
 	default:
 		t.inbox = append(t.inbox, f)
 	}
 }
+
+// lost counts the packets that the tester has had no room for since the case began.
+// A socket tells of its losses only with its next packet.
+func (t *T) lost() int { return t.tester.wire.overflowed - t.lostBefore }
 
 // take returns the first packet that is wanted and drops those before it, or nil after limit.
 func (t *T) take(limit time.Duration, wanted func(*frame) bool) (found *frame) {
@@ -78,7 +83,7 @@ func (t *T) knock(p *packet.Packet, wanted func(*frame) bool) (answer *frame) {
 func (t *T) checkIntact(f *frame) {
 	switch {
 	case f.runt:
-		t.Fail("a whole packet", f.describe())
+		t.failOn(f, "a whole packet")
 	case len(f.bytes)%4 != 0:
 		t.Fail("a packet padded to a multiple of 4 bytes", fmt.Sprintf("%d bytes: %s", len(f.bytes), f.describe()))
 	case f.badICRC && !t.ignoreICRC:

@@ -50,9 +50,6 @@ func (t *T) report(r *Result) {
 		return
 	}
 	r.Ladder, r.Line = t.ladder(), t.line
-	if t.overflowed > 0 {
-		r.Seen = append(r.Seen, fmt.Sprintf("the tester lost %d packets to a full buffer; raise net.core.rmem_max", t.overflowed))
-	}
 	if known {
 		r.Outcome, r.Reason = Known, reason
 	} else if config.CaptureDir != "" {

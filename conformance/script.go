@@ -26,6 +26,7 @@ type T struct {
 	unseen            string // the first essential check that could not be made
 	timerUnknown      bool   // the device was given work, with an ACK timer that the case did not set
 	streaming         bool
+	lostBefore        int    // see lost
 	wasReset          bool   // just before the case
 	line              string // of a text script, the one being played
 
@@ -54,6 +55,7 @@ type ending struct {
 	expected, actual string // of a failure
 	reason           string // for a skip, or for no verdict
 	inSetUp          bool   // the case never came to its point
+	beforeLoss       bool   // it failed on a packet that came before any was lost
 	err              error  // ends the whole run
 }
 
@@ -61,7 +63,7 @@ type ending struct {
 func (r *Tester) play(ctx context.Context, script func(*T)) (t *T) {
 	t = &T{
 		ctx: ctx, tester: r, transcript: transcript{start: r.wire.now()},
-		route: r.wire.route, firstQPN: r.nextQPN, ignoreICRC: r.config.IgnoreICRC,
+		route: r.wire.route, firstQPN: r.nextQPN, ignoreICRC: r.config.IgnoreICRC, lostBefore: r.wire.overflowed,
 	}
 	defer context.AfterFunc(ctx, r.wire.link.Interrupt)()
 	defer func() {
@@ -89,6 +91,11 @@ func (r *Tester) play(ctx context.Context, script func(*T)) (t *T) {
 // Fail ends the case, saying what the device should have done and what it did.
 func (t *T) Fail(expected, actual string) {
 	panic(ending{outcome: Fail, expected: expected, actual: actual})
+}
+
+// failOn is Fail for a packet that should not have come.
+func (t *T) failOn(got *frame, expected string) {
+	panic(ending{outcome: Fail, expected: expected, actual: got.describe(), beforeLoss: !got.afterLoss})
 }
 
 // Skip ends the case because the device lacks what it tests.

@@ -157,6 +157,7 @@ func (r *Tester) Run(ctx context.Context, c Case) (Result, error) {
 		return result, r.wire.explain(r.stopped)
 	}
 	r.stopped = r.prepareNext(ctx, t)
+	t.excuseLoss() // only now, since the check of the device's health brings word of a loss at the case's end
 	t.report(&result)
 	if len(t.qps) > 0 {
 		r.previous = c.Name

@@ -440,7 +440,7 @@ func (line packetLine) expectKind(p *player, want *packet.Packet) *frame {
 		got = p.next(outline(want), p.earlierThan(want))
 	}
 	if outline(&got.Packet) != outline(want) {
-		p.t.Fail(outline(want), got.describe())
+		p.t.failOn(got, outline(want))
 	}
 	p.noteAnswered(got)
 	return got

@@ -22,9 +22,8 @@ const (
 
 // A transcript is all that happened in one case.
 type transcript struct {
-	start      time.Time
-	entries    []entry
-	overflowed int // packets that the tester had no room for
+	start   time.Time
+	entries []entry
 }
 
 // An entry is a packet, or something that the device's host did or saw.

@@ -38,22 +38,31 @@ func (t *T) cannotSee(what, why string) {
 
 // judge gives the outcome of a script that stopped as end says.
 func (t *T) judge(end ending) ending {
-	unchecked := func(why string) ending {
-		return ending{outcome: Unchecked, reason: fmt.Sprintf("%s: expected %s, but got %s", why, end.expected, end.actual)}
-	}
 	switch {
 	case end.outcome == Pass && t.unseen != "":
 		return ending{outcome: Unchecked, reason: t.unseen}
 	case end.outcome != Fail:
 	case t.settingUp > 0:
-		end = unchecked("the set-up failed")
+		end = end.withdrawn("the set-up failed")
 		end.inSetUp = true
-	case t.streaming && t.overflowed > 0:
-		return unchecked("the device sends faster than the tester can receive")
 	case t.timerUnknown && !t.streaming && t.resentUnasked():
-		return unchecked("the device's ACK timer ran out during the case, so lengthen it")
+		return end.withdrawn("the device's ACK timer ran out during the case, so lengthen it")
 	}
 	return end
+}
+
+// withdrawn turns a failure into no verdict.
+func (e ending) withdrawn(why string) ending {
+	return ending{outcome: Unchecked, reason: fmt.Sprintf("%s: expected %s, but got %s", why, e.expected, e.actual)}
+}
+
+// excuseLoss withdraws a failure that the tester's own full buffer may have caused. A device
+// that floods it still fails, on its first packet too many.
+func (t *T) excuseLoss() {
+	if t.ending.outcome == Fail && !t.ending.beforeLoss && t.lost() > 0 {
+		t.ending = t.ending.withdrawn(fmt.Sprintf(
+			"the device sends faster than the tester can receive, and %d packets were lost (raise net.core.rmem_max)", t.lost()))
+	}
 }
 
 // resentUnasked reports whether the device repeated a request with no response from the tester in between.

@@ -22,6 +22,7 @@ type wire struct {
 	route      packet.Envelope
 	maxPayload int
 	summer     icrc.Summer
+	overflowed int // packets that the tester had no room for
 }
 
 func openWire(config Config, device netip.Addr) (*wire, error) {
@@ -84,11 +85,12 @@ func onFreeLoopback[V any](except netip.Addr, open func(netip.Addr) (V, error)) 
 // A frame is a packet as it crossed the wire.
 type frame struct {
 	packet.Packet
-	at       time.Time
-	envelope packet.Envelope
-	bytes    []byte
-	runt     bool // too short to decode
-	badICRC  bool
+	at        time.Time
+	envelope  packet.Envelope
+	bytes     []byte
+	runt      bool // too short to decode
+	badICRC   bool
+	afterLoss bool // the tester may have lost packets of the case that came before it
 }
 
 func (w *wire) newFrame(envelope packet.Envelope, roce []byte) *frame {
@@ -143,7 +145,7 @@ func (t *T) collect(wait time.Duration) {
 			return
 		}
 		for _, d := range datagrams {
-			t.overflowed += d.Overflowed
+			w.overflowed += d.Overflowed
 			if d.Envelope.Src == t.route.Dst {
 				t.admit(w.newFrame(d.Envelope, d.Data))
 			}
