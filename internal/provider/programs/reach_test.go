@@ -92,7 +92,7 @@ func TestAFrontCanBeForced(t *testing.T) {
 
 func TestEveryWayToStartAProgram(t *testing.T) {
 	t.Parallel()
-	for _, how := range []string{"execve", "execvp", "execle", "execlp", "fexecve", "system", "popen", "vfork", "posix_spawn"} {
+	for _, how := range []string{"execve", "execvp", "execle", "execlp", "fexecve", "system", "system-threads", "popen", "vfork", "posix_spawn"} {
 		assert.Equal(t, byLibrary, run(t, program(t, "launch"), how, program(t, "probe")), how)
 		assert.Equal(t, byFilter, run(t, program(t, "launch"), how, program(t, "probe-static")), how)
 	}

@@ -1,7 +1,6 @@
 // Starting a program: it gets the library if it can load it, and the filter if it may make calls past it.
 #include <fcntl.h>
 #include <limits.h>
-#include <pthread.h>
 #include <sched.h>
 #include <signal.h>
 #include <spawn.h>
@@ -179,19 +178,25 @@ static int spawn(struct spawn s) {
 SPAWN(posix_spawn, examine(AT_FDCWD, path))
 SPAWN(posix_spawnp, examine_on_path(path))
 
-// system and popen give the shell environ, which is nearly always right already. If not, another stands in for it.
+// glibc has this from 2.32.
+extern char __libc_single_threaded __attribute__((weak));
+
+// system and popen give the shell environ, which is nearly always right already. If not, another stands in for it. That
+// stays for good if there may be other threads, which can read it or change it meanwhile.
 #define THROUGH_SHELL(type, name, params, args)                                                                        \
     EXPORT type name params {                                                                                          \
-        char **own = environ, *edited[environment_room(own)];                                                          \
+        char **own = environ, **edited = malloc(environment_room(own) * sizeof *own);                                  \
         __auto_type next = NEXT(name);                                                                                 \
-        if (!prepare(ORDINARY, edited, own))                                                                           \
+        if (edited == NULL || !prepare(ORDINARY, edited, own)) {                                                       \
+            free(edited);                                                                                              \
             return next args;                                                                                          \
-        int cancelling;                                                                                                \
-        pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &cancelling);                                                   \
-        environ = edited;                                                                                              \
+        }                                                                                                              \
+        __atomic_store_n(&environ, edited, __ATOMIC_RELEASE);                                                          \
         type result = next args;                                                                                       \
-        environ = own;                                                                                                 \
-        pthread_setcancelstate(cancelling, NULL);                                                                      \
+        if (&__libc_single_threaded != NULL && __libc_single_threaded) {                                               \
+            environ = own;                                                                                             \
+            free(edited);                                                                                              \
+        }                                                                                                              \
         return result;                                                                                                 \
     }
 

@@ -1,8 +1,10 @@
 // launch HOW PROGRAM [ARGUMENT...] starts a program in one of the C library's ways, with nothing in its environment.
 #include <dlfcn.h>
 #include <fcntl.h>
+#include <pthread.h>
 #include <signal.h>
 #include <spawn.h>
+#include <sys/socket.h>
 #include <sys/syscall.h>
 #include <sys/wait.h>
 #include <unistd.h>
@@ -13,6 +15,23 @@ static int finish(pid_t child) {
     int status = -1;
     CHECK(waitpid(child, &status, 0) == child);
     return status != 0;
+}
+
+// set_variable does so while a shell waits at the other end of a socket.
+static void *set_variable(void *socket) {
+    char line;
+    CHECK(read(*(int *)socket, &line, 1) == 1 && setenv("KEPT", "", 1) == 0 && write(*(int *)socket, &line, 1) == 1);
+    return NULL;
+}
+
+static int system_while_a_thread_sets(const char *program) {
+    int ends[2];
+    pthread_t thread;
+    char *line;
+    CHECK(socketpair(AF_UNIX, SOCK_STREAM, 0, ends) == 0 && pthread_create(&thread, NULL, set_variable, ends) == 0);
+    CHECK(asprintf(&line, "echo >&%d; read _ <&%d; %s", ends[1], ends[1], program) > 0 && system(line) == 0);
+    CHECK(getenv("KEPT") != NULL);
+    return 0;
 }
 
 int main(int argc, char **argv) {
@@ -45,6 +64,8 @@ int main(int argc, char **argv) {
         fexecve(open(command[0], O_RDONLY), command, none);
     if (IS("system"))
         return system(command[0]) != 0 || environ != NULL;
+    if (IS("system-threads"))
+        return system_while_a_thread_sets(command[0]);
     if (IS("popen"))
         return pclose(popen(command[0], "w")) != 0 || environ != NULL;
     if (IS("vfork")) {
