@@ -41,7 +41,7 @@ module gorxe_stream #(
   import "DPI-C" function int gorxe_closed(input chandle handle);
 
   chandle link;
-  int reset_left = RESET_CYCLES;
+  int reset_left;
 
   assign reset = reset_left > 0;
   assign s_axis_tready = !reset;
@@ -50,6 +50,7 @@ module gorxe_stream #(
     string address;
     if (!$value$plusargs("gorxe=%s", address)) address = SOCKET;
     {m_axis_tdata, m_axis_tkeep, m_axis_tlast, m_axis_tvalid, reset_psn, closed} = '0;
+    reset_left = RESET_CYCLES;
     link = gorxe_connect(address);
     if (link == null) $fatal(1, "start gorxe with --link stream:%s", address);
   end

@@ -2,7 +2,8 @@
 module bench;
   timeunit 1ns; timeprecision 1ps;
 
-  logic clk = 0;
+  logic clk;
+  initial clk = 0;
   always #2 clk <= !clk;  // 250 MHz
 
   logic [7:0] request_data, response_data;

@@ -192,7 +192,8 @@ module responder
     end else state <= FINISH;
   endtask
 
-  always_ff @(posedge clk) begin
+  // Not always_ff: newer versions of Verilator take the tasks above for a second driver of its variables.
+  always @(posedge clk) begin
     if (reset) begin
       state <= JUDGE;
       expected <= first_psn;

@@ -2,7 +2,8 @@
 module mirror;
   timeunit 1ns; timeprecision 1ps;
 
-  logic clk = 0;
+  logic clk;
+  initial clk = 0;
   always #2 clk <= !clk;
 
   logic [63:0] data;
