@@ -59,7 +59,7 @@ func TestPathMarksReachTheGRH(t *testing.T) {
 
 // rxe drops a packet whose source is not its QP's peer, so each connection proves its own address.
 func TestSeveralGIDsOnOneDevice(t *testing.T) {
-	second := netip.MustParseAddr("192.0.2.77")
+	second := netip.MustParseAddr("192.0.2.33")
 	lab.Host(t, "ip", "addr", "add", second.String()+"/24", "dev", lab.HostLink)
 	t.Cleanup(func() { lab.Host(t, "ip", "addr", "del", second.String()+"/24", "dev", lab.HostLink) })
 	gorxe := gorxeEndWith(t, rxe.Config{Addr: lab.HostIPv4, MoreAddrs: []netip.Addr{lab.HostIPv6, second}})
