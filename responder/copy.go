@@ -37,6 +37,7 @@ func (r *Responder) Settle(t *turn.Turn) bool {
 	if target.Length > 0 {
 		refused = refuseUnmapped
 	}
+	refused = copyFailed(t.Scatter.Gone(), refused)
 	r.reportRefusal(t, refused, nil, target)
 	r.refuse(t, refused, psn)
 	return false

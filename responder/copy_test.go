@@ -9,6 +9,8 @@ import (
 	"github.com/gorxe/gorxe/internal/engine/bridge"
 	"github.com/gorxe/gorxe/internal/testing/rxetest"
 	"github.com/gorxe/gorxe/packet"
+	"github.com/gorxe/gorxe/qp"
+	"github.com/gorxe/gorxe/rxe"
 	"github.com/gorxe/gorxe/trace"
 )
 
@@ -37,6 +39,22 @@ func TestFailedCopyNAKsThePacketThatFailed(t *testing.T) {
 	first.RETH = packet.RETH{RKey: s.RegisterForeign(hole).Key, Length: 600}
 	s.Inject(first, s.Packet(packet.RCWriteMiddle, 101, 256), s.Packet(packet.RCWriteLast, 102, 88))
 	s.Sent("NAK (remote access error) 101")
+}
+
+func TestMemoryOfAProcessThatHasEndedDrawsNoAnswer(t *testing.T) {
+	for opcode, length := range map[packet.Opcode]int{packet.RCWriteOnly: 8, packet.RCSendOnly: 8, packet.RCReadRequest: 8, packet.RCFetchAdd: 0} {
+		t.Run(opcode.String(), func(t *testing.T) {
+			s := newScript(t)
+			region := s.RegisterForeign(hole)
+			region.Ended = true
+			require.NoError(t, s.QP.PostRecv(rxe.RecvWR{SGEs: []rxe.SGE{{Length: 8, LKey: region.Key}}}))
+			p := s.Packet(opcode, 100, length)
+			p.RETH.Addr, p.RETH.RKey, p.AtomicETH.Addr, p.AtomicETH.RKey = 0, region.Key, 0, region.Key
+			s.Inject(p, p)
+			require.Empty(t, s.Take())
+			require.Equal(t, qp.Error, bridge.QP(s.QP).State())
+		})
+	}
 }
 
 func TestShortWritesShareOneCopy(t *testing.T) {

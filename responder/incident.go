@@ -10,6 +10,9 @@ import (
 
 // reportRefusal gives the facts behind a refusal, while the message is still in hand. p is nil if a copy failed.
 func (r *Responder) reportRefusal(t *turn.Turn, refused *refusal, p *packet.Packet, target incident.Target) {
+	if refused == refuseGone {
+		return // nobody is to blame
+	}
 	i := incident.Incident{
 		Kind: incident.Refused, QP: r.qp, Packet: p, Target: target,
 		Status: refused.status, Why: refused.why, Cause: r.causeOf(refused, p),

@@ -43,6 +43,9 @@ var (
 	refuseDatagramTooLong = invalidRequest("the datagram and its 40-byte GRH area are longer than the posted receive")
 
 	refuseUnmapped = accessViolation("the region's memory is no longer mapped")
+	// A kernel keeps a dying process's pages until it has destroyed its queue pairs. So the
+	// peer must meet the silence of one that is destroyed, and not be told that it did wrong.
+	refuseGone = &refusal{why: "the memory's process has ended", status: qp.Flushed, event: qp.EventFatal}
 
 	refuseReceiveTooSmall  = badReceive("the message is longer than the posted receive", packet.NAKInvalidRequest, qp.LocalLengthError)
 	refuseReceiveKey       = badReceive("the posted receive's memory cannot be written", packet.NAKRemoteOperation, qp.LocalProtectionError)
@@ -55,6 +58,14 @@ func checkAccess(denied memory.Refusal) *refusal {
 		return nil
 	}
 	return accessViolation(denied)
+}
+
+// copyFailed returns the refusal for memory that a good key did not reach.
+func copyFailed(gone bool, otherwise *refusal) *refusal {
+	if gone {
+		return refuseGone
+	}
+	return otherwise
 }
 
 // refuseIf refuses a packet if there is a reason. An earlier packet's copy may have failed, and that comes first.
@@ -71,6 +82,9 @@ func (r *Responder) refuse(t *turn.Turn, refused *refusal, psn packet.PSN) {
 	r.message.end()
 	r.early.Discard()
 	switch {
+	case refused == refuseGone:
+		r.failure, r.ack = refused, pendingAck{}
+		r.fail(t)
 	case r.qp.Type == qp.RC:
 		r.note(t, trace.FatalNAKSent, psn, 0, refused.why)
 		r.failure, r.ack = refused, pendingAck{true, psn, refused.nak}

@@ -191,7 +191,7 @@ func (r *Responder) executeAtomic(t *turn.Turn, p *packet.Packet) (original uint
 	}
 	original, ok := place.Space.Update(place.Addr, op)
 	if !ok {
-		return 0, refuseUnmapped
+		return 0, copyFailed(place.Space.Gone(), refuseUnmapped)
 	}
 	return original, nil
 }

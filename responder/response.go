@@ -122,7 +122,7 @@ func (r *Responder) addResponse(t *turn.Turn, res *resource, n, total int) *refu
 	}
 	_, copied := t.Gather.Commit()
 	if !copied {
-		refused = refuseUnmapped
+		refused = copyFailed(t.Gather.Gone(), refuseUnmapped)
 	}
 	if refused != nil {
 		t.Out.Truncate(mark)

@@ -61,10 +61,7 @@ func (m *Region) Space() memory.Space {
 }
 
 // orphaned reports whether the region's process has exited, or has run another program.
-func (m *Region) orphaned() bool {
-	space, ok := m.extent.Space.(*process.Space)
-	return ok && !space.Alive() || process.Thread(m.pid).Ending()
-}
+func (m *Region) orphaned() bool { return m.extent.Space.Gone() || process.Thread(m.pid).Ending() }
 
 // Registered is told the region's key.
 func (m *Region) Registered(key packet.Key) {
@@ -186,6 +183,9 @@ func (s *regionSpace) Scatter(spans []memory.Span) (done int) {
 	(*Region)(s).checkMapping(spans[:done])
 	return done
 }
+
+// Gone implements memory.Space.
+func (s *regionSpace) Gone() bool { return s.extent.Space.Gone() }
 
 // Update implements memory.Space.
 func (s *regionSpace) Update(addr uint64, op memory.Atomic) (original uint64, ok bool) {

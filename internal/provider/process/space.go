@@ -40,6 +40,13 @@ func (s *Space) Alive() bool {
 	return n != 0
 }
 
+// Gone implements memory.Space. A process that is ending lets go of its space a moment before that ends.
+func (s *Space) Gone() bool {
+	var b [1]byte
+	_, err := s.move(appendLocal(nil, b[:], false), []unix.RemoteIovec{{Len: len(b)}}, false)
+	return errors.Is(err, unix.ESRCH) || !s.Alive()
+}
+
 // Gather implements memory.Space.
 func (s *Space) Gather(spans []memory.Span) int { return s.copy(spans, false) }
 
@@ -65,7 +72,7 @@ func (s *Space) copy(spans []memory.Span, write bool) (done int) {
 				remote = append(remote, unix.RemoteIovec{Base: uintptr(span.Addr), Len: len(span.Buf)})
 			}
 		}
-		moved := s.move(local, remote, write)
+		moved, _ := s.move(local, remote, write)
 		for _, span := range batch {
 			if moved -= len(span.Buf); moved < 0 {
 				return done
@@ -86,7 +93,7 @@ func appendLocal(local []unix.Iovec, buf []byte, write bool) []unix.Iovec {
 }
 
 // move returns how many bytes it copied. A fault shows as a short count.
-func (s *Space) move(local []unix.Iovec, remote []unix.RemoteIovec, write bool) int {
+func (s *Space) move(local []unix.Iovec, remote []unix.RemoteIovec, write bool) (int, error) {
 	through := func(thread int) (int, error) {
 		if write {
 			return unix.ProcessVMWritev(thread, local, remote, 0)
@@ -95,7 +102,7 @@ func (s *Space) move(local []unix.Iovec, remote []unix.RemoteIovec, write bool) 
 	}
 	moved, err := through(s.pid)
 	if !errors.Is(err, unix.ESRCH) {
-		return moved
+		return moved, err
 	}
 	// The main thread has exited, but any other leads to the same memory. None
 	// is remembered, for its ID could pass to another process.
@@ -105,7 +112,7 @@ func (s *Space) move(local []unix.Iovec, remote []unix.RemoteIovec, write bool) 
 			break
 		}
 	}
-	return moved
+	return moved, err
 }
 
 // Update implements memory.Space. It reads and then writes, so it is not atomic

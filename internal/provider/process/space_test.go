@@ -62,10 +62,12 @@ func TestSpaceEndsAtExec(t *testing.T) {
 	}
 	defer space.Close()
 	assert.True(t, space.Alive())
+	assert.False(t, space.Gone())
 	_, err = in.Write([]byte("\n"))
 	require.NoError(t, err)
 	require.True(t, lines.Scan())
 	assert.False(t, space.Alive(), "the same PID now names other memory")
+	assert.True(t, space.Gone())
 }
 
 const mainThreadExits = "GORXE_TEST_MAIN_THREAD_EXITS"
@@ -114,6 +116,7 @@ func TestSpaceOutlivesTheMainThread(t *testing.T) {
 	got := make([]byte, 4)
 	assert.Equal(t, 1, space.Gather([]memory.Span{{Addr: addr, Buf: got}, {Addr: 8, Buf: make([]byte, 1)}}))
 	assert.Equal(t, []byte{1, 9, 3, 4}, got)
+	assert.False(t, space.Gone())
 }
 
 // Kernels before 6.11 have only the list of mappings.

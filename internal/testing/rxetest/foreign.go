@@ -11,7 +11,8 @@ type Foreign struct {
 	*memory.Slices
 	Bytes []byte
 	Key   packet.Key
-	Calls int // to Gather and Scatter, each of which would cost system calls
+	Calls int  // to Gather and Scatter, each of which would cost system calls
+	Ended bool // as if with its process
 	hole  uint64
 }
 
@@ -33,10 +34,21 @@ func (f *Foreign) Gather(spans []memory.Span) int { return f.Slices.Gather(f.upT
 // Scatter implements memory.Space.
 func (f *Foreign) Scatter(spans []memory.Span) int { return f.Slices.Scatter(f.upToHole(spans)) }
 
+// Update implements memory.Space.
+func (f *Foreign) Update(addr uint64, op memory.Atomic) (uint64, bool) {
+	if f.Ended {
+		return 0, false
+	}
+	return f.Slices.Update(addr, op)
+}
+
+// Gone implements memory.Space.
+func (f *Foreign) Gone() bool { return f.Ended }
+
 func (f *Foreign) upToHole(spans []memory.Span) []memory.Span {
 	f.Calls++
 	for i, span := range spans {
-		if span.Addr >= f.hole && span.Addr < f.hole+HoleLen {
+		if f.Ended || span.Addr >= f.hole && span.Addr < f.hole+HoleLen {
 			return spans[:i]
 		}
 	}

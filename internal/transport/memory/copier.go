@@ -17,6 +17,7 @@ type Copier struct {
 	psns     []packet.PSN // the packet behind each span
 	failed   bool
 	failedAt packet.PSN
+	gone     bool
 }
 
 // NewGatherer returns a Copier from memory to packets.
@@ -67,6 +68,9 @@ func (c *Copier) Commit() (failedAt packet.PSN, ok bool) {
 	return c.failedAt, ok
 }
 
+// Gone reports whether the last Commit that failed did so because the space had ended.
+func (c *Copier) Gone() bool { return c.gone }
+
 func (c *Copier) run() {
 	if len(c.spans) > 0 && !c.failed {
 		var done int
@@ -76,7 +80,7 @@ func (c *Copier) run() {
 			done = c.space.Gather(c.spans)
 		}
 		if done < len(c.spans) {
-			c.failed, c.failedAt = true, c.psns[done]
+			c.failed, c.failedAt, c.gone = true, c.psns[done], c.space.Gone()
 		}
 	}
 	c.spans, c.psns = c.spans[:0], c.psns[:0]

@@ -63,6 +63,9 @@ func (s *Slices) Scatter(spans []Span) int {
 	return len(spans)
 }
 
+// Gone implements Space.
+func (*Slices) Gone() bool { return false }
+
 // Update implements Space. On an aligned word it is also atomic against the program's own sync/atomic calls.
 func (s *Slices) Update(addr uint64, op Atomic) (uint64, bool) {
 	if b := s.from(addr); len(b) >= 8 && uintptr(unsafe.Pointer(&b[0]))%8 == 0 {

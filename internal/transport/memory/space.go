@@ -12,6 +12,8 @@ type Space interface {
 	// Update applies op to the 64-bit word at addr, which is in host byte order,
 	// and returns what it held. Calls come one at a time.
 	Update(addr uint64, op Atomic) (original uint64, ok bool)
+	// Gone is asked after a failure. It reports whether the whole space has ended, as with its process.
+	Gone() bool
 }
 
 // A Span pairs an address in a Space with bytes of a packet.
