@@ -10,16 +10,16 @@ import (
 	"github.com/gorxe/gorxe/packet"
 )
 
-// A fullLink loses some packets as a full socket does, and tells of that with the next.
+// A fullLink loses the packets with one opcode as a full socket does, and tells of that with the next.
 type fullLink struct {
 	link.Link
-	loses func(packet.Opcode) bool
+	loses packet.Opcode
 	lost  int
 }
 
 func (l *fullLink) Receive() (kept []link.Datagram) {
 	for _, d := range l.Link.Receive() {
-		if l.loses(packet.Opcode(d.Data[0])) {
+		if packet.Opcode(d.Data[0]) == l.loses {
 			l.lost++
 			continue
 		}
@@ -29,10 +29,6 @@ func (l *fullLink) Receive() (kept []link.Datagram) {
 	return kept
 }
 
-func overflowOn(r *Tester, loses func(packet.Opcode) bool) {
-	r.wire.link = &fullLink{Link: r.wire.link, loses: loses}
-}
-
 func TestTheTestersOwnLossIsNoFailure(t *testing.T) {
 	t.Parallel()
 	read := Case{Name: "read", Script: func(t *T) { t.Connect(packet.RC, MTU(1024)).do(Read(3000)) }}
@@ -40,7 +36,7 @@ func TestTheTestersOwnLossIsNoFailure(t *testing.T) {
 		t.Run(lost.String(), func(t *testing.T) {
 			t.Parallel()
 			r := openGorxe(t, Config{})
-			overflowOn(r, func(opcode packet.Opcode) bool { return opcode == lost })
+			r.wire.link = &fullLink{Link: r.wire.link, loses: lost}
 			result, err := r.Run(t.Context(), read)
 			require.NoError(t, err)
 			assert.Equal(t, Unchecked, result.Outcome, "%v", result)

@@ -45,7 +45,7 @@ var (
 	refuseUnmapped = accessViolation("the region's memory is no longer mapped")
 	// A kernel keeps a dying process's pages until it has destroyed its queue pairs. So the
 	// peer must meet the silence of one that is destroyed, and not be told that it did wrong.
-	refuseGone = &refusal{why: "the memory's process has ended", status: qp.Flushed, event: qp.EventFatal}
+	refuseGone = &refusal{status: qp.Flushed, event: qp.EventFatal}
 
 	refuseReceiveTooSmall  = badReceive("the message is longer than the posted receive", packet.NAKInvalidRequest, qp.LocalLengthError)
 	refuseReceiveKey       = badReceive("the posted receive's memory cannot be written", packet.NAKRemoteOperation, qp.LocalProtectionError)

@@ -31,10 +31,10 @@ type nak struct {
 	syndrome packet.Syndrome
 }
 
-// prompts reports whether a NAK has asked for psn.
-func (s *stream) prompts(psn packet.PSN) bool {
-	return s.nak.happened() && s.nak.psn == psn || s.rnr.happened() && s.rnr.psn == psn
-}
+func (n nak) asksFor(psn packet.PSN) bool { return n.happened() && n.psn == psn }
+
+// prompts reports whether a NAK of either kind has asked for psn.
+func (s *stream) prompts(psn packet.PSN) bool { return s.nak.asksFor(psn) || s.rnr.asksFor(psn) }
 
 // reactionTime is the longest that a resend can follow a response and still be
 // put down to it. It is well under the usual ACK timeout of 67 ms.
@@ -97,7 +97,7 @@ func (a *analysis) missResends(f *flow, from, to packet.PSN, p *seen) {
 
 func (a *analysis) beginEpisode(f *flow, p *seen, missing bool) {
 	s := &f.requests
-	e := episode{active: true, from: p.PSN, start: p.moment, asksAck: asksForAck(p), askedFor: s.nak.happened() && s.nak.psn == p.PSN}
+	e := episode{active: true, from: p.PSN, start: p.moment, asksAck: asksForAck(p), askedFor: s.nak.asksFor(p.PSN)}
 	if s.episode.start.happened() && s.episode.from == p.PSN {
 		e.repeats = s.episode.repeats + 1
 		if s.progress.frame < s.episode.start.frame {

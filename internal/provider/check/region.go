@@ -13,7 +13,6 @@ import (
 	"github.com/gorxe/gorxe/internal/provider/abi"
 	"github.com/gorxe/gorxe/internal/provider/check/finding"
 	"github.com/gorxe/gorxe/internal/provider/check/stack"
-	"github.com/gorxe/gorxe/internal/provider/process"
 	"github.com/gorxe/gorxe/internal/transport/memory"
 	"github.com/gorxe/gorxe/packet"
 	"github.com/gorxe/gorxe/qp"
@@ -61,7 +60,7 @@ func (m *Region) Space() memory.Space {
 }
 
 // orphaned reports whether the region's process has exited, or has run another program.
-func (m *Region) orphaned() bool { return m.extent.Space.Gone() || process.Thread(m.pid).Ending() }
+func (m *Region) orphaned() bool { return m.extent.Space.Gone() }
 
 // Registered is told the region's key.
 func (m *Region) Registered(key packet.Key) {

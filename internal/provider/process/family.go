@@ -25,11 +25,6 @@ func (t Thread) siblings() (threads []Thread) {
 // Alone reports whether the thread is the only one of its process.
 func (t Thread) Alone() bool { return len(t.siblings()) == 1 }
 
-// Ending reports whether every thread of the process has let go of its memory.
-func (t Thread) Ending() bool {
-	return !slices.ContainsFunc(t.siblings(), func(s Thread) bool { return s.readFields("status").text("VmSize") != "" })
-}
-
 // ThreadOf returns the thread of a process that calls itself id. In another PID
 // namespace that is not our name for it. Whatever id is, the result belongs to the process.
 func ThreadOf(pid, id int) Thread {
