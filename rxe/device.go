@@ -6,6 +6,7 @@ import (
 	"net/netip"
 	"slices"
 
+	"github.com/gorxe/gorxe/fault"
 	"github.com/gorxe/gorxe/internal/engine"
 	"github.com/gorxe/gorxe/internal/engine/bridge"
 	"github.com/gorxe/gorxe/internal/link/capture"
@@ -87,6 +88,26 @@ func (d *Device) Counters() map[trace.Kind]uint64 {
 		counters[kind] = d.engine.Counter(kind)
 	}
 	return counters
+}
+
+// SetFaults replaces Config.Faults, at any time and on any device; the zero Spec ends them. The times and the
+// counts of packets in spec start now, and what it does at time 0 has happened when SetFaults returns. A port that
+// earlier faults took down comes back, unless spec starts with it down. A removed device returns ErrRemoved.
+//
+// The device keeps the Recovery that it was opened with, even if spec has an aimed fault.
+func (d *Device) SetFaults(spec fault.Spec) error {
+	if err := spec.Check(); err != nil {
+		return fmt.Errorf("%w: %w", ErrInvalid, err)
+	}
+	return d.engine.SetFaults(spec)
+}
+
+// SetFaultsIn is SetFaults for Config.FaultsIn.
+func (d *Device) SetFaultsIn(spec fault.Spec) error {
+	if err := spec.CheckPackets(); err != nil {
+		return fmt.Errorf("%w: %w", ErrInvalid, err)
+	}
+	return d.engine.SetFaultsIn(spec)
 }
 
 // SendError returns why the host last refused to send a packet, or nil. To the

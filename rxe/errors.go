@@ -15,6 +15,7 @@ var (
 	ErrInvalid     = qp.ErrInvalid       // an argument is out of range
 	ErrState       = qp.ErrState         // the queue pair's state does not allow it
 	ErrClosed      = engine.ErrClosed    // the object or its device has been closed
+	ErrRemoved     = engine.ErrRemoved   // the fault "fatal" has removed the device
 	ErrBusy        = engine.ErrBusy      // other objects still use it, or the number is taken
 	ErrLimit       = engine.ErrLimit     // the device holds as many as it can
 	ErrMTU         = engine.ErrMTU       // the path MTU does not fit the link

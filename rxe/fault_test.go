@@ -115,3 +115,63 @@ func TestDeviceFaultsAreRefusedWhereOnlyPacketsCanBeHarmed(t *testing.T) {
 	_, err = sim.New(sim.Config{Faults: faults("fatal=1s")})
 	require.ErrorContains(t, err, "whole device")
 }
+
+func TestSetFaultsOnALiveDeviceThatHadNone(t *testing.T) {
+	const size = 1 << 20
+	a, b := rxetest.Live(t, rxe.Config{}, size), rxetest.Live(t, rxe.Config{}, size)
+	rxetest.Connect(t, a.QP, b.QP)
+	for _, set := range []func(fault.Spec) error{a.SetFaults, a.SetFaultsIn} {
+		for _, spec := range []fault.Spec{faults("drop=any:1,dup=2%"), {}} {
+			before := a.Counters()[trace.FaultInjected]
+			require.NoError(t, set(spec))
+			b.Receive(1, 0, size)
+			a.Do(rxe.SendWR{Op: rxe.OpSend, SGEs: a.SGEs(0, size)})
+			b.Expect(rxe.StatusSuccess)
+			require.NoError(t, set(fault.Spec{}))
+			require.Equal(t, spec.IsZero(), a.Counters()[trace.FaultInjected] == before)
+		}
+	}
+}
+
+func TestSetFaultsHasActedWhenItReturns(t *testing.T) {
+	h := rxetest.Live(t, rxe.Config{}, 1)
+	for _, step := range []struct {
+		spec fault.Spec
+		want []rxe.EventKind
+	}{
+		{faults("down=0s"), []rxe.EventKind{rxe.EventPortError}},
+		{faults("down=0s,loss=1%"), nil},
+		{fault.Spec{}, []rxe.EventKind{rxe.EventPortActive}},
+		{faults("fatal=0s"), []rxe.EventKind{rxe.EventDeviceFatal}},
+	} {
+		require.NoError(t, h.SetFaults(step.spec))
+		require.ElementsMatch(t, step.want, h.Events())
+	}
+	require.ErrorIs(t, h.SetFaults(fault.Spec{}), rxe.ErrRemoved)
+	require.ErrorIs(t, h.SetFaults(fault.Spec{Loss: 2}), rxe.ErrInvalid)
+	require.ErrorIs(t, h.SetFaultsIn(faults("down=1s")), rxe.ErrInvalid)
+}
+
+func TestSetFaultsStartsTheClockAgainAndCancelsWhatWasToCome(t *testing.T) {
+	network, faulty, _ := faultyPair(t, rxe.Config{Faults: faults("fatal=2s")})
+	network.Run(time.Second)
+	require.NoError(t, faulty.SetFaults(faults("down=5s")))
+	require.Equal(t, rxe.EventPortError, nextEvent(faulty))
+	require.Equal(t, 6*time.Second, network.Elapsed())
+}
+
+func TestEndingFaultsLosesNoPacketThatTheyHeldBack(t *testing.T) {
+	network, faulty, sound := faultyPair(t, rxe.Config{Faults: faults("delay=5ms"), FaultsIn: faults("delay=5ms")})
+	for _, h := range []*rxetest.Host{faulty, sound} {
+		h.Receive(1, 0, 8)
+		h.Post(rxe.SendWR{Op: rxe.OpSend})
+	}
+	network.Run(time.Millisecond)
+	require.NoError(t, faulty.SetFaults(fault.Spec{}))
+	require.NoError(t, faulty.SetFaultsIn(fault.Spec{}))
+	for range 2 {
+		faulty.Expect(rxe.StatusSuccess)
+		sound.Expect(rxe.StatusSuccess)
+	}
+	require.Less(t, network.Elapsed(), 6*time.Millisecond)
+}

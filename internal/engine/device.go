@@ -36,6 +36,7 @@ import (
 // Errors, beside qp.ErrInvalid, qp.ErrState and those of package link.
 var (
 	ErrClosed   = errs.ErrClosed
+	ErrRemoved  = errs.ErrRemoved
 	ErrBusy     = errors.New("still in use")
 	ErrLimit    = errors.New("limit reached")
 	ErrMTU      = errors.New("path MTU too large")
@@ -96,6 +97,7 @@ type Device struct {
 	requester requesterTask
 	recorder  turn.Recorder // for what happens outside the tasks
 	port      portState
+	faults    faultState
 
 	// mu orders control verbs. What follows changes only while they hold both tasks too.
 	mu          sync.Mutex
@@ -132,11 +134,14 @@ func Open(cfg Config) *Device {
 		d.driver = newLiveDriver(d)
 	}
 	d.recorder.Tracer, d.recorder.Epoch = oneAtATime(cfg.Tracer), d.clock.Epoch()
-	d.addFaults()
 	d.receiver.init(d)
 	d.requester.init(d)
+	d.initFaults()
 	d.driver.start()
-	d.startPort()
+	d.watchCarrier()
+	d.faults.mu.Lock()
+	defer d.faults.mu.Unlock()
+	d.startMoments(cfg.Faults)
 	return d
 }
 
@@ -170,7 +175,7 @@ func (d *Device) Close() error {
 	d.port.close()
 	close(d.done)
 	d.driver.stop()
-	return d.link.Close()
+	return d.closeFaults().Close()
 }
 
 // CheckOpen returns ErrClosed once Close has been called.

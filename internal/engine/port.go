@@ -1,14 +1,11 @@
 package engine
 
 import (
-	"maps"
-	"slices"
+	"fmt"
 	"sync"
 	"sync/atomic"
-	"time"
 
 	"github.com/gorxe/gorxe/internal/link"
-	"github.com/gorxe/gorxe/internal/link/inject"
 	"github.com/gorxe/gorxe/qp"
 	"github.com/gorxe/gorxe/trace"
 )
@@ -26,7 +23,7 @@ const (
 // portState follows the host's interface and the device's faults.
 type portState struct {
 	outage atomic.Uint32 // changes under mu
-	stops  []func()      // end what changes it
+	stop   func()        // ends the watch on the host's interface, if there is one
 
 	mu        sync.Mutex
 	closed    bool
@@ -36,6 +33,16 @@ type portState struct {
 
 // PortActive reports whether the port is up. It is not a control verb.
 func (d *Device) PortActive() bool { return d.port.outage.Load() == 0 }
+
+// CheckPresent returns ErrRemoved once a fault has removed the device. It is not a control verb.
+func (d *Device) CheckPresent() error {
+	if outage(d.port.outage.Load())&removed != 0 {
+		return errDeviceRemoved
+	}
+	return nil
+}
+
+var errDeviceRemoved = fmt.Errorf("%w by the fault \"fatal\", and never comes back; close it and open another", ErrRemoved)
 
 // WatchPort has f called with EventPortError, EventPortActive and EventDeviceFatal: at once, if
 // the port is already down or the device removed. f must not block, or call WatchPort or SendError.
@@ -59,57 +66,10 @@ func (o outage) event() qp.EventKind {
 	return qp.EventPortActive
 }
 
-// addFaults puts the device's faults between it and its link.
-func (d *Device) addFaults() {
-	if spec := d.config.FaultsIn; !spec.IsZero() {
-		d.link = inject.WrapIncoming(d.link, spec, d.clock, d.noteFaultIn, d.receiver.schedule)
+func (d *Device) watchCarrier() {
+	if carrier, ok := d.link.(link.Carrier); ok {
+		d.port.stop = carrier.WatchCarrier(func(up bool) { d.setOutage(noCarrier, !up) })
 	}
-	if spec := d.config.Faults; !spec.IsZero() {
-		d.link = inject.Wrap(d.link, spec, d.clock, d.NoteFault)
-	}
-}
-
-// startPort comes after addFaults, so that packets stop and start no later than the events that say so.
-func (d *Device) startPort() {
-	if carrier, ok := d.config.Link.(link.Carrier); ok {
-		d.port.stops = append(d.port.stops, carrier.WatchCarrier(func(up bool) { d.setOutage(noCarrier, !up) }))
-	}
-	spec := &d.config.Faults
-	// Two timers that are due together may run in either order, so each step first takes those before it.
-	down := sync.OnceFunc(func() { d.setOutage(takenDown, true) })
-	d.at(spec.DownAfter, down)
-	d.at(spec.UpAfter, func() {
-		down()
-		d.setOutage(takenDown, false)
-	})
-	d.at(spec.FatalAfter, d.remove)
-}
-
-// at runs f at a moment of a fault.Spec.
-func (d *Device) at(moment time.Duration, f func()) {
-	switch {
-	case inject.Reached(moment, 0):
-		f()
-	case moment != 0:
-		d.port.stops = append(d.port.stops, d.clock.AfterFunc(moment, f))
-	}
-}
-
-// remove flushes all work, as a NIC's driver does at a reset. QP1 is left to its connection manager.
-func (d *Device) remove() {
-	var qps []*QP
-	_ = d.Exclusive(func() error {
-		for _, qpn := range slices.Sorted(maps.Keys(d.qps)) {
-			qps = append(qps, d.qps[qpn])
-		}
-		return nil
-	})
-	for _, q := range qps {
-		if q.Type() != qp.GSI && q.State() != qp.Reset {
-			_ = q.Modify(qp.Change{Attr: qp.Attr{State: qp.Error}, Mask: qp.AttrState}) // fails only if it has gone since
-		}
-	}
-	d.setOutage(removed, true)
 }
 
 func (d *Device) setOutage(reason outage, holds bool) {
@@ -137,7 +97,7 @@ func (p *portState) close() {
 	p.mu.Lock()
 	p.closed = true
 	p.mu.Unlock()
-	for _, stop := range p.stops {
-		stop()
+	if p.stop != nil {
+		p.stop()
 	}
 }

@@ -52,7 +52,7 @@ func (r *receiverTask) runPass() (more bool) {
 		r.sendDelayedACKs(&r.worker)
 		r.flush()
 	}
-	datagrams := r.device.link.Receive()
+	datagrams := r.link.Receive()
 	r.ready.takeDoorbells()
 	if len(datagrams) == 0 && r.ready.empty() {
 		return false

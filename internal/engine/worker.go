@@ -27,6 +27,7 @@ type worker struct {
 	task
 	device *Device
 	turn   *turn.Turn
+	link   link.Link // the device's, or its faults around that
 	sender link.Sender
 	ready  worklist
 	packet packet.Packet // the one parser
@@ -35,10 +36,18 @@ type worker struct {
 }
 
 func (w *worker) init(d *Device, pass func() bool, wake func()) {
-	w.device, w.pass, w.wake, w.sender = d, pass, wake, d.link.NewSender()
+	w.device, w.pass, w.wake = d, pass, wake
 	w.turn = turn.New(d.keys, link.NewBatch(batchPackets, batchBytes))
 	w.turn.Tracer, w.turn.Epoch = d.recorder.Tracer, d.recorder.Epoch
 	w.turn.OnIncident = d.handleIncident
+}
+
+// use has the task send and receive on l.
+func (w *worker) use(l link.Link) {
+	if l != w.link {
+		w.link = l
+		w.sender = l.NewSender()
+	}
 }
 
 // crowded reports whether a whole burst and an ACK might not fit in the batch.

@@ -9,14 +9,15 @@ import (
 	"github.com/gorxe/gorxe/packet"
 )
 
-// incomingLink damages what another link receives. All of its state belongs to the caller of Receive.
-type incomingLink struct {
+// Incoming damages what another link receives. All of its state belongs to the caller of Receive.
+type Incoming struct {
 	link.Link
 	clock    clock.Clock
-	opened   clock.Time
+	started  clock.Time
 	report   Report
 	wake     func()
 	injector *Injector
+	harmful  bool
 	most     int // bytes that one Receive may return
 
 	held       heldPackets
@@ -26,19 +27,26 @@ type incomingLink struct {
 	stop       func()
 }
 
-// WrapIncoming returns inner with the faults of spec on what it receives. It calls wake
+// WrapIncoming returns inner with faults on what it receives, though none until Set. It calls wake
 // when a packet that it has held back is due, since Wait knows nothing of those.
-func WrapIncoming(inner link.Link, spec fault.Spec, c clock.Clock, report Report, wake func()) link.Link {
-	return &incomingLink{
-		Link: inner, clock: c, opened: c.Now(), report: report, wake: wake,
-		injector: New(spec, ^streamOf(inner)), most: inner.Info().MaxReceive, stop: func() {},
-	}
+func WrapIncoming(inner link.Link, c clock.Clock, report Report, wake func()) *Incoming {
+	return &Incoming{Link: inner, clock: c, report: report, wake: wake, most: inner.Info().MaxReceive, stop: func() {}}
 }
 
-func (l *incomingLink) Receive() []link.Datagram {
+// Set replaces the faults, whose times and counts start now. Packets that are held back still arrive.
+func (l *Incoming) Set(spec fault.Spec) {
+	l.injector = New(spec, ^streamOf(l))
+	l.started = l.clock.Now()
+	l.harmful = !spec.IsZero()
+}
+
+// Idle reports whether l has no faults and holds no packet, so that the inner link can take its place.
+func (l *Incoming) Idle() bool { return !l.harmful && len(l.held) == 0 }
+
+func (l *Incoming) Receive() []link.Datagram {
 	arrived := l.Link.Receive()
-	if len(arrived)+len(l.held) == 0 {
-		return nil
+	if l.Idle() || len(arrived)+len(l.held) == 0 {
+		return arrived
 	}
 	now := l.clock.Now()
 	for i := range arrived {
@@ -55,12 +63,12 @@ func (l *incomingLink) Receive() []link.Datagram {
 	return l.due
 }
 
-func (l *incomingLink) judge(e packet.Envelope, roce []byte, now clock.Time) {
+func (l *Incoming) judge(e packet.Envelope, roce []byte, now clock.Time) {
 	if len(roce) < packet.BTHLen+packet.ICRCLen { // no packet at all, which the device must still count
 		l.held.add(heldPacket{now, e, bytes.Clone(roce), 0})
 		return
 	}
-	action := l.injector.Judge(roce, now.Sub(l.opened))
+	action := l.injector.Judge(roce, now.Sub(l.started))
 	if action != 0 {
 		l.report(action, roce)
 	}
@@ -70,7 +78,7 @@ func (l *incomingLink) judge(e packet.Envelope, roce []byte, now clock.Time) {
 }
 
 // release moves what is due to l.due, and sets the timer for the rest.
-func (l *incomingLink) release(now clock.Time) {
+func (l *Incoming) release(now clock.Time) {
 	l.due = l.due[:0]
 	for size := 0; len(l.held) > 0 && l.held[0].due <= now; l.held = l.held[1:] {
 		p := &l.held[0]
@@ -91,7 +99,7 @@ func (l *incomingLink) release(now clock.Time) {
 	}
 }
 
-func (l *incomingLink) Close() error {
+func (l *Incoming) Close() error {
 	l.stop()
 	return l.Link.Close()
 }

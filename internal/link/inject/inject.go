@@ -3,6 +3,7 @@ package inject
 
 import (
 	"math/rand/v2"
+	"slices"
 	"strings"
 	"time"
 
@@ -20,6 +21,7 @@ type Injector struct {
 
 // New returns an Injector. Injectors with one spec but different streams make unrelated choices.
 func New(spec fault.Spec, stream uint64) *Injector {
+	spec.Aimed = slices.Clone(spec.Aimed)
 	return &Injector{spec: spec, random: rand.New(rand.NewPCG(spec.Seed, stream)), counts: map[packet.Operation]int{}}
 }
 

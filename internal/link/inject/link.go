@@ -22,13 +22,13 @@ const maxHeld = 1 << 14
 // A Report is told of each packet that is harmed.
 type Report func(action fault.Action, roce []byte)
 
-// faultyLink damages what is sent on another link. Dropping a packet changes the
+// Outgoing damages what is sent on another link. Dropping a packet changes the
 // IPv4 IDs of those after it, so the survivors form a new batch, which is sealed afresh.
-type faultyLink struct {
+type Outgoing struct {
 	link.Link
-	clock  clock.Clock
-	opened clock.Time
-	report Report
+	clock   clock.Clock
+	started clock.Time
+	report  Report
 
 	mu       sync.Mutex
 	injector *Injector
@@ -61,12 +61,18 @@ func (h *heldPackets) add(p heldPacket) {
 	}
 }
 
-// Wrap returns inner with the faults of spec.
-func Wrap(inner link.Link, spec fault.Spec, c clock.Clock, report Report) link.Link {
-	return &faultyLink{
-		Link: inner, clock: c, opened: c.Now(), report: report,
-		injector: New(spec, streamOf(inner)), sender: inner.NewSender(), out: link.NewBatch(256, 256<<10),
-	}
+// Wrap returns inner with faults on what it sends. Call Set before using it.
+func Wrap(inner link.Link, c clock.Clock, report Report) *Outgoing {
+	return &Outgoing{Link: inner, clock: c, report: report, sender: inner.NewSender(), out: link.NewBatch(256, 256<<10)}
+}
+
+// Set replaces the faults, whose times and counts start now. Packets that are held back stay on their way.
+// It must not run at the same time as Receive.
+func (l *Outgoing) Set(spec fault.Spec) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	l.injector = New(spec, streamOf(l))
+	l.started = l.clock.Now()
 }
 
 // streamOf tells devices apart, since the two ends of a connection are often given the same seed.
@@ -74,15 +80,15 @@ func streamOf(l link.Link) uint64 {
 	return crc64.Checksum(l.Info().Addrs[0].AsSlice(), crc64.MakeTable(crc64.ECMA))
 }
 
-func (l *faultyLink) Receive() []link.Datagram {
+func (l *Outgoing) Receive() []link.Datagram {
 	datagrams := l.Link.Receive()
-	if l.injector.Cut(l.clock.Now().Sub(l.opened)) {
+	if l.injector.Cut(l.clock.Now().Sub(l.started)) {
 		return nil
 	}
 	return datagrams
 }
 
-func (l *faultyLink) Close() error {
+func (l *Outgoing) Close() error {
 	l.mu.Lock()
 	l.release(clock.Never) // they had left the device, so closing it does not lose them
 	l.mu.Unlock()
@@ -92,10 +98,10 @@ func (l *faultyLink) Close() error {
 // A faultySender seals as the inner link would, for the tracer's sake.
 type faultySender struct {
 	link.Sender
-	link *faultyLink
+	link *Outgoing
 }
 
-func (l *faultyLink) NewSender() link.Sender { return faultySender{l.Link.NewSender(), l} }
+func (l *Outgoing) NewSender() link.Sender { return faultySender{l.Link.NewSender(), l} }
 
 func (s faultySender) Send(b *link.Batch) (failed int, err error) {
 	l := s.link
@@ -103,7 +109,7 @@ func (s faultySender) Send(b *link.Batch) (failed int, err error) {
 	defer l.mu.Unlock()
 	now := l.clock.Now()
 	for _, p := range b.Packets {
-		action := l.injector.Judge(p.Data, now.Sub(l.opened))
+		action := l.injector.Judge(p.Data, now.Sub(l.started))
 		if action != 0 {
 			l.report(action, p.Data)
 		}
@@ -121,7 +127,7 @@ func (s faultySender) Send(b *link.Batch) (failed int, err error) {
 }
 
 // release sends what is due, and sets the timer for the rest.
-func (l *faultyLink) release(now clock.Time) {
+func (l *Outgoing) release(now clock.Time) {
 	for ; len(l.held) > 0 && l.held[0].due <= now; l.held = l.held[1:] {
 		l.add(&l.held[0].route, l.held[0].roce, l.held[0].action)
 	}
@@ -139,7 +145,7 @@ func (l *faultyLink) release(now clock.Time) {
 	}
 }
 
-func (l *faultyLink) add(route *packet.Envelope, roce []byte, action fault.Action) {
+func (l *Outgoing) add(route *packet.Envelope, roce []byte, action fault.Action) {
 	if l.out.Room(len(roce)) == 0 {
 		l.flush()
 	}
@@ -149,7 +155,7 @@ func (l *faultyLink) add(route *packet.Envelope, roce []byte, action fault.Actio
 	l.out.AddBytes(route, roce)
 }
 
-func (l *faultyLink) flush() {
+func (l *Outgoing) flush() {
 	if len(l.out.Packets) == 0 {
 		return
 	}

@@ -7,6 +7,7 @@ import "errors"
 // Package rxe exports them, and says what each means.
 var (
 	ErrClosed      = errors.New("closed or destroyed")
+	ErrRemoved     = errors.New("the device was removed")
 	ErrAddrInUse   = errors.New("address in use")
 	ErrUnreachable = errors.New("unreachable address")
 )

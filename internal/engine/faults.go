@@ -1,0 +1,167 @@
+package engine
+
+import (
+	"maps"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/gorxe/gorxe/fault"
+	"github.com/gorxe/gorxe/internal/link"
+	"github.com/gorxe/gorxe/internal/link/inject"
+	"github.com/gorxe/gorxe/internal/transport/clock"
+	"github.com/gorxe/gorxe/qp"
+)
+
+// faultState is the harm that a device does to itself. The tasks go through its
+// injectors only while those have something to do, and otherwise straight to the link.
+type faultState struct {
+	// These change only while both tasks are held.
+	in       *inject.Incoming // around the link
+	out      *inject.Outgoing // around in; nil until it is first needed
+	harmsOut bool
+
+	// mu is held while a spec is replaced or one of its moments comes. It is taken before the device's own.
+	mu      sync.Mutex
+	moments []moment // still to come, in order
+	stop    func()   // the timer for the first of them
+}
+
+// A moment is when a port goes down or up, or a device is removed.
+type moment struct {
+	at   clock.Time
+	take func()
+}
+
+// SetFaults replaces the faults of Config.Faults with a spec that has passed its Check. The spec's times and
+// counts start now, and what it does at time 0 has happened on return. A port that the old spec took down
+// comes back, unless the new one starts with it down.
+func (d *Device) SetFaults(spec fault.Spec) error {
+	f := &d.faults
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	if err := d.CheckPresent(); err != nil {
+		return err
+	}
+	if err := d.Exclusive(func() error {
+		d.harmOutgoing(spec)
+		return nil
+	}); err != nil {
+		return err
+	}
+	d.startMoments(spec)
+	return nil
+}
+
+// SetFaultsIn replaces the faults of Config.FaultsIn with a spec that has passed its CheckPackets.
+func (d *Device) SetFaultsIn(spec fault.Spec) error {
+	if err := d.CheckPresent(); err != nil {
+		return err
+	}
+	return d.Exclusive(func() error {
+		d.faults.in.Set(spec)
+		d.rewire()
+		return nil
+	})
+}
+
+// initFaults runs before the tasks can.
+func (d *Device) initFaults() {
+	d.faults.in = inject.WrapIncoming(d.link, d.clock, d.noteFaultIn, d.receiver.schedule)
+	d.faults.in.Set(d.config.FaultsIn)
+	d.harmOutgoing(d.config.Faults)
+}
+
+func (d *Device) harmOutgoing(spec fault.Spec) {
+	f := &d.faults
+	f.harmsOut = !spec.IsZero()
+	if f.harmsOut {
+		if f.out == nil {
+			f.out = inject.Wrap(f.in, d.clock, d.NoteFault)
+		}
+		f.out.Set(spec)
+	}
+	d.rewire()
+}
+
+// rewire gives the tasks the shortest way to the link that the faults allow.
+func (d *Device) rewire() {
+	way := d.link
+	switch f := &d.faults; {
+	case f.harmsOut:
+		way = f.out
+	case !f.in.Idle():
+		way = f.in
+	}
+	d.receiver.use(way)
+	d.requester.use(way)
+}
+
+// startMoments comes after harmOutgoing, so that packets stop and start no later than the events that say so.
+func (d *Device) startMoments(spec fault.Spec) {
+	f, now := &d.faults, d.clock.Now()
+	f.moments = nil
+	add := func(after time.Duration, take func()) {
+		switch {
+		case inject.Reached(after, 0):
+			f.moments = append(f.moments, moment{now, take})
+		case after != 0:
+			f.moments = append(f.moments, moment{now.Add(after), take})
+		}
+	}
+	add(spec.DownAfter, func() { d.setOutage(takenDown, true) })
+	add(spec.UpAfter, func() { d.setOutage(takenDown, false) })
+	add(spec.FatalAfter, d.remove)
+	if !inject.Reached(spec.DownAfter, 0) && !inject.Reached(spec.FatalAfter, 0) {
+		d.setOutage(takenDown, false)
+	}
+	d.takeMoments()
+}
+
+// takeMoments takes the moments that have come, and sets the timer for the next.
+func (d *Device) takeMoments() {
+	f := &d.faults
+	if f.stop != nil {
+		f.stop()
+	}
+	for ; len(f.moments) > 0 && f.moments[0].at <= d.clock.Now(); f.moments = f.moments[1:] {
+		f.moments[0].take()
+	}
+	if len(f.moments) > 0 {
+		f.stop = d.clock.AfterFunc(f.moments[0].at.Sub(d.clock.Now()), func() {
+			f.mu.Lock()
+			defer f.mu.Unlock()
+			d.takeMoments()
+		})
+	}
+}
+
+// remove flushes all work, as a NIC's driver does at a reset. QP1 is left to its connection manager.
+func (d *Device) remove() {
+	var qps []*QP
+	_ = d.Exclusive(func() error {
+		for _, qpn := range slices.Sorted(maps.Keys(d.qps)) {
+			qps = append(qps, d.qps[qpn])
+		}
+		return nil
+	})
+	for _, q := range qps {
+		if q.Type() != qp.GSI && q.State() != qp.Reset {
+			_ = q.Modify(qp.Change{Attr: qp.Attr{State: qp.Error}, Mask: qp.AttrState}) // fails only if it has gone since
+		}
+	}
+	d.setOutage(removed, true)
+}
+
+// closeFaults stops their timers, and returns the link to close.
+func (d *Device) closeFaults() link.Link {
+	f := &d.faults
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	f.moments = nil
+	d.takeMoments()
+	if f.out != nil {
+		return f.out
+	}
+	return f.in
+}
