@@ -60,6 +60,7 @@ type Form struct {
 	Controls []Control
 	Kept     []Choice // query parameters that survive a change of a control
 	Changes  []Link   // what the reader has changed; following one undoes it
+	Confirm  string   // if set, the text of a button, and a choice waits until that is pressed
 }
 
 // A Control is a list to choose from. Choosing reloads the page with Name in its query.

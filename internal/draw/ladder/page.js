@@ -44,8 +44,13 @@ function drawBits(field) {
 // In a narrow window the detail is a sheet over the ladder. In a wide one this changes nothing.
 const openDetail = (open) => document.body.classList.toggle("open", open);
 
+// closeDetail first takes the focus out of the detail, where it would be lost.
+function closeDetail(preventScroll) {
+  if (document.activeElement.closest("aside")) chosen.focus({ preventScroll });
+  openDetail(false);
+}
+
 function go(step, block = "nearest") {
-  if (!step) return;
   choose(step);
   openDetail(true);
   step.focus({ preventScroll: true });
@@ -99,7 +104,8 @@ function explain(term) {
 
 // Not mouseover, which also comes when the page moves under a resting mouse, and would hide what a key or a tap has shown.
 for (const type of ["mousemove", "focusin", "click"]) document.addEventListener(type, (event) => explain(event.target.closest(".term")));
-document.addEventListener("scroll", () => explain(explained), true);
+document.addEventListener("scroll", () => explain(explained?.isConnected ? explained : null), true);
+addEventListener("pagehide", () => explain(null));
 
 // Moving about
 
@@ -123,8 +129,7 @@ document.addEventListener("click", (event) => {
     openDetail(true);
     if (getComputedStyle(byID("close")).display !== "none") step.scrollIntoView({ block: "nearest" });
   } else if (event.target.id === "close") {
-    openDetail(false);
-    chosen?.focus({ preventScroll: true });
+    closeDetail(event.detail > 0); // a mouse or a finger may have scrolled away from the step on purpose
   } else if (link?.dataset.key) {
     link.href = link.getAttribute("href").split("#")[0] + place(chosen);
   } else if (link?.getAttribute("href") === location.hash) {
@@ -133,23 +138,26 @@ document.addEventListener("click", (event) => {
 });
 
 document.addEventListener("keydown", (event) => {
-  if (event.ctrlKey || event.metaKey || event.altKey || event.target.matches("select, input")) return;
-  const onLadder = event.target === document.body || event.target.matches(".step");
-  const move = { j: 1, k: -1, ...(onLadder && { ArrowDown: 1, ArrowUp: -1 }) }[event.key];
+  if (event.ctrlKey || event.metaKey || event.altKey) return;
+  if (event.key !== "Escape" && event.target.matches("select, input")) return;
+  // Off the ladder, and past either end of it, the arrows scroll the page as usual.
+  const move = { j: 1, k: -1, ...(event.target.matches(".step") && { ArrowDown: 1, ArrowUp: -1 }) }[event.key];
   const action = all("#detail [data-key]").find((a) => a.dataset.key === event.key);
   const steps = all(".step");
+  const next = move && steps[steps.indexOf(chosen) + move];
   if (event.key === "Escape" && explained) explain(null);
-  else if (event.key === "Escape") openDetail(false);
-  else if (move && chosen) go(steps[steps.indexOf(chosen) + move]);
+  else if (event.key === "Escape") closeDetail(false);
+  else if (next) go(next);
   else if (action) action.click();
   else return;
   event.preventDefault();
 });
 
+// A list takes effect at once, unless its form has a button to confirm it.
 document.addEventListener("change", ({ target }) => {
   if (!target.matches("select")) return;
   target.form.action = place(target);
-  target.form.requestSubmit();
+  if (!target.form.querySelector(".confirm")) target.form.requestSubmit();
 });
 
 addEventListener("hashchange", followHash);

@@ -175,8 +175,8 @@ func clickDropsAPacket(t *testing.T, v visit) {
 
 func keyboardDoesItAll(t *testing.T, v visit) {
 	v.lesson("packet", "")
-	v.press("ArrowDown")
 	v.press("j")
+	v.press("ArrowDown")
 	require.Equal(t, "#2 ACK  psn 100", v.text("#chosen"))
 	v.loading(func() { v.press("c") })
 	require.Contains(t, v.text(".ladder"), "its ICRC is wrong")
