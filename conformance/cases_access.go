@@ -6,6 +6,7 @@ import (
 
 	"github.com/gorxe/gorxe/internal/agent"
 	"github.com/gorxe/gorxe/packet"
+	"github.com/gorxe/gorxe/qp"
 )
 
 // wrongKey flips bits in both parts of a key: its index, and the byte that guards against reuse.
@@ -31,11 +32,11 @@ func responderAccessCases() []Case {
 	for _, op := range []struct {
 		name   string
 		work   Work
-		access agent.Access
+		access qp.Access
 	}{
-		{"WRITE", Write(16), agent.AccessRemoteWrite},
-		{"READ", Read(16), agent.AccessRemoteRead},
-		{"atomic", FetchAdd(1), agent.AccessRemoteAtomic},
+		{"WRITE", Write(16), qp.RemoteWrite},
+		{"READ", Read(16), qp.RemoteRead},
+		{"atomic", FetchAdd(1), qp.RemoteAtomic},
 	} {
 		add := func(name, rule, source string, script func(*T)) {
 			cases = append(cases, Case{fmt.Sprintf("responder/access/%s-%s", strings.ToLower(op.name), name), fmt.Sprintf(rule, op.name), source, script})

@@ -5,6 +5,7 @@ import (
 
 	"github.com/gorxe/gorxe/internal/agent"
 	"github.com/gorxe/gorxe/packet"
+	"github.com/gorxe/gorxe/qp"
 )
 
 func responderReadCases() []Case {
@@ -176,7 +177,7 @@ func responderAtomicCases() []Case {
 }
 
 func flush(t *T) (*QP, *Message) {
-	const access = agent.AccessLocalWrite | agent.AccessRemoteWrite | agent.AccessFlushGlobal
+	const access = qp.LocalWrite | qp.RemoteWrite | qp.FlushGlobal
 	v := t.verbs()
 	_, err := v.RegMR(t.pd, agent.MRSpec{Length: wordLen, Access: access})
 	t.skipUnless(err, "FLUSH")

@@ -7,6 +7,7 @@ import (
 
 	"github.com/gorxe/gorxe/internal/agent"
 	"github.com/gorxe/gorxe/packet"
+	"github.com/gorxe/gorxe/qp"
 )
 
 // unevenLengths need each amount of padding.
@@ -128,11 +129,11 @@ func (t *T) needSGEs() {
 const rotation = 7
 
 // rotated lists a buffer in three uneven entries, with its first bytes last.
-func rotated(whole agent.SGE) []agent.SGE {
-	part := func(from, to uint32) agent.SGE {
-		return agent.SGE{Addr: whole.Addr + uint64(from), Length: to - from, LKey: whole.LKey}
+func rotated(whole qp.SGE) []qp.SGE {
+	part := func(from, to uint32) qp.SGE {
+		return qp.SGE{Addr: whole.Addr + uint64(from), Length: to - from, LKey: whole.LKey}
 	}
-	return []agent.SGE{part(rotation, whole.Length/2), part(whole.Length/2, whole.Length), part(0, rotation)}
+	return []qp.SGE{part(rotation, whole.Length/2), part(whole.Length/2, whole.Length), part(0, rotation)}
 }
 
 func rotate(data []byte, n int) []byte { return slices.Concat(data[n:], data[:n]) }

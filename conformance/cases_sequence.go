@@ -91,7 +91,7 @@ func responderSequenceCases() []Case {
 
 		{"responder/rnr/nak", "A SEND that finds no receive draws an RNR NAK with its PSN and the QP's timer code.", fromResource, func(t *T) {
 			t.needOperation(packet.OpSend)
-			for _, code := range []uint8{0, 1, 31} {
+			for _, code := range []packet.RNRTimer{0, 1, 31} {
 				q := t.Connect(packet.RC, noReceives, rnrTimer(code))
 				q.expectRNR(q.Request(Send(16)).first())
 				q.release()
@@ -143,7 +143,7 @@ func (q *QP) expectGap(lost, late *packet.Packet) {
 
 func (q *QP) expectRNR(p *packet.Packet) {
 	q.Inject(p)
-	q.ExpectNAK(p.PSN, packet.RNRNAK(packet.RNRTimer(q.attr.MinRNRTimer)))
+	q.ExpectNAK(p.PSN, packet.RNRNAK(q.attr.MinRNRTimer))
 }
 
 // expectMSNSteps expects each piece of work to raise the MSN by one.

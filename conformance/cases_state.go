@@ -6,27 +6,28 @@ import (
 
 	"github.com/gorxe/gorxe/internal/agent"
 	"github.com/gorxe/gorxe/packet"
+	"github.com/gorxe/gorxe/qp"
 )
 
 func stateCases() []Case {
 	const fromSQD = "rxe_req.c req_next_wqe; rxe_comp.c comp_check_sq_drain_done"
-	deaf := func(state agent.QPState) func(*T) {
+	deaf := func(state qp.State) func(*T) {
 		return func(t *T) {
 			q := t.Connect(packet.RC, inState(state))
 			q.Inject(q.Request(Write(16)).Packets...)
 			q.ExpectSilence()
-			q.advance(state, agent.StateRTS)
-			q.nextRequest = q.attr.RQPSN
+			q.advance(state, qp.RTS)
+			q.nextRequest = q.attr.RecvPSN
 			q.ExpectMemory(q.do(Write(16)))
 		}
 	}
 	return []Case{
-		{"state/reset", "A QP in RESET drops what arrives, and does not keep it for later.", fromStateFilter, deaf(agent.StateReset)},
-		{"state/init", "A QP in INIT drops what arrives, and does not keep it for later.", fromStateFilter, deaf(agent.StateInit)},
+		{"state/reset", "A QP in RESET drops what arrives, and does not keep it for later.", fromStateFilter, deaf(qp.Reset)},
+		{"state/init", "A QP in INIT drops what arrives, and does not keep it for later.", fromStateFilter, deaf(qp.Init)},
 		{"state/init-takes-receives", "A receive that was posted in INIT serves the first SEND.", "rxe_resp.c check_resource", func(t *T) {
-			q := t.Connect(packet.RC, inState(agent.StateInit))
+			q := t.Connect(packet.RC, inState(qp.Init))
 			q.PostRecv(16)
-			q.advance(agent.StateInit, agent.StateRTS)
+			q.advance(qp.Init, qp.RTS)
 			q.ExpectReceive(q.do(Send(16)))
 		}},
 		{"state/sqd-responds", "A QP in SQD is still a responder.", fromStateFilter, func(t *T) {
@@ -40,7 +41,7 @@ func stateCases() []Case {
 			q.expectDrained()
 			m := q.Post(Write(16))
 			t.settle(t.quiet())
-			q.moveTo(agent.StateRTS)
+			q.moveTo(qp.RTS)
 			q.serve(m)
 		}},
 		{"state/sqd-drains", "In SQD, work that has been sent still completes, and only then is the queue reported drained.", fromSQD, func(t *T) {
@@ -56,7 +57,7 @@ func stateCases() []Case {
 			q.PostRecv(8)
 			q.PostRecv(8)
 			a, b := q.sent(Work{Op: packet.OpWrite, Length: 8, Unsignaled: true}), q.sent(Write(8))
-			q.moveTo(agent.StateError)
+			q.moveTo(qp.Error)
 			for _, m := range []*Message{a, b} {
 				q.ExpectCompletion(m, Flushed)
 				q.expectReceiveEnded(Flushed)
@@ -64,7 +65,7 @@ func stateCases() []Case {
 		}},
 		{"state/error-flushes-new-work", "Work that is posted in ERR is flushed, and nothing is sent.", fromFlush, func(t *T) {
 			q := driven(t)
-			q.moveTo(agent.StateError)
+			q.moveTo(qp.Error)
 			q.expectFailed(q.Post(Write(8)), Flushed)
 		}},
 		{"state/reset-forgets-requests", "RESET forgets a half-received message and the MSN.", "rxe_qp.c rxe_qp_reset", func(t *T) {
@@ -101,7 +102,7 @@ func driven(t *T) *QP {
 
 // drain moves the QP to SQD, a state that some devices lack.
 func (q *QP) drain() {
-	err := q.t.verbs().ModifyQP(q.handle, agent.QPAttr{State: agent.StateSQD, NotifyDrained: true}, agent.QPMaskState|agent.QPMaskNotifyDrained)
+	err := q.t.verbs().ModifyQP(q.handle, qp.Attr{State: qp.SQD, NotifyDrain: true}, qp.AttrState|qp.AttrNotifyDrain)
 	q.t.skipUnless(err, "SQD")
 	q.t.event("QP moved to SQD")
 }
@@ -110,7 +111,7 @@ func (q *QP) drained(limit time.Duration) bool {
 	return q.t.await(limit, func(wait time.Duration) bool {
 		events, err := q.t.verbs().GetAsyncEvents(wait)
 		q.t.must(err)
-		return slices.Contains(events, agent.Event{Kind: agent.EventSQDrained, QP: q.handle})
+		return slices.Contains(events, agent.Event{Kind: qp.EventSQDrained, QP: q.handle})
 	})
 }
 
@@ -118,8 +119,8 @@ func (q *QP) expectDrained() { equal(q.t, "SQ_DRAINED", true, q.drained(q.t.pati
 
 // reconnect takes the QP through RESET to RTS, with new PSNs.
 func (q *QP) reconnect() {
-	q.moveTo(agent.StateReset)
-	q.attr.RQPSN, q.attr.SQPSN, q.posted = 70000, 90000, nil
-	q.advance(agent.StateReset, agent.StateRTS)
-	q.startAt(q.attr.RQPSN, q.attr.SQPSN)
+	q.moveTo(qp.Reset)
+	q.attr.RecvPSN, q.attr.SendPSN, q.posted = 70000, 90000, nil
+	q.advance(qp.Reset, qp.RTS)
+	q.startAt(q.attr.RecvPSN, q.attr.SendPSN)
 }

@@ -2,7 +2,9 @@ package conformance
 
 import (
 	"github.com/gorxe/gorxe/internal/agent"
+	"github.com/gorxe/gorxe/internal/ibv"
 	"github.com/gorxe/gorxe/packet"
+	"github.com/gorxe/gorxe/qp"
 )
 
 // survives expects the QP to take a SEND into its oldest receive after a mishap,
@@ -18,7 +20,7 @@ func sendQueueError(transport packet.Transport) func(*T) {
 		q.ExpectCompletion(q.postBadKey(), LocalProtectionError, LocalOperationError, Flushed)
 		q.ExpectState(SendQueueError)
 		q.deliver(Send(16))
-		q.moveTo(agent.StateRTS)
+		q.moveTo(qp.RTS)
 		m := q.Post(Send(16))
 		got := q.next(describe(m.first()), q.settled) // with any PSN: the failed work may have taken one
 		t.equalBytes("payload", m.data, got.Payload)
@@ -110,7 +112,7 @@ func udCases() []Case {
 		{"ud/send-too-long", "No packet is sent for a datagram longer than the port's MTU.", "rxe_req.c rxe_requester, quoting C10-93.1.1", func(t *T) {
 			q := t.Connect(packet.UD)
 			b := t.newBuffer(t.tester.host.ActiveMTU + 1)
-			wr := agent.SendWR{ID: b.id, Opcode: agent.OpSend, Flags: agent.SendSignaled, SGEs: b.sges(), AH: q.ah, RemoteQPN: q.tester, RemoteQKey: defaultQKey}
+			wr := agent.SendWR{ID: b.id, Opcode: qp.Send, Flags: qp.Signaled, SGEs: b.sges(), AH: q.ah, RemoteQPN: q.tester, RemoteQKey: defaultQKey}
 			if err := t.verbs().PostSend(q.handle, []agent.SendWR{wr}); err != nil {
 				t.Saw("the work request is refused")
 			} else {
@@ -150,7 +152,7 @@ func udCases() []Case {
 			if got := t.poll(q.recvCQ, 0); got == nil {
 				t.Saw("the datagram is dropped")
 			} else {
-				oneOf(t, "completion status", statusOf(*got), LocalLengthError, RemoteInvalidRequest)
+				oneOf(t, "completion status", ibv.StatusOf(got.Status), LocalLengthError, RemoteInvalidRequest)
 			}
 			b := q.receives[0]
 			t.equalBytes("the memory after the receive buffer", b.initial[b.length:], t.read(b.MR)[b.length:])

@@ -5,6 +5,7 @@ import (
 
 	"github.com/gorxe/gorxe/internal/agent"
 	"github.com/gorxe/gorxe/packet"
+	"github.com/gorxe/gorxe/qp"
 )
 
 // Where in a QP's region its window lies.
@@ -18,11 +19,11 @@ type window struct {
 	key    packet.Key
 }
 
-func newWindow(t *T, kind agent.MWType, access agent.Access) *window {
+func newWindow(t *T, kind agent.MWType, access qp.Access) *window {
 	if h := t.needHost(); kind == agent.MWType1 && !h.WindowsType1 || kind == agent.MWType2 && !h.WindowsType2 {
 		t.Skip(fmt.Sprintf("the device has no memory windows of type %d", kind))
 	}
-	q := t.Connect(packet.RC, regionAccess(agent.AccessBindMW))
+	q := t.Connect(packet.RC, regionAccess(qp.BindWindows))
 	mw, err := t.verbs().AllocMW(t.pd, kind)
 	t.must(err)
 	w := &window{q, kind, mw.Handle, mw.RKey}
@@ -32,9 +33,9 @@ func newWindow(t *T, kind agent.MWType, access agent.Access) *window {
 
 func (w *window) addr() uint64 { return w.region.Addr + windowOffset }
 
-func (w *window) bind(access agent.Access) {
+func (w *window) bind(access qp.Access) {
 	t := w.t
-	wr := agent.SendWR{ID: t.newID(), Opcode: agent.OpBindMW, Flags: agent.SendSignaled, Bind: agent.Bind{
+	wr := agent.SendWR{ID: t.newID(), Opcode: qp.BindWindow, Flags: qp.Signaled, Bind: agent.Bind{
 		MW: w.handle, MR: w.region.Handle, Addr: w.addr(), Length: windowLen, Access: access,
 		RKey: w.key&^0xff | (w.key+1)&0xff,
 	}}
@@ -58,7 +59,7 @@ func (w *window) use(work func(length int) Work) *Message {
 }
 
 func windowCases() []Case {
-	const readWrite = agent.AccessRemoteRead | agent.AccessRemoteWrite
+	const readWrite = qp.RemoteRead | qp.RemoteWrite
 	var cases []Case
 	for _, kind := range []agent.MWType{agent.MWType1, agent.MWType2} {
 		cases = append(cases, []Case{
@@ -76,7 +77,7 @@ func windowCases() []Case {
 	}
 	return append(cases, []Case{
 		{"responder/window/permissions", "A window that was bound for reading cannot be written.", fromWindows, func(t *T) {
-			w := newWindow(t, agent.MWType1, agent.AccessRemoteRead)
+			w := newWindow(t, agent.MWType1, qp.RemoteRead)
 			w.use(Read)
 			w.expectDenied(Write(16), w.addr(), w.key)
 		}},
@@ -95,7 +96,7 @@ func windowCases() []Case {
 		{"responder/window/local-invalidate", "A local invalidate revokes a window's key.", "rxe_mw.c rxe_invalidate_mw", func(t *T) {
 			w := newWindow(t, agent.MWType2, readWrite)
 			m := w.use(Write)
-			wr := agent.SendWR{ID: t.newID(), Opcode: agent.OpLocalInvalidate, Flags: agent.SendSignaled, InvalidateKey: w.key}
+			wr := agent.SendWR{ID: t.newID(), Opcode: qp.LocalInvalidate, Flags: qp.Signaled, InvalidateKey: w.key}
 			t.must(t.verbs().PostSend(w.QP.handle, []agent.SendWR{wr}))
 			w.expectCompleted(w.sendCQ, wr.ID, Success)
 			w.expectDenied(Write(16), w.addr(), w.key, m)

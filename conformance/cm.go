@@ -9,6 +9,7 @@ import (
 	"github.com/gorxe/gorxe/internal/agent"
 	"github.com/gorxe/gorxe/packet"
 	"github.com/gorxe/gorxe/packet/mad"
+	"github.com/gorxe/gorxe/qp"
 )
 
 // A connection is the tester's side of one exchange with the device's connection manager.
@@ -29,7 +30,7 @@ const (
 )
 
 func newConnection(t *T, options ...Option) *connection {
-	q := t.Connect(packet.RC, append(options, inState(agent.StateReset))...)
+	q := t.Connect(packet.RC, append(options, inState(qp.Reset))...)
 	const firstPort, ports = 10000, 20000
 	return &connection{QP: q, port: uint16(firstPort + q.tester%ports), transaction: uint64(q.tester) << 8, local: testerIDs | mad.CommID(q.tester)}
 }
@@ -169,7 +170,7 @@ func (c *connection) req() *mad.REQ {
 	route := c.t.route
 	m := &mad.REQ{
 		LocalID: c.local, ServiceID: mad.PortSpaceTCP.Service(c.port), GUID: c.guid(), QPN: c.tester, StartingPSN: testerStartPSN,
-		ResponderResources: c.attr.MaxRdAtomic, InitiatorDepth: c.attr.MaxDestRdAtomic, RetryCount: 6, RNRRetryCount: 6,
+		ResponderResources: c.attr.InitiatorDepth, InitiatorDepth: c.attr.ResponderDepth, RetryCount: 6, RNRRetryCount: 6,
 		RemoteResponseTimeout: long, LocalResponseTimeout: long, MaxRetries: 15, PKey: c.pkey, MTU: mad.MTUOf(min(cmMTU, c.MTU())),
 		Primary: mad.Path{LocalLID: permissiveLID, RemoteLID: permissiveLID, Local: route.Src, Remote: route.Dst, HopLimit: route.HopLimit, ACKTimeout: long},
 	}
@@ -191,7 +192,7 @@ func (c *connection) expectRequest(req *mad.REQ) agent.CMEvent {
 
 func (c *connection) params(privateData []byte) agent.ConnParams {
 	return agent.ConnParams{
-		PrivateData: privateData, ResponderResources: c.attr.MaxDestRdAtomic, InitiatorDepth: c.attr.MaxRdAtomic, RetryCount: 6, RNRRetry: 6,
+		PrivateData: privateData, ResponderResources: c.attr.ResponderDepth, InitiatorDepth: c.attr.InitiatorDepth, RetryCount: 6, RNRRetry: 6,
 	}
 }
 
@@ -248,7 +249,7 @@ func (c *connection) dial(params agent.ConnParams) (req *mad.REQ) {
 func (c *connection) rep() *mad.REP {
 	return &mad.REP{
 		LocalID: c.local, RemoteID: c.remote, GUID: c.guid(), QPN: c.tester, StartingPSN: testerStartPSN,
-		ResponderResources: c.attr.MaxRdAtomic, InitiatorDepth: c.attr.MaxDestRdAtomic, RNRRetryCount: 6, TargetACKDelay: 20,
+		ResponderResources: c.attr.InitiatorDepth, InitiatorDepth: c.attr.ResponderDepth, RNRRetryCount: 6, TargetACKDelay: 20,
 	}
 }
 

@@ -8,42 +8,37 @@ import (
 	"time"
 
 	"github.com/gorxe/gorxe/internal/agent"
+	"github.com/gorxe/gorxe/internal/ibv"
 	"github.com/gorxe/gorxe/packet"
+	"github.com/gorxe/gorxe/qp"
 )
 
 // A Status says how a work request ended, by its name in libibverbs without IBV_WC_.
-type Status string
+type Status = ibv.Status
 
 // The statuses that the protocol gives rise to.
 const (
-	Success              Status = "SUCCESS"
-	Flushed              Status = "WR_FLUSH_ERR"
-	LocalLengthError     Status = "LOC_LEN_ERR"
-	LocalOperationError  Status = "LOC_QP_OP_ERR"
-	LocalProtectionError Status = "LOC_PROT_ERR"
-	BadResponse          Status = "BAD_RESP_ERR"
-	RemoteInvalidRequest Status = "REM_INV_REQ_ERR"
-	RemoteAccessError    Status = "REM_ACCESS_ERR"
-	RemoteOperationError Status = "REM_OP_ERR"
-	RetryExceeded        Status = "RETRY_EXC_ERR"
-	RNRRetryExceeded     Status = "RNR_RETRY_EXC_ERR"
+	Success              = ibv.Success
+	Flushed              = ibv.Flushed
+	LocalLengthError     = ibv.LocalLengthError
+	LocalOperationError  = ibv.LocalOperationError
+	LocalProtectionError = ibv.LocalProtectionError
+	BadResponse          = ibv.BadResponse
+	RemoteInvalidRequest = ibv.RemoteInvalidRequest
+	RemoteAccessError    = ibv.RemoteAccessError
+	RemoteOperationError = ibv.RemoteOperationError
+	RetryExceeded        = ibv.RetryExceeded
+	RNRRetryExceeded     = ibv.RNRRetryExceeded
 )
 
-var allStatuses = []Status{
-	Success, Flushed, LocalLengthError, LocalOperationError, LocalProtectionError, BadResponse,
-	RemoteInvalidRequest, RemoteAccessError, RemoteOperationError, RetryExceeded, RNRRetryExceeded,
-}
-
-func statusOf(c agent.Completion) Status { return Status(c.Status.String()) }
-
 // poll returns the next completion, or nil after limit.
-func (t *T) poll(cq agent.CQ, limit time.Duration) (found *agent.Completion) {
+func (t *T) poll(cq agent.CQ, limit time.Duration) (found *qp.Completion) {
 	t.await(limit, func(wait time.Duration) bool {
 		completions, err := t.verbs().PollCQ(cq, 1, wait)
 		t.must(err)
 		if len(completions) > 0 {
 			found = &completions[0]
-			t.event("#%d completes: %v", found.ID, found.Status)
+			t.event("#%d completes: %v", found.ID, ibv.StatusOf(found.Status))
 		}
 		return found != nil
 	})
@@ -70,19 +65,19 @@ func (q *QP) nextStatus(limit time.Duration) Status {
 		return f.poll(q.t, limit)
 	}
 	if got := q.t.poll(q.sendCQ, limit); got != nil {
-		return statusOf(*got)
+		return ibv.StatusOf(got.Status)
 	}
 	return ""
 }
 
-func (q *QP) expectCompleted(cq agent.CQ, id uint64, statuses ...Status) agent.Completion {
+func (q *QP) expectCompleted(cq agent.CQ, id uint64, statuses ...Status) qp.Completion {
 	t := q.t
 	got := t.poll(cq, q.patience())
 	if got == nil {
 		t.Fail(fmt.Sprintf("work request #%d completes with %s", id, either(statuses)), q.noCompletion())
 	}
 	equal(t, "work request that completes", id, got.ID)
-	oneOf(t, "completion status", statusOf(*got), statuses...)
+	oneOf(t, "completion status", ibv.StatusOf(got.Status), statuses...)
 	equal(t, "QP number in the completion", q.device, got.QPN)
 	return *got
 }
@@ -108,10 +103,10 @@ func (q *QP) ExpectCompletion(m *Message, statuses ...Status) {
 		return
 	}
 	got := q.expectCompleted(q.sendCQ, m.id, statuses...)
-	if got.Status != agent.StatusSuccess {
+	if got.Status != qp.Success {
 		return
 	}
-	equal(t, "opcode of the completion", m.work.request().Completed(), got.Opcode)
+	equal(t, "opcode of the completion", m.work.request().Completed(), got.Op)
 	q.expectStored(m)
 }
 
@@ -151,7 +146,7 @@ func (q *QP) ExpectNoCompletion() {
 	q.t.settle(q.t.quiet())
 	for _, cq := range []agent.CQ{q.sendCQ, q.recvCQ} {
 		if got := q.t.poll(cq, 0); got != nil {
-			q.t.Fail("no completion", fmt.Sprintf("work request #%d completes with %v", got.ID, got.Status))
+			q.t.Fail("no completion", fmt.Sprintf("work request #%d completes with %v", got.ID, ibv.StatusOf(got.Status)))
 		}
 	}
 }
@@ -219,14 +214,14 @@ func (q *QP) ExpectReceive(m *Message) {
 func (q *QP) expectReceived(m *Message) (*buffer, []byte) {
 	t, w := q.t, m.work
 	b, got := q.expectReceiveEnded(Success)
-	opcode := agent.CompletedRecv
+	opcode := qp.Recv
 	if w.Op == packet.OpWrite {
-		opcode = agent.CompletedRecvWriteImm
+		opcode = qp.RecvWriteImm
 	}
-	equal(t, "opcode of the completion", opcode, got.Opcode)
+	equal(t, "opcode of the completion", opcode, got.Op)
 	equal(t, "length in the completion", q.grhLen()+w.Length, int(got.Length))
-	equal(t, "completion has immediate data", w.Imm != 0, got.Flags&agent.WithImm != 0)
-	equal(t, "completion has an invalidated key", w.Invalidate != 0, got.Flags&agent.WithInvalidate != 0)
+	equal(t, "completion has immediate data", w.Imm != 0, got.HasImm)
+	equal(t, "completion has an invalidated key", w.Invalidate != 0, got.HasInvalidated)
 	if w.Imm != 0 {
 		equal(t, "immediate data", fmt.Sprintf("%#08x", w.Imm), fmt.Sprintf("%#08x", got.Imm))
 	}
@@ -235,12 +230,12 @@ func (q *QP) expectReceived(m *Message) (*buffer, []byte) {
 	}
 	if q.transport == packet.UD {
 		equal(t, "source QP in the completion", m.first().DETH.SourceQP, got.SourceQPN)
-		equal(t, "completion has the GRH flag", true, got.Flags&agent.WithGRH != 0)
+		equal(t, "completion has the GRH flag", true, got.HasGRH)
 	}
 	return b, t.read(b.MR)
 }
 
-func (q *QP) expectReceiveEnded(statuses ...Status) (*buffer, agent.Completion) {
+func (q *QP) expectReceiveEnded(statuses ...Status) (*buffer, qp.Completion) {
 	if len(q.receives) == 0 {
 		q.t.stop(errors.New("the script expects a receive that it has not posted"))
 	}

@@ -8,8 +8,8 @@ import (
 	"fmt"
 	"slices"
 
-	"github.com/gorxe/gorxe/internal/agent"
 	"github.com/gorxe/gorxe/packet"
+	"github.com/gorxe/gorxe/qp"
 )
 
 // open resets the device if it can, and checks that it works.
@@ -127,7 +127,7 @@ func (f *fixed) newStream(arrived []*frame) []*frame {
 
 // borrow returns the QP for the tester's own errands.
 func (f *fixed) borrow(t *T) *QP {
-	q := &QP{t: t, setup: setup{attr: agent.QPAttr{PathMTU: f.MTU}}}
+	q := &QP{t: t, setup: setup{attr: qp.Attr{PathMTU: f.MTU}}}
 	f.attach(q, f.SendPSN)
 	return q
 }

@@ -9,6 +9,7 @@ import (
 
 	"github.com/gorxe/gorxe/internal/agent"
 	"github.com/gorxe/gorxe/packet"
+	"github.com/gorxe/gorxe/qp"
 )
 
 // Settings is how [FixedQP.Setup] should leave the QP.
@@ -51,11 +52,11 @@ func (f *fixed) plainSettings() Settings {
 	}
 }
 
-var forbiddenBy = map[agent.Access]packet.Operation{
-	agent.AccessRemote: 0,
-	agent.AccessRemote &^ agent.AccessRemoteWrite:  packet.OpWrite,
-	agent.AccessRemote &^ agent.AccessRemoteRead:   packet.OpRead,
-	agent.AccessRemote &^ agent.AccessRemoteAtomic: packet.OpFetchAdd,
+var forbiddenBy = map[qp.Access]packet.Operation{
+	agent.AccessRemote:                    0,
+	agent.AccessRemote &^ qp.RemoteWrite:  packet.OpWrite,
+	agent.AccessRemote &^ qp.RemoteRead:   packet.OpRead,
+	agent.AccessRemote &^ qp.RemoteAtomic: packet.OpFetchAdd,
 }
 
 // settings says how want differs from plain, or that no Settings can say so.
@@ -64,8 +65,8 @@ func (f *fixed) settings(want, plain setup) (s Settings, possible bool) {
 	qpForbids, qpKnown := forbiddenBy[a.Access]
 	regionForbids, regionKnown := forbiddenBy[want.regionAccess]
 	s = Settings{
-		PSN: f.PSN, SendPSN: f.SendPSN, MTU: a.PathMTU, Depth: a.MaxRdAtomic, Timeout: a.Timeout,
-		Retries: a.RetryCount, RNRRetries: a.RNRRetry, RNRTimer: packet.RNRTimer(a.MinRNRTimer), NoReceives: want.noReceives,
+		PSN: f.PSN, SendPSN: f.SendPSN, MTU: a.PathMTU, Depth: a.InitiatorDepth, Timeout: uint8(a.Timeout),
+		Retries: a.RetryCount, RNRRetries: a.RNRRetry, RNRTimer: a.MinRNRTimer, NoReceives: want.noReceives,
 		TrafficClass: a.Path.TrafficClass, QPForbids: qpForbids, RegionForbids: regionForbids,
 	}
 	// A default that a case asks for by name matters only to a device that sends.
@@ -74,9 +75,9 @@ func (f *fixed) settings(want, plain setup) (s Settings, possible bool) {
 		name   string
 		needed bool
 	}{
-		{needPSN, a.RQPSN != p.RQPSN || a.SQPSN != p.SQPSN},
+		{needPSN, a.RecvPSN != p.RecvPSN || a.SendPSN != p.SendPSN},
 		{"mtu", a.PathMTU != p.PathMTU},
-		{"depth", a.MaxRdAtomic != p.MaxRdAtomic || want.namesDepth && sends},
+		{"depth", a.InitiatorDepth != p.InitiatorDepth || want.namesDepth && sends},
 		{needTimeout, a.Timeout != p.Timeout || want.namesTimeout && sends},
 		{"retries", a.RetryCount != p.RetryCount},
 		{"rnr_retries", a.RNRRetry != p.RNRRetry},
@@ -92,7 +93,7 @@ func (f *fixed) settings(want, plain setup) (s Settings, possible bool) {
 		}
 	}
 	if s.needs(needPSN) {
-		s.PSN, s.SendPSN = a.RQPSN, a.SQPSN
+		s.PSN, s.SendPSN = a.RecvPSN, a.SendPSN
 	}
 	return s, qpKnown && regionKnown && want.transport == packet.RC && a.State == p.State && want.srq == 0 && want.regionLen == 0
 }

@@ -9,6 +9,7 @@ import (
 
 	"github.com/gorxe/gorxe/internal/agent"
 	"github.com/gorxe/gorxe/packet"
+	"github.com/gorxe/gorxe/qp"
 )
 
 // regionPackets is the size of a QP's region, in path MTUs.
@@ -29,14 +30,14 @@ func (t *T) newModel(mr agent.MR) *region {
 	return &region{MR: mr, initial: initial, model: slices.Clone(initial), used: wordLen}
 }
 
-func (t *T) newRegion(pd agent.PD, length int, access agent.Access) *region {
+func (t *T) newRegion(pd agent.PD, length int, access qp.Access) *region {
 	r := t.newModel(t.register(pd, length, access))
 	t.must(t.verbs().WriteMemory(r.Handle, 0, r.initial))
 	return r
 }
 
-func (t *T) register(pd agent.PD, length int, access agent.Access) agent.MR {
-	mr, err := t.verbs().RegMR(pd, agent.MRSpec{Length: length, Access: access | agent.AccessLocalWrite})
+func (t *T) register(pd agent.PD, length int, access qp.Access) agent.MR {
+	mr, err := t.verbs().RegMR(pd, agent.MRSpec{Length: length, Access: access | qp.LocalWrite})
 	t.must(err)
 	return mr
 }
@@ -123,11 +124,11 @@ func (t *T) newBuffer(length int) *buffer {
 	return b
 }
 
-func (b *buffer) sges() []agent.SGE {
+func (b *buffer) sges() []qp.SGE {
 	if b.length == 0 {
 		return nil // some devices take an entry of length 0 for one of 2 GiB
 	}
-	return []agent.SGE{b.SGE(0, b.length)}
+	return []qp.SGE{b.SGE(0, b.length)}
 }
 
 // holding returns the buffer's bytes once data has been stored at its start.

@@ -6,6 +6,7 @@ import (
 	"slices"
 
 	"github.com/gorxe/gorxe/internal/agent"
+	"github.com/gorxe/gorxe/internal/ibv"
 	"github.com/gorxe/gorxe/packet"
 )
 
@@ -273,5 +274,5 @@ func (w Work) request() agent.Request {
 
 func (w Work) describe() string {
 	opcode, _ := w.request().Verb()
-	return fmt.Sprintf("%v of %d B", opcode, w.Length)
+	return fmt.Sprintf("%v of %d B", ibv.OpName(opcode), w.Length)
 }

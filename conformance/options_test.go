@@ -9,29 +9,30 @@ import (
 
 	"github.com/gorxe/gorxe/internal/agent"
 	"github.com/gorxe/gorxe/packet"
+	"github.com/gorxe/gorxe/qp"
 )
 
 // meddler is a device that changes, or refuses, what its verbs are given.
 type meddler struct {
 	agent.Verbs
-	modify func(*agent.QPAttr)
+	modify func(*qp.Attr)
 	post   func(*agent.SendWR) error
 }
 
-func (m meddler) ModifyQP(qp agent.QPHandle, attr agent.QPAttr, mask agent.QPMask) error {
+func (m meddler) ModifyQP(handle agent.QPHandle, attr qp.Attr, mask qp.AttrMask) error {
 	if m.modify != nil {
 		m.modify(&attr)
 	}
-	return m.Verbs.ModifyQP(qp, attr, mask)
+	return m.Verbs.ModifyQP(handle, attr, mask)
 }
 
-func (m meddler) PostSend(qp agent.QPHandle, wrs []agent.SendWR) error {
+func (m meddler) PostSend(handle agent.QPHandle, wrs []agent.SendWR) error {
 	if m.post != nil {
 		if err := m.post(&wrs[0]); err != nil {
 			return err
 		}
 	}
-	return m.Verbs.PostSend(qp, wrs)
+	return m.Verbs.PostSend(handle, wrs)
 }
 
 func meddle(r *Tester, m meddler) *Tester {
@@ -52,10 +53,10 @@ func runNamed(t *testing.T, r *Tester, name string) Result {
 
 func TestEarlyResend(t *testing.T) {
 	// Half the timeout and twice the resends take as long in all.
-	eager := meddler{modify: func(a *agent.QPAttr) { a.Timeout, a.RetryCount = max(a.Timeout, 1)-1, min(7, 2*a.RetryCount+1) }}
+	eager := meddler{modify: func(a *qp.Attr) { a.Timeout, a.RetryCount = max(a.Timeout, 1)-1, min(7, 2*a.RetryCount+1) }}
 	subtests := map[string]func(*testing.T){
 		"giving up early fails all the same": func(t *testing.T) {
-			hasty := meddler{modify: func(a *agent.QPAttr) { a.Timeout = min(a.Timeout, 8) }}
+			hasty := meddler{modify: func(a *qp.Attr) { a.Timeout = min(a.Timeout, 8) }}
 			r := meddle(openGorxe(t, Config{EarlyResend: true, TimeScale: 32}), hasty)
 			require.Contains(t, runNamed(t, r, "requester/timeout/exhausted").Expected, "before the device gives up")
 		},
@@ -83,7 +84,7 @@ func TestADeviceWithoutAtomicWriteSkipsIt(t *testing.T) {
 	for name, post := range map[string]func(*agent.SendWR) error{
 		"not posted": func(*agent.SendWR) error { return errors.New("invalid argument") },
 		"fails locally": func(wr *agent.SendWR) error {
-			wr.Opcode, wr.SGEs = agent.OpWrite, []agent.SGE{{Length: 8, LKey: wrongKey}}
+			wr.Opcode, wr.SGEs = qp.Write, []qp.SGE{{Length: 8, LKey: wrongKey}}
 			return nil
 		},
 	} {
@@ -96,14 +97,14 @@ func TestADeviceWithoutAtomicWriteSkipsIt(t *testing.T) {
 }
 
 func TestRetriesThatNAKsDoNotUseUpAreCaught(t *testing.T) {
-	r := meddle(openGorxe(t, Config{}), meddler{modify: func(a *agent.QPAttr) { a.RetryCount = 7 }})
+	r := meddle(openGorxe(t, Config{}), meddler{modify: func(a *qp.Attr) { a.RetryCount = 7 }})
 	for _, name := range []string{"requester/gap/exhausted", "requester/read/implied-nak-exhausted"} {
 		require.Equal(t, "at most 2 resends", runNamed(t, r, name).Expected, name)
 	}
 }
 
 func TestAQPThatCannotBeSetUpIsNoVerdict(t *testing.T) {
-	r := meddle(openGorxe(t, Config{}), meddler{modify: func(a *agent.QPAttr) {
+	r := meddle(openGorxe(t, Config{}), meddler{modify: func(a *qp.Attr) {
 		if a.PathMTU == 256 {
 			a.PathMTU = 3
 		}

@@ -3,10 +3,12 @@ package conformance
 import (
 	"fmt"
 	"math"
+	"slices"
 	"time"
 
 	"github.com/gorxe/gorxe/internal/agent"
 	"github.com/gorxe/gorxe/packet"
+	"github.com/gorxe/gorxe/qp"
 )
 
 // A QP is a queue pair of the device, connected to the tester.
@@ -39,10 +41,10 @@ type QP struct {
 // setup is what an Option can change.
 type setup struct {
 	transport    packet.Transport
-	attr         agent.QPAttr // of the device's QP
+	attr         qp.Attr // of the device's QP
 	srq          agent.SRQ
 	regionLen    int
-	regionAccess agent.Access
+	regionAccess qp.Access
 	destructive  bool
 
 	// What an agent's QP has anyway, and a fixed QP must be told.
@@ -57,13 +59,15 @@ type Option func(*setup)
 func MTU(bytes int) Option { return func(s *setup) { s.attr.PathMTU = bytes } }
 
 // FirstPSN sets the first PSN of the requests in each direction.
-func FirstPSN(psn packet.PSN) Option { return func(s *setup) { s.attr.RQPSN, s.attr.SQPSN = psn, psn } }
+func FirstPSN(psn packet.PSN) Option {
+	return func(s *setup) { s.attr.RecvPSN, s.attr.SendPSN = psn, psn }
+}
 
 // Timeout sets the ACK timeout to 4.096 µs × 2^code, raised by the time scale,
 // and 256 times shorter on a bench's clock.
 // The default is 0: the device never resends unless it is told to.
 func Timeout(code uint8) Option {
-	return func(s *setup) { s.attr.Timeout, s.namesTimeout = code, true }
+	return func(s *setup) { s.attr.Timeout, s.namesTimeout = qp.Timeout(code), true }
 }
 
 // Retries sets how often the device may resend after a timeout or a gap. The default is 6.
@@ -74,7 +78,7 @@ func RNRRetries(n uint8) Option { return func(s *setup) { s.attr.RNRRetry = n } 
 
 // Depth sets how many READs and atomics may be outstanding each way. The default is 1.
 func Depth(n uint8) Option {
-	return func(s *setup) { s.attr.MaxRdAtomic, s.attr.MaxDestRdAtomic, s.namesDepth = n, n, true }
+	return func(s *setup) { s.attr.InitiatorDepth, s.attr.ResponderDepth, s.namesDepth = n, n, true }
 }
 
 // Destructive says that the case may leave the QP unusable. A fixed QP gets such
@@ -87,13 +91,13 @@ func noReceives(s *setup) { s.noReceives = true }
 // unused is for a case that must send the QP's very first request.
 func unused(s *setup) { s.unused = true }
 
-func rnrTimer(code uint8) Option { return func(s *setup) { s.attr.MinRNRTimer = code } }
+func rnrTimer(code packet.RNRTimer) Option { return func(s *setup) { s.attr.MinRNRTimer = code } }
 
-func inState(state agent.QPState) Option { return func(s *setup) { s.attr.State = state } }
+func inState(state qp.State) Option { return func(s *setup) { s.attr.State = state } }
 
-func qpAccess(access agent.Access) Option { return func(s *setup) { s.attr.Access = access } }
+func qpAccess(access qp.Access) Option { return func(s *setup) { s.attr.Access = access } }
 
-func regionAccess(access agent.Access) Option { return func(s *setup) { s.regionAccess = access } }
+func regionAccess(access qp.Access) Option { return func(s *setup) { s.regionAccess = access } }
 
 const (
 	defaultQKey     packet.QKey     = 0x11223344
@@ -103,18 +107,18 @@ const (
 	maxSGEs                         = 3
 )
 
-var qpTypes = map[packet.Transport]agent.QPType{packet.RC: agent.RC, packet.UC: agent.UC, packet.UD: agent.UD}
+var qpTypes = map[packet.Transport]qp.Type{packet.RC: qp.RC, packet.UC: qp.UC, packet.UD: qp.UD}
 
 // Connect makes a QP on the device, ready to send, with a memory region for the
 // tester's requests. It skips the case if the device has no such QP to offer.
 func (t *T) Connect(transport packet.Transport, options ...Option) *QP {
 	plain := setup{
 		transport: transport, regionAccess: agent.AccessRemote,
-		attr: agent.QPAttr{
-			State: agent.StateRTS, Access: agent.AccessRemote, QKey: defaultQKey, PathMTU: min(1024, t.tester.maxMTU),
-			RQPSN: 1000, SQPSN: 5000, MaxRdAtomic: 1, MaxDestRdAtomic: 1,
-			MinRNRTimer: uint8(defaultRNRTimer), RetryCount: defaultRetries, RNRRetry: defaultRetries,
-			Path: agent.Path{Local: t.route.Dst, Remote: t.route.Src, HopLimit: t.route.HopLimit},
+		attr: qp.Attr{
+			State: qp.RTS, Access: agent.AccessRemote, QKey: defaultQKey, PathMTU: min(1024, t.tester.maxMTU),
+			RecvPSN: 1000, SendPSN: 5000, InitiatorDepth: 1, ResponderDepth: 1,
+			MinRNRTimer: defaultRNRTimer, RetryCount: defaultRetries, RNRRetry: defaultRetries,
+			Path: qp.Path{Dest: t.route.Src, HopLimit: t.route.HopLimit},
 		},
 	}
 	if t.tester.fixed != nil {
@@ -125,7 +129,9 @@ func (t *T) Connect(transport packet.Transport, options ...Option) *QP {
 	for _, option := range options {
 		option(&q.setup)
 	}
-	q.attr.Timeout = t.scaledTimeout(q.attr.Timeout)
+	if q.attr.Timeout != 0 {
+		q.attr.Timeout = qp.Timeout(t.scaledCode(uint8(q.attr.Timeout)))
+	}
 	if t.tester.fixed != nil {
 		t.tester.fixed.connect(q, plain)
 	} else {
@@ -155,8 +161,9 @@ func (q *QP) create() {
 	t.tester.nextQPN++
 	t.qps = append(t.qps, q)
 	q.attr.DestQPN = q.tester
-	q.advance(agent.StateReset, q.attr.State)
-	q.startAt(q.attr.RQPSN, q.attr.SQPSN)
+	q.attr.Path.SourceIndex = slices.Index(t.tester.host.Addrs, t.route.Dst)
+	q.advance(qp.Reset, q.attr.State)
+	q.startAt(q.attr.RecvPSN, q.attr.SendPSN)
 	if q.transport == packet.UD {
 		q.ah, err = v.CreateAH(t.pd, q.attr.Path)
 		t.must(err)
@@ -169,26 +176,18 @@ func (q *QP) fitToDevice() {
 	if q.MTU() > t.tester.maxMTU {
 		t.Skip(fmt.Sprintf("the device and the path carry an MTU of at most %d", t.tester.maxMTU))
 	}
-	if most := min(device.MaxInitiatorDepth, device.MaxResponderDepth); int(q.attr.MaxRdAtomic) > max(most, 1) {
+	if most := min(device.MaxInitiatorDepth, device.MaxResponderDepth); int(q.attr.InitiatorDepth) > max(most, 1) {
 		t.Skip(fmt.Sprintf("the device has a READ depth of %d", most))
 	} else if most == 0 {
 		Depth(0)(&q.setup)
 	}
 	if !device.Atomics {
-		q.attr.Access &^= agent.AccessRemoteAtomic
-		q.regionAccess &^= agent.AccessRemoteAtomic
+		q.attr.Access &^= qp.RemoteAtomic
+		q.regionAccess &^= qp.RemoteAtomic
 	}
 	if q.transport == packet.UC {
-		q.attr.Access &= agent.AccessRemoteWrite
+		q.attr.Access &= qp.RemoteWrite
 	}
-}
-
-// scaledTimeout is scaledCode for an ACK timeout, where 0 means never.
-func (t *T) scaledTimeout(code uint8) uint8 {
-	if code == 0 {
-		return 0
-	}
-	return t.scaledCode(code)
 }
 
 // scaledCode raises a timer code, of which each step doubles the time, by the time scale.
@@ -198,27 +197,25 @@ func (t *T) scaledCode(code uint8) uint8 {
 	if t.tester.config.stream().Clock { // simulated time is dear, and the tester takes none of it
 		scaled = max(1, scaled-8)
 	}
-	for code >= mediumTimeout && scaled < 31 && timerTick<<scaled < 4*t.tester.roundTrips.slowest() {
+	for code >= mediumTimeout && scaled < 31 && qp.Timeout(scaled).Duration() < 4*t.tester.roundTrips.slowest() {
 		scaled++
 	}
 	return uint8(min(31, scaled))
 }
 
-const timerTick = 4096 * time.Nanosecond
-
 // advance takes the device's QP up from one state to another, at most RTS.
-func (q *QP) advance(from, to agent.QPState) {
+func (q *QP) advance(from, to qp.State) {
 	attr := q.attr
 	attr.State = to
 	q.t.must(agent.Advance(q.t.verbs(), q.handle, qpTypes[q.transport], from, attr))
-	if from != agent.StateReset || to != agent.StateRTS {
+	if from != qp.Reset || to != qp.RTS {
 		q.t.event("QP in %v", to)
 	}
 }
 
 // moveTo makes a change of state that needs no other attribute.
-func (q *QP) moveTo(state agent.QPState) {
-	q.t.must(q.t.verbs().ModifyQP(q.handle, agent.QPAttr{State: state}, agent.QPMaskState))
+func (q *QP) moveTo(state qp.State) {
+	q.t.must(q.t.verbs().ModifyQP(q.handle, qp.Attr{State: state}, qp.AttrState))
 	q.t.event("QP moved to %v", state)
 }
 
@@ -230,12 +227,7 @@ func (q *QP) startAt(request, posted packet.PSN) {
 func (q *QP) MTU() int { return q.attr.PathMTU }
 
 // timeout returns the ACK timeout, or 0 if there is none.
-func (q *QP) timeout() time.Duration {
-	if q.attr.Timeout == 0 {
-		return 0
-	}
-	return timerTick << q.attr.Timeout
-}
+func (q *QP) timeout() time.Duration { return q.attr.Timeout.Duration() }
 
 // release ends the case's use of the QP, so that a fixed one can be connected anew.
 func (q *QP) release() {

@@ -118,7 +118,7 @@ func TestTesterSharesNoStateMachineWithTheEngine(t *testing.T) {
 		file, err := parser.ParseFile(token.NewFileSet(), name, nil, parser.ImportsOnly)
 		require.NoError(t, err)
 		for _, imported := range file.Imports {
-			require.NotRegexp(t, `gorxe/(requester|responder|qp|rxe|internal/(engine|cm|agent/native))\b`, imported.Path.Value, name)
+			require.NotRegexp(t, `gorxe/(requester|responder|rxe|internal/(engine|cm|agent/native))\b`, imported.Path.Value, name)
 		}
 	}
 }

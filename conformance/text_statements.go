@@ -7,7 +7,9 @@ import (
 	"strings"
 
 	"github.com/gorxe/gorxe/internal/agent"
+	"github.com/gorxe/gorxe/internal/ibv"
 	"github.com/gorxe/gorxe/packet"
+	"github.com/gorxe/gorxe/qp"
 )
 
 // A statement is a kind of line. Its parse is given from least to most words.
@@ -82,11 +84,11 @@ var settings = map[string]setting{
 	"timeout":     {22, func(n uint64) Option { return Timeout(uint8(n)) }}, // 17 s
 	"retries":     {7, func(n uint64) Option { return Retries(uint8(n)) }},
 	"rnr-retries": {7, func(n uint64) Option { return RNRRetries(uint8(n)) }},
-	"rnr-timer":   {31, func(n uint64) Option { return rnrTimer(uint8(n)) }},
+	"rnr-timer":   {31, func(n uint64) Option { return rnrTimer(packet.RNRTimer(n)) }},
 	"destructive": {0, func(uint64) Option { return Destructive() }},
 	"no-receives": {0, func(uint64) Option { return noReceives }},
 	"unused":      {0, func(uint64) Option { return unused }},
-	"rtr":         {0, func(uint64) Option { return inState(agent.StateRTR) }},
+	"rtr":         {0, func(uint64) Option { return inState(qp.RTR) }},
 	"rc":          {}, "uc": {}, "ud": {}, "cm": {},
 }
 
@@ -252,14 +254,14 @@ func (s *script) postReceive(words []string) step {
 }
 
 func (s *script) move(words []string) step {
-	state := choose("state to move to", words[0], map[string]agent.QPState{"err": agent.StateError, "sqd": agent.StateSQD, "rts": agent.StateRTS})
+	state := choose("state to move to", words[0], map[string]qp.State{"err": qp.Error, "sqd": qp.SQD, "rts": qp.RTS})
 	s.needsHost, s.inRTR = true, false
 	return func(p *player) {
 		switch {
-		case state == agent.StateSQD:
+		case state == qp.SQD:
 			p.drain()
-		case state == agent.StateRTS && p.state() == State(agent.StateRTR.String()):
-			p.advance(agent.StateRTR, state)
+		case state == qp.RTS && p.state() == State(qp.RTR.String()):
+			p.advance(qp.RTR, state)
 		default:
 			p.moveTo(state)
 		}
@@ -325,7 +327,7 @@ func (s *script) completion(words []string) step {
 		return func(p *player) { p.ExpectNoCompletion() }
 	}
 	known := map[string]Status{}
-	for _, status := range allStatuses {
+	for _, status := range ibv.Statuses {
 		known[strings.ToLower(string(status))] = status
 	}
 	var statuses []Status

@@ -15,6 +15,7 @@ import (
 
 	"github.com/gorxe/gorxe/internal/agent"
 	"github.com/gorxe/gorxe/internal/testing/lab"
+	"github.com/gorxe/gorxe/qp"
 )
 
 func TestLabReportsStatusAndPassesSignals(t *testing.T) {
@@ -40,7 +41,7 @@ func TestAgentRejectsConnectsAndDisconnects(t *testing.T) {
 		server.ok(err)
 		params := agent.ConnParams{PrivateData: []byte("hello"), ResponderResources: 4, InitiatorDepth: 4, RetryCount: 7, RNRRetry: 7}
 		connect := func() (id, request agent.CMID) {
-			client = client.withQP(agent.RC, 0)
+			client = client.withQP(qp.RC, 0)
 			id, err := client.Connect(client.qp.Handle, client.addr, service, params)
 			client.ok(err)
 			event := server.awaitCM(agent.CMConnectRequest)
@@ -56,13 +57,13 @@ func TestAgentRejectsConnectsAndDisconnects(t *testing.T) {
 		require.Equal(t, "no", strings.TrimRight(string(rejection.Params.PrivateData), "\x00"))
 
 		id, request := connect()
-		server = server.withQP(agent.RC, 0)
+		server = server.withQP(qp.RC, 0)
 		server.ok(server.Accept(request, server.qp.Handle, params))
 		require.Equal(t, id, client.awaitCM(agent.CMEstablished).ID)
 		require.Equal(t, request, server.awaitCM(agent.CMEstablished).ID)
 		w := newWorkload(client, server, 64<<10)
 		for _, opcode := range rcTransfers {
-			w.transfer(opcode, agent.SendSignaled, 9001, 1)
+			w.transfer(opcode, qp.Signaled, 9001, 1)
 		}
 		w.run()
 		w.check()
@@ -82,18 +83,19 @@ func TestAgentControlVerbs(t *testing.T) {
 		require.Contains(t, device.Addrs, e.addr)
 		require.Equal(t, 4096, device.ActiveMTU)
 
-		var want agent.QPAttr
-		e.join(peer, agent.RC, func(attr *agent.QPAttr) {
-			attr.MaxRdAtomic, attr.MaxDestRdAtomic, attr.RetryCount, attr.RNRRetry, attr.QKey = 2, 4, 5, 6, 0
-			if attr.Path.Local == e.addr {
+		var want qp.Attr
+		e.join(peer, qp.RC, func(attr *qp.Attr) {
+			attr.InitiatorDepth, attr.ResponderDepth, attr.RetryCount, attr.RNRRetry, attr.QKey = 2, 4, 5, 6, 0
+			if attr.Path.Dest == peer.addr {
 				want = *attr
 			}
 		})
 		got, err := e.QueryQP(e.qp.Handle)
 		e.ok(err)
+		got.Port, got.Capacity, got.CurrentState = 0, qp.Capacity{}, 0 // only gorxe reports these
 		require.Equal(t, want, got)
-		e.ok(e.ModifyQP(e.qp.Handle, agent.QPAttr{State: agent.StateSQD, NotifyDrained: true}, agent.QPMaskState|agent.QPMaskNotifyDrained))
-		require.Equal(t, agent.StateSQD, e.state())
+		e.ok(e.ModifyQP(e.qp.Handle, qp.Attr{State: qp.SQD, NotifyDrain: true}, qp.AttrState|qp.AttrNotifyDrain))
+		require.Equal(t, qp.SQD, e.state())
 
 		e.ok(e.ResizeCQ(e.sendCQ, 2*endDepth))
 		require.Error(t, e.DestroyCQ(e.sendCQ), "a QP uses it")
@@ -101,15 +103,15 @@ func TestAgentControlVerbs(t *testing.T) {
 		r := e.region(16)
 		_, err = e.ReadMemory(r.Handle, 8, 9)
 		require.ErrorContains(t, err, "outside a region of 16")
-		require.ErrorContains(t, e.PostSend(e.qp.Handle, []agent.SendWR{{Opcode: agent.OpSend, Flags: agent.SendInline, SGEs: r.sges(8, 9)}}), "none of the session's regions")
+		require.ErrorContains(t, e.PostSend(e.qp.Handle, []agent.SendWR{{Opcode: qp.Send, Flags: agent.SendInline, SGEs: r.sges(8, 9)}}), "none of the session's regions")
 
-		r.MR, err = e.ReregMR(r.Handle, e.pd, agent.AccessLocalWrite)
+		r.MR, err = e.ReregMR(r.Handle, e.pd, qp.LocalWrite)
 		if e.device == nil {
 			require.ErrorIs(t, err, errors.ErrUnsupported, "Debian 12's rxe provider has no ibv_rereg_mr")
 			return
 		}
 		e.ok(err)
-		peer.expect(agent.StatusRemoteAccess, peer.region(16).rdma(agent.OpWrite, r, 16))
+		peer.expect(qp.RemoteAccessError, peer.region(16).rdma(qp.Write, r, 16))
 	})
 }
 
@@ -136,8 +138,8 @@ func TestAgentFreesWhatADroppedConnectionLeft(t *testing.T) {
 	require.NoError(t, err)
 
 	e := newEnd(t, client, lab.GuestIPv4)
-	e.join(newEnd(t, client, lab.GuestIPv4), agent.RC)
-	e.window(agent.MWType2, agent.AccessRemoteRead)
+	e.join(newEnd(t, client, lab.GuestIPv4), qp.RC)
+	e.window(agent.MWType2, qp.RemoteRead)
 	e.ok(e.AttachMulticast(e.datagramQP().qp.Handle, netip.MustParseAddr("ff0e::1")))
 	require.NotEqual(t, before, resources())
 	require.NoError(t, far.Close())

@@ -15,6 +15,7 @@ import (
 	"github.com/gorxe/gorxe/internal/testing/lab"
 	"github.com/gorxe/gorxe/internal/testing/rxetest"
 	"github.com/gorxe/gorxe/packet/mad"
+	"github.com/gorxe/gorxe/qp"
 	"github.com/gorxe/gorxe/rxe"
 	"github.com/gorxe/gorxe/rxe/cm"
 )
@@ -36,9 +37,9 @@ func newCMKernel(t *testing.T) *cmKernel {
 	k := &cmKernel{Client: lab.Agent(t), t: t}
 	pd := rxetest.Must(k.AllocPD())
 	k.cq = rxetest.Must(k.CreateCQ(128))
-	k.mr = rxetest.Must(k.RegMR(pd, agent.MRSpec{Length: 1 << 16, Access: agent.AccessLocalWrite | agent.AccessRemote}))
+	k.mr = rxetest.Must(k.RegMR(pd, agent.MRSpec{Length: 1 << 16, Access: qp.LocalWrite | agent.AccessRemote}))
 	k.qp = rxetest.Must(k.CreateQP(pd, agent.QPSpec{
-		Type: agent.RC, SendCQ: k.cq, RecvCQ: k.cq, MaxSendWR: 64, MaxRecvWR: 1, MaxSendSGE: 1, MaxRecvSGE: 1, SignalAll: true,
+		Type: qp.RC, SendCQ: k.cq, RecvCQ: k.cq, MaxSendWR: 64, MaxRecvWR: 1, MaxSendSGE: 1, MaxRecvSGE: 1, SignalAll: true,
 	}))
 	return k
 }
@@ -74,7 +75,7 @@ func (k *cmKernel) requireReadsBothWays(h *rxetest.Host, conn *cm.Conn) {
 	var ourReads []rxe.SendWR
 	for offset := 0; offset < half; offset += size {
 		kernelReads = append(kernelReads, agent.SendWR{
-			Opcode: agent.OpRead, SGEs: []agent.SGE{k.mr.SGE(half+offset, size)}, RemoteAddr: h.MR.Addr() + uint64(offset), RKey: h.MR.Key(),
+			Opcode: qp.Read, SGEs: []qp.SGE{k.mr.SGE(half+offset, size)}, RemoteAddr: h.MR.Addr() + uint64(offset), RKey: h.MR.Key(),
 		})
 		ourReads = append(ourReads, rxe.SendWR{
 			Op: rxe.OpRead, Flags: rxe.Signaled, SGEs: h.SGEs(half+offset, size), Remote: rxe.Remote{Addr: k.mr.Addr, Key: k.mr.RKey}.Add(offset),
@@ -91,11 +92,11 @@ func (k *cmKernel) requireReadsBothWays(h *rxetest.Host, conn *cm.Conn) {
 }
 
 // requireAgreement checks that the two QPs mirror each other, and returns gorxe's attributes and the kernel's.
-func (k *cmKernel) requireAgreement(conn *cm.Conn) (rxe.Attr, agent.QPAttr) {
+func (k *cmKernel) requireAgreement(conn *cm.Conn) (rxe.Attr, qp.Attr) {
 	ours, theirs := rxetest.Must(conn.QP().Query()), rxetest.Must(k.QueryQP(k.qp.Handle))
 	require.Equal(k.t,
-		[]any{theirs.SQPSN, theirs.RQPSN, theirs.PathMTU, theirs.Timeout, theirs.RetryCount, theirs.MaxRdAtomic, theirs.MaxDestRdAtomic},
-		[]any{ours.RecvPSN, ours.SendPSN, ours.PathMTU, uint8(ours.Timeout), ours.RetryCount, ours.ResponderDepth, ours.InitiatorDepth})
+		[]any{theirs.SendPSN, theirs.RecvPSN, theirs.PathMTU, theirs.Timeout, theirs.RetryCount, theirs.InitiatorDepth, theirs.ResponderDepth},
+		[]any{ours.RecvPSN, ours.SendPSN, ours.PathMTU, ours.Timeout, ours.RetryCount, ours.ResponderDepth, ours.InitiatorDepth})
 	return ours, theirs
 }
 

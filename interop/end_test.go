@@ -8,6 +8,7 @@ import (
 	"maps"
 	"math/rand/v2"
 	"net/netip"
+	"slices"
 	"strings"
 	"testing"
 	"time"
@@ -19,6 +20,7 @@ import (
 	"github.com/gorxe/gorxe/internal/agent/native"
 	"github.com/gorxe/gorxe/internal/testing/lab"
 	"github.com/gorxe/gorxe/packet"
+	"github.com/gorxe/gorxe/qp"
 	"github.com/gorxe/gorxe/rxe"
 	"github.com/gorxe/gorxe/trace"
 )
@@ -26,7 +28,7 @@ import (
 const (
 	endDepth  = 1024 // of every queue
 	endQKey   = 0x1badcafe
-	endAccess = agent.AccessRemote | agent.AccessFlushGlobal
+	endAccess = agent.AccessRemote | qp.FlushGlobal
 	// Every connection starts this close to the PSN wrap, so that most tests cross it.
 	endPSN = packet.MaxPSN - 2
 	// endQuiet is how long a test listens to be sure that nothing more comes.
@@ -42,7 +44,7 @@ type end struct {
 	addr           netip.Addr
 	pd             agent.PD
 	sendCQ, recvCQ agent.CQ
-	transport      agent.QPType
+	transport      qp.Type
 	qp             agent.QP
 }
 
@@ -104,46 +106,48 @@ func (e *end) ok(err error) {
 }
 
 // withQP returns a copy of the end that has a new QP, which receives from srq unless that is 0.
-func (e *end) withQP(transport agent.QPType, srq agent.SRQ) *end {
+func (e *end) withQP(transport qp.Type, srq agent.SRQ) *end {
 	e.t.Helper()
-	qp, err := e.CreateQP(e.pd, agent.QPSpec{
+	created, err := e.CreateQP(e.pd, agent.QPSpec{
 		Type: transport, SendCQ: e.sendCQ, RecvCQ: e.recvCQ, SRQ: srq,
 		MaxSendWR: endDepth, MaxRecvWR: endDepth, MaxSendSGE: 32, MaxRecvSGE: 32, MaxInline: 256,
 	})
 	e.ok(err)
 	other := *e
-	other.transport, other.qp = transport, qp
+	other.transport, other.qp = transport, created
 	return &other
 }
 
-func (e *end) pathTo(remote netip.Addr) agent.Path {
-	return agent.Path{Local: e.addr, Remote: remote, HopLimit: 64}
+func (e *end) pathTo(remote netip.Addr) qp.Path {
+	device, err := e.QueryDevice()
+	e.ok(err)
+	return qp.Path{SourceIndex: slices.Index(device.Addrs, e.addr), Dest: remote, HopLimit: 64}
 }
 
 // start takes the end's QP to RTS, aimed at a peer. The timeout, half a second,
 // allows for an emulated guest on a busy machine.
-func (e *end) start(peer netip.Addr, qpn packet.QPN, adjust ...func(*agent.QPAttr)) {
+func (e *end) start(peer netip.Addr, qpn packet.QPN, adjust ...func(*qp.Attr)) {
 	e.t.Helper()
-	attr := agent.QPAttr{
-		State: agent.StateRTS, Access: endAccess, QKey: endQKey, Path: e.pathTo(peer), PathMTU: 1024,
-		DestQPN: qpn, RQPSN: endPSN, SQPSN: endPSN, MaxRdAtomic: 128, MaxDestRdAtomic: 128,
+	attr := qp.Attr{
+		State: qp.RTS, Access: endAccess, QKey: endQKey, Path: e.pathTo(peer), PathMTU: 1024,
+		DestQPN: qpn, RecvPSN: endPSN, SendPSN: endPSN, InitiatorDepth: 128, ResponderDepth: 128,
 		MinRNRTimer: 12, Timeout: 17, RetryCount: 7, RNRRetry: 7,
 	}
 	for _, f := range adjust {
 		f(&attr)
 	}
-	e.ok(agent.Advance(e, e.qp.Handle, e.transport, agent.StateReset, attr))
+	e.ok(agent.Advance(e, e.qp.Handle, e.transport, qp.Reset, attr))
 }
 
 // join gives each end a new QP and connects the two.
-func (e *end) join(peer *end, transport agent.QPType, adjust ...func(*agent.QPAttr)) {
+func (e *end) join(peer *end, transport qp.Type, adjust ...func(*qp.Attr)) {
 	e.t.Helper()
 	*e, *peer = *e.withQP(transport, 0), *peer.withQP(transport, 0)
 	e.start(peer.addr, peer.qp.QPN, adjust...)
 	peer.start(e.addr, e.qp.QPN, adjust...)
 }
 
-func (e *end) state() agent.QPState {
+func (e *end) state() qp.State {
 	e.t.Helper()
 	attr, err := e.QueryQP(e.qp.Handle)
 	e.ok(err)
@@ -160,7 +164,7 @@ type region struct {
 // region registers random bytes that allow every access.
 func (e *end) region(length int) *region {
 	e.t.Helper()
-	return e.regionOf(agent.MRSpec{Length: length, Access: agent.AccessLocalWrite | agent.AccessBindMW | endAccess})
+	return e.regionOf(agent.MRSpec{Length: length, Access: qp.LocalWrite | qp.BindWindows | endAccess})
 }
 
 func (e *end) regionOf(spec agent.MRSpec) *region {
@@ -175,11 +179,11 @@ func (e *end) regionOf(spec agent.MRSpec) *region {
 	return r
 }
 
-func (r *region) sges(offset, length int) []agent.SGE {
+func (r *region) sges(offset, length int) []qp.SGE {
 	if length == 0 {
 		return nil
 	}
-	return []agent.SGE{r.SGE(offset, length)}
+	return []qp.SGE{r.SGE(offset, length)}
 }
 
 func (r *region) read(offset, length int) []byte {
@@ -204,8 +208,8 @@ func (r *region) check() {
 
 // rdma returns a signalled request that moves length bytes between the start of
 // two regions. It leaves their models alone.
-func (r *region) rdma(opcode agent.Opcode, remote *region, length int) agent.SendWR {
-	return agent.SendWR{Opcode: opcode, Flags: agent.SendSignaled, SGEs: r.sges(0, length), RemoteAddr: remote.Addr, RKey: remote.RKey}
+func (r *region) rdma(opcode qp.Op, remote *region, length int) agent.SendWR {
+	return agent.SendWR{Opcode: opcode, Flags: qp.Signaled, SGEs: r.sges(0, length), RemoteAddr: remote.Addr, RKey: remote.RKey}
 }
 
 func (e *end) post(wrs ...agent.SendWR) {
@@ -213,12 +217,12 @@ func (e *end) post(wrs ...agent.SendWR) {
 	e.ok(e.PostSend(e.qp.Handle, wrs))
 }
 
-func (e *end) receive(sges ...agent.SGE) {
+func (e *end) receive(sges ...qp.SGE) {
 	e.t.Helper()
 	e.ok(e.PostRecv(e.qp.Handle, []agent.RecvWR{{SGEs: sges}}))
 }
 
-func (e *end) await(cq agent.CQ, count int) []agent.Completion {
+func (e *end) await(cq agent.CQ, count int) []qp.Completion {
 	e.t.Helper()
 	completions, err := e.PollCQ(cq, count, lab.Patience)
 	e.ok(err)
@@ -227,20 +231,20 @@ func (e *end) await(cq agent.CQ, count int) []agent.Completion {
 }
 
 // expect posts a signalled request and requires that it ends with a status.
-func (e *end) expect(status agent.Status, wr agent.SendWR) agent.Completion {
+func (e *end) expect(status qp.Status, wr agent.SendWR) qp.Completion {
 	e.t.Helper()
-	wr.Flags |= agent.SendSignaled
+	wr.Flags |= qp.Signaled
 	e.post(wr)
 	completion := e.await(e.sendCQ, 1)[0]
-	require.Equal(e.t, status.String(), completion.Status.String(), "status of %v", wr.Opcode)
+	require.Equal(e.t, status.Name(), completion.Status.Name(), "status of %v", wr.Opcode)
 	return completion
 }
 
 // received returns the next receive completion, which must be a success.
-func (e *end) received() agent.Completion {
+func (e *end) received() qp.Completion {
 	e.t.Helper()
 	completion := e.await(e.recvCQ, 1)[0]
-	require.Equal(e.t, agent.StatusSuccess.String(), completion.Status.String())
+	require.Equal(e.t, qp.Success.Name(), completion.Status.Name())
 	return completion
 }
 

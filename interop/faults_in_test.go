@@ -9,8 +9,8 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/gorxe/gorxe/fault"
-	"github.com/gorxe/gorxe/internal/agent"
 	"github.com/gorxe/gorxe/internal/testing/lab"
+	"github.com/gorxe/gorxe/qp"
 	"github.com/gorxe/gorxe/rxe"
 	"github.com/gorxe/gorxe/trace"
 )
@@ -22,7 +22,7 @@ func TestKernelRecoversFromFaultsIn(t *testing.T) {
 	for _, family := range lab.Families {
 		t.Run(family.Name, func(t *testing.T) {
 			gorxe, kernel := gorxeEndWith(t, rxe.Config{Addr: family.Host, FaultsIn: faults}), kernelEnd(t, family.Guest)
-			kernel.join(gorxe, agent.RC)
+			kernel.join(gorxe, qp.RC)
 			w := everyRCOperation(kernel, gorxe, 1024)
 			w.run()
 			w.check()

@@ -8,8 +8,8 @@ import (
 
 	"github.com/stretchr/testify/require"
 
-	"github.com/gorxe/gorxe/internal/agent"
 	"github.com/gorxe/gorxe/internal/testing/lab"
+	"github.com/gorxe/gorxe/qp"
 )
 
 // These are what docs/features.md says of rxe, where no other test shows it.
@@ -23,21 +23,21 @@ func TestFeaturesOfLinux(t *testing.T) {
 	})
 	t.Run("hop limit and flow label", func(t *testing.T) {
 		gorxe, kernel := gorxeEnd(t, lab.HostIPv6), kernelEnd(t, lab.GuestIPv6)
-		gorxe.join(kernel, agent.RC, func(attr *agent.QPAttr) { markPath(&attr.Path) })
+		gorxe.join(kernel, qp.RC, func(attr *qp.Attr) { markPath(&attr.Path) })
 		saved := captureLink(t, "1", "udp port 4791 and src host "+lab.GuestIPv6.String())
-		kernel.expect(agent.StatusSuccess, kernel.region(1).rdma(agent.OpWrite, gorxe.region(1), 1))
+		kernel.expect(qp.Success, kernel.region(1).rdma(qp.Write, gorxe.region(1), 1))
 		require.Equal(t, []string{"64 0x000000"}, tsharkFields(t, saved(), "ipv6.hlim", "ipv6.flow"))
 	})
 	t.Run("access error event", func(t *testing.T) {
 		gorxe, kernel := gorxeEnd(t, lab.HostIPv4), kernelEnd(t, lab.GuestIPv4)
-		gorxe.join(kernel, agent.RC)
-		write := gorxe.region(8).rdma(agent.OpWrite, kernel.region(8), 8)
+		gorxe.join(kernel, qp.RC)
+		write := gorxe.region(8).rdma(qp.Write, kernel.region(8), 8)
 		write.RKey ^= 1
-		gorxe.expect(agent.StatusRemoteAccess, write)
+		gorxe.expect(qp.RemoteAccessError, write)
 		events, err := kernel.GetAsyncEvents(lab.Patience)
 		require.NoError(t, err)
 		require.Len(t, events, 1)
-		require.Equal(t, agent.EventQPAccessError, events[0].Kind)
+		require.Equal(t, qp.EventAccessError, events[0].Kind)
 	})
 	t.Run("network namespace", func(t *testing.T) {
 		lab.Guest(t, `modprobe -d /kernel dummy numdummies=0 && unshare --net bash -ec '

@@ -20,6 +20,7 @@ import (
 	"github.com/gorxe/gorxe/internal/testing/lab"
 	"github.com/gorxe/gorxe/internal/testing/rxetest"
 	"github.com/gorxe/gorxe/packet"
+	"github.com/gorxe/gorxe/qp"
 	"github.com/gorxe/gorxe/rxe"
 	"github.com/gorxe/gorxe/rxe/cm"
 	"github.com/gorxe/gorxe/trace"
@@ -50,25 +51,25 @@ func resendFlushes(t *testing.T) trace.Tracer {
 
 func TestFlushToKernel(t *testing.T) {
 	from, to := gorxeEndWith(t, rxe.Config{Addr: lab.HostIPv6, Tracer: resendFlushes(t)}), kernelEnd(t, lab.GuestIPv6)
-	from.join(to, agent.RC)
-	require.ErrorIs(t, to.PostSend(to.qp.Handle, []agent.SendWR{{Opcode: agent.OpFlush}}), errors.ErrUnsupported)
+	from.join(to, qp.RC)
+	require.ErrorIs(t, to.PostSend(to.qp.Handle, []agent.SendWR{{Opcode: qp.Flush}}), errors.ErrUnsupported)
 
 	const length = 3000
 	local, remote := from.region(length), to.region(length)
-	flush := agent.SendWR{Opcode: agent.OpFlush, FlushLength: length, RemoteAddr: remote.Addr, RKey: remote.RKey}
+	flush := agent.SendWR{Opcode: qp.Flush, FlushLength: length, RemoteAddr: remote.Addr, RKey: remote.RKey}
 	for range 3 {
-		from.expect(agent.StatusSuccess, local.rdma(agent.OpWrite, remote, length))
-		require.Equal(t, agent.CompletedFlush, from.expect(agent.StatusSuccess, flush).Opcode)
+		from.expect(qp.Success, local.rdma(qp.Write, remote, length))
+		require.Equal(t, qp.Flush, from.expect(qp.Success, flush).Op)
 	}
 	remote.want = local.want
 	remote.check()
 
 	// The kernel's refusals show that it read the length and the type as gorxe meant them.
 	flush.FlushLength++
-	from.expect(agent.StatusRemoteAccess, flush)
-	from.join(to, agent.RC)
-	noFlush := to.regionOf(agent.MRSpec{Length: 64, Access: agent.AccessLocalWrite | agent.AccessRemote})
-	from.expect(agent.StatusRemoteAccess, agent.SendWR{Opcode: agent.OpFlush, FlushLength: 64, RemoteAddr: noFlush.Addr, RKey: noFlush.RKey})
+	from.expect(qp.RemoteAccessError, flush)
+	from.join(to, qp.RC)
+	noFlush := to.regionOf(agent.MRSpec{Length: 64, Access: qp.LocalWrite | agent.AccessRemote})
+	from.expect(qp.RemoteAccessError, agent.SendWR{Opcode: qp.Flush, FlushLength: 64, RemoteAddr: noFlush.Addr, RKey: noFlush.RKey})
 }
 
 func TestFlushFromKernel(t *testing.T) {

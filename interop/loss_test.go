@@ -11,6 +11,7 @@ import (
 	"github.com/gorxe/gorxe/fault"
 	"github.com/gorxe/gorxe/internal/agent"
 	"github.com/gorxe/gorxe/internal/testing/lab"
+	"github.com/gorxe/gorxe/qp"
 	"github.com/gorxe/gorxe/rxe"
 	"github.com/gorxe/gorxe/trace"
 )
@@ -29,7 +30,7 @@ func TestRCEveryOperationUnderLoss(t *testing.T) {
 				if direction == "from_kernel" {
 					from, to, timeout = kernel, gorxe, 13
 				}
-				from.join(to, agent.RC, func(attr *agent.QPAttr) { attr.Timeout = timeout })
+				from.join(to, qp.RC, func(attr *qp.Attr) { attr.Timeout = qp.Timeout(timeout) })
 				w := everyRCOperation(from, to, 1024)
 				restore := lab.Netem(t, "loss 5%")
 				w.run()
@@ -39,10 +40,10 @@ func TestRCEveryOperationUnderLoss(t *testing.T) {
 					words.check()
 				}
 				for range 8 {
-					invalidateBySend(from, to, to.window(agent.MWType2, agent.AccessRemoteWrite).key)
+					invalidateBySend(from, to, to.window(agent.MWType2, qp.RemoteWrite).key)
 				}
 				for range 10 { // enough keep-alives for some to be lost
-					from.expect(agent.StatusSuccess, w.local.rdma(agent.OpRead, w.remote, 0))
+					from.expect(qp.Success, w.local.rdma(qp.Read, w.remote, 0))
 				}
 				require.Regexp(t, regexp.MustCompile(`dropped [1-9]`), lab.Guest(t, "tc -s qdisc show dev %s", lab.GuestLink))
 				require.NotZero(t, gorxe.device.Counters()[trace.FaultInjected])
@@ -58,7 +59,7 @@ func TestRCKernelAnswersARepeatedEmptyRead(t *testing.T) {
 	faults, err := fault.Parse("dup=100%")
 	require.NoError(t, err)
 	from, to := gorxeEndWith(t, rxe.Config{Addr: lab.HostIPv4, Faults: faults}), kernelEnd(t, lab.GuestIPv4)
-	from.join(to, agent.RC)
-	from.expect(agent.StatusSuccess, from.region(1).rdma(agent.OpRead, to.region(1), 0))
+	from.join(to, qp.RC)
+	from.expect(qp.Success, from.region(1).rdma(qp.Read, to.region(1), 0))
 	lab.Eventually(t, "a second answer", func() bool { return from.device.Counters()[trace.PacketReceived] >= 2 })
 }

@@ -13,22 +13,23 @@ import (
 	"github.com/gorxe/gorxe/internal/agent"
 	"github.com/gorxe/gorxe/internal/testing/lab"
 	"github.com/gorxe/gorxe/packet"
+	"github.com/gorxe/gorxe/qp"
 	"github.com/gorxe/gorxe/rxe"
 )
 
-func markPath(path *agent.Path) { path.TrafficClass, path.HopLimit, path.FlowLabel = 26<<2, 9, 0xabcde }
+func markPath(path *qp.Path) { path.TrafficClass, path.HopLimit, path.FlowLabel = 26<<2, 9, 0xabcde }
 
 // tcpdump and tshark are the witnesses, so nothing here rests on gorxe's own parser.
 func TestPathMarksReachTheWire(t *testing.T) {
 	for family, want := range map[lab.Family]string{lab.IPv4: "26 9", lab.IPv6: "26 9 0x0abcde"} {
 		t.Run(family.Name, func(t *testing.T) {
 			gorxe, kernel := gorxeEnd(t, family.Host), kernelEnd(t, family.Guest)
-			gorxe.join(kernel, agent.RC, func(attr *agent.QPAttr) { markPath(&attr.Path) })
+			gorxe.join(kernel, qp.RC, func(attr *qp.Attr) { markPath(&attr.Path) })
 			local, remote := gorxe.region(3000), kernel.region(3000)
 			saved := captureLink(t, "5", "udp port 4791 and src host "+family.Host.String())
 
-			gorxe.expect(agent.StatusSuccess, local.rdma(agent.OpWrite, remote, 3000)) // three packets in one GSO send
-			kernel.expect(agent.StatusSuccess, remote.rdma(agent.OpWrite, local, 1))   // an ACK
+			gorxe.expect(qp.Success, local.rdma(qp.Write, remote, 3000)) // three packets in one GSO send
+			kernel.expect(qp.Success, remote.rdma(qp.Write, local, 1))   // an ACK
 			path := gorxe.pathTo(kernel.addr)
 			markPath(&path)
 			gorxe.datagramQP().sendDatagram(path, 0x123, endQKey, gorxe.region(10))
@@ -67,12 +68,12 @@ func TestSeveralGIDsOnOneDevice(t *testing.T) {
 	var workloads []*workload
 	for local, remote := range map[netip.Addr]netip.Addr{lab.HostIPv4: lab.GuestIPv4, lab.HostIPv6: lab.GuestIPv6, second: lab.GuestIPv4} {
 		near, far := newEnd(t, gorxe.Verbs, local), kernelEnd(t, remote)
-		near.join(far, agent.RC)
+		near.join(far, qp.RC)
 		workloads = append(workloads, newWorkload(near, far, 32<<10), newWorkload(far, near, 32<<10))
 	}
 	for _, w := range workloads {
 		for _, opcode := range rcTransfers {
-			w.transfer(opcode, agent.SendSignaled, 2501, 1)
+			w.transfer(opcode, qp.Signaled, 2501, 1)
 		}
 		w.run()
 		w.check()
@@ -83,7 +84,7 @@ func TestRawLinkAgainstKernel(t *testing.T) {
 	for _, family := range lab.Families {
 		t.Run(family.Name, func(t *testing.T) {
 			gorxe, kernel := gorxeEndWith(t, rxe.Config{Addr: family.Host, Link: rxe.LinkRaw}), kernelEnd(t, family.Guest)
-			gorxe.join(kernel, agent.RC)
+			gorxe.join(kernel, qp.RC)
 			saved := captureLink(t, "1", "udp dst port 4791 and src host "+family.Host.String())
 			for _, w := range []*workload{everyRCOperation(gorxe, kernel, 1024), everyRCOperation(kernel, gorxe, 1024)} {
 				w.run()
@@ -108,8 +109,8 @@ func TestPortEventsFollowTheInterface(t *testing.T) {
 	// The device is idle. To take the far end down is to pull the cable.
 	for _, end := range []string{"near", "far"} {
 		ip("link set " + end + " down")
-		e.awaitEvent(agent.Event{Kind: agent.EventPortError})
+		e.awaitEvent(agent.Event{Kind: qp.EventPortError})
 		ip("link set " + end + " up")
-		e.awaitEvent(agent.Event{Kind: agent.EventPortActive})
+		e.awaitEvent(agent.Event{Kind: qp.EventPortActive})
 	}
 }

@@ -13,12 +13,13 @@ import (
 
 	"github.com/gorxe/gorxe/internal/agent"
 	"github.com/gorxe/gorxe/internal/testing/lab"
+	"github.com/gorxe/gorxe/qp"
 )
 
 // fixedPeer starts gorxe peer against a kernel QP, which stands in for an FPGA.
 func fixedPeer(t *testing.T, family lab.Family, kernel *end, flags string) *lab.Process {
 	const localQPN = 0x1234
-	kernel.start(family.Host, localQPN, func(attr *agent.QPAttr) { attr.SQPSN, attr.RQPSN, attr.PathMTU = 100, 200, 512 })
+	kernel.start(family.Host, localQPN, func(attr *qp.Attr) { attr.SendPSN, attr.RecvPSN, attr.PathMTU = 100, 200, 512 })
 	return lab.StartGorxe(t, strings.Fields(fmt.Sprintf("peer --peer %v --qpn %v --local-qpn %d --local-psn 100 --psn 200 --mtu 512 --timeout 500ms %s",
 		family.Guest, kernel.qp.QPN, localQPN, flags))...)
 }
@@ -35,7 +36,7 @@ func counting(length int) []byte {
 func TestPeerIssuesToKernel(t *testing.T) {
 	for _, family := range lab.Families {
 		t.Run(family.Name, func(t *testing.T) {
-			kernel := kernelEnd(t, family.Guest).withQP(agent.RC, 0)
+			kernel := kernelEnd(t, family.Guest).withQP(qp.RC, 0)
 			region, inbox := kernel.region(10_000), kernel.region(3*3001)
 			gorxe := fixedPeer(t, family, kernel, fmt.Sprintf("--rkey %v --va %#x --length 10000 --size 3001 --count 3 --depth 2 --verify write read send",
 				region.RKey, region.Addr))
@@ -56,19 +57,19 @@ func TestPeerServesKernel(t *testing.T) {
 	for _, family := range lab.Families {
 		t.Run(family.Name, func(t *testing.T) {
 			const key, va = 0x5678, 0x8000_0000
-			kernel, dump := kernelEnd(t, family.Guest).withQP(agent.RC, 0), filepath.Join(lab.TempDir(t), "region")
+			kernel, dump := kernelEnd(t, family.Guest).withQP(qp.RC, 0), filepath.Join(lab.TempDir(t), "region")
 			local := kernel.region(8192)
 			gorxe := fixedPeer(t, family, kernel, fmt.Sprintf("--rkey %#x --va %#x --length 8192 --verify --count 6 --dump %s", key, va, dump))
 			gorxe.WaitFor("waiting for requests")
 			kernel.post(
-				agent.SendWR{Opcode: agent.OpRead, SGEs: local.sges(0, 3000), RKey: key, RemoteAddr: va},
-				agent.SendWR{Opcode: agent.OpWriteImm, Flags: agent.SendFence, Imm: 0xfeed, SGEs: local.sges(5, 2000), RKey: key, RemoteAddr: va + 4096 + 5},
-				agent.SendWR{Opcode: agent.OpSend, SGEs: local.sges(0, 1500)},
-				agent.SendWR{Opcode: agent.OpWrite, SGEs: local.sges(4000, 1000), RKey: key, RemoteAddr: va + 7000},
-				agent.SendWR{Opcode: agent.OpAtomicWrite, RKey: key, RemoteAddr: va + 8},
-				agent.SendWR{Opcode: agent.OpFetchAdd, Flags: agent.SendSignaled, SGEs: local.sges(8000, 8), CompareAdd: 0x0101010101010101, RKey: key, RemoteAddr: va + 8},
+				agent.SendWR{Opcode: qp.Read, SGEs: local.sges(0, 3000), RKey: key, RemoteAddr: va},
+				agent.SendWR{Opcode: qp.WriteImm, Flags: qp.Fence, Imm: 0xfeed, SGEs: local.sges(5, 2000), RKey: key, RemoteAddr: va + 4096 + 5},
+				agent.SendWR{Opcode: qp.Send, SGEs: local.sges(0, 1500)},
+				agent.SendWR{Opcode: qp.Write, SGEs: local.sges(4000, 1000), RKey: key, RemoteAddr: va + 7000},
+				agent.SendWR{Opcode: qp.AtomicWrite, RKey: key, RemoteAddr: va + 8},
+				agent.SendWR{Opcode: qp.FetchAdd, Flags: qp.Signaled, SGEs: local.sges(8000, 8), CompareAdd: 0x0101010101010101, RKey: key, RemoteAddr: va + 8},
 			)
-			require.Equal(t, agent.StatusSuccess, kernel.await(kernel.sendCQ, 1)[0].Status)
+			require.Equal(t, qp.Success, kernel.await(kernel.sendCQ, 1)[0].Status)
 			require.Equal(t, 1, gorxe.Wait(), "the plain WRITE carried random bytes")
 			require.Regexp(t, `
 READ 3000 bytes at 0x80000000

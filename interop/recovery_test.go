@@ -13,8 +13,8 @@ import (
 
 	"github.com/gorxe/gorxe/conformance/analyze"
 	"github.com/gorxe/gorxe/fault"
-	"github.com/gorxe/gorxe/internal/agent"
 	"github.com/gorxe/gorxe/internal/testing/lab"
+	"github.com/gorxe/gorxe/qp"
 	"github.com/gorxe/gorxe/rxe"
 	"github.com/gorxe/gorxe/trace"
 )
@@ -30,17 +30,17 @@ func TestRCGoodputUnderLoss(t *testing.T) {
 	}
 	for _, recovery := range recoveries {
 		for _, direction := range []string{"to_kernel", "from_kernel"} {
-			for name, opcode := range map[string]agent.Opcode{"write": agent.OpWrite, "read": agent.OpRead} {
+			for name, opcode := range map[string]qp.Op{"write": qp.Write, "read": qp.Read} {
 				t.Run(string(recovery)+"/"+direction+"/"+name, func(t *testing.T) {
 					config := rxe.Config{Addr: lab.HostIPv4, Recovery: recovery, Faults: fault.Spec{Loss: 0.05}, Tracer: func(trace.Event) {}}
 					from, to, timeout := gorxeEndWith(t, config), kernelEnd(t, lab.GuestIPv4), uint8(16)
 					if direction == "from_kernel" {
 						from, to, timeout = to, from, 13
 					}
-					from.join(to, agent.RC, func(attr *agent.QPAttr) { attr.Timeout = timeout })
+					from.join(to, qp.RC, func(attr *qp.Attr) { attr.Timeout = qp.Timeout(timeout) })
 					w := newWorkload(from, to, count*(size+64))
 					for range count {
-						w.transfer(opcode, agent.SendSignaled, size, 1)
+						w.transfer(opcode, qp.Signaled, size, 1)
 					}
 					restore, start := lab.Netem(t, "loss 5%"), time.Now()
 					w.run()
@@ -54,14 +54,14 @@ func TestRCGoodputUnderLoss(t *testing.T) {
 }
 
 // awayFromTheWrap lets READs be probed for. Near the wrap, the kernel's answer to a probe would be ambiguous.
-func awayFromTheWrap(attr *agent.QPAttr) {
-	attr.SQPSN, attr.RQPSN, attr.Timeout = 1000, 1000, 20 // 4 s, so that no resend is the ACK timer's
+func awayFromTheWrap(attr *qp.Attr) {
+	attr.SendPSN, attr.RecvPSN, attr.Timeout = 1000, 1000, 20 // 4 s, so that no resend is the ACK timer's
 }
 
 // readAndClose has the peer register a region, READs it, and has the peer free it.
 func readAndClose(local *region, to *end) {
 	remote := to.region(local.Length)
-	local.owner.expect(agent.StatusSuccess, local.rdma(agent.OpRead, remote, local.Length))
+	local.owner.expect(qp.Success, local.rdma(qp.Read, remote, local.Length))
 	to.ok(to.DeregMR(remote.Handle))
 	local.want = remote.want
 	local.check()
@@ -72,12 +72,12 @@ func readAndClose(local *region, to *end) {
 func TestRCNeedlessProbesSpareTheKernel(t *testing.T) {
 	config := rxe.Config{Addr: lab.HostIPv4, Recovery: rxe.RecoveryFast, Faults: fault.Spec{Delay: 100 * time.Millisecond}}
 	from, to := gorxeEndWith(t, config), kernelEnd(t, lab.GuestIPv4)
-	from.join(to, agent.RC, awayFromTheWrap)
+	from.join(to, qp.RC, awayFromTheWrap)
 	local := from.region(4096)
 	for range 5 {
 		readAndClose(local, to)
 	}
-	require.Equal(t, agent.StateRTS, to.state())
+	require.Equal(t, qp.RTS, to.state())
 	require.NotZero(t, from.device.Counters()[trace.ProbeSent])
 	require.Zero(t, from.device.Counters()[trace.Retransmitted])
 }
@@ -87,14 +87,14 @@ func TestRCRegionsComeAndGoUnderLoss(t *testing.T) {
 	t.Cleanup(func() { requireProbesNamedAndNoFault(t, &capture) }) // once the device has closed
 	config := rxe.Config{Addr: lab.HostIPv4, Recovery: rxe.RecoveryFast, Faults: fault.Spec{Loss: 0.1}, Capture: &capture}
 	from, to := gorxeEndWith(t, config), kernelEnd(t, lab.GuestIPv4)
-	from.join(to, agent.RC, awayFromTheWrap)
+	from.join(to, qp.RC, awayFromTheWrap)
 	local := from.region(3000)
 	restore := lab.Netem(t, "loss 5%")
 	for range 150 {
 		readAndClose(local, to)
 	}
 	restore()
-	require.Equal(t, agent.StateRTS, to.state())
+	require.Equal(t, qp.RTS, to.state())
 	counters := from.device.Counters()
 	t.Logf("%d probes, of which %d found a loss; %d timeouts", counters[trace.ProbeSent], counters[trace.ProbeFoundLoss], counters[trace.TimerExpired])
 	require.NotZero(t, counters[trace.ProbeFoundLoss])

@@ -11,17 +11,18 @@ import (
 	"github.com/gorxe/gorxe/internal/agent"
 	"github.com/gorxe/gorxe/internal/testing/lab"
 	"github.com/gorxe/gorxe/packet"
+	"github.com/gorxe/gorxe/qp"
 )
 
 func TestUCEveryOperation(t *testing.T) {
 	everyWay(t, func(_ *testing.T, from, to *end) {
-		from.join(to, agent.UC)
+		from.join(to, qp.UC)
 		// Few enough packets for any socket buffer, since nothing is sent twice. The
 		// last makes a completion, so all have landed before the memory is compared.
 		w := newWorkload(from, to, 64<<10)
 		for _, length := range []int{0, 1, 1024, 3001} {
-			for _, opcode := range []agent.Opcode{agent.OpWrite, agent.OpWriteImm, agent.OpSendImm, agent.OpSend} {
-				w.transfer(opcode, agent.SendSignaled, length, 1)
+			for _, opcode := range []qp.Op{qp.Write, qp.WriteImm, qp.SendImm, qp.Send} {
+				w.transfer(opcode, qp.Signaled, length, 1)
 			}
 		}
 		w.run()
@@ -32,30 +33,30 @@ func TestUCEveryOperation(t *testing.T) {
 // datagramQP returns a copy of the end with a UD QP that is ready to send.
 func (e *end) datagramQP() *end {
 	e.t.Helper()
-	ud := e.withQP(agent.UD, 0)
+	ud := e.withQP(qp.UD, 0)
 	ud.start(netip.Addr{}, 0)
 	return ud
 }
 
-func (e *end) sendDatagram(path agent.Path, qpn packet.QPN, qkey packet.QKey, data *region) {
+func (e *end) sendDatagram(path qp.Path, qpn packet.QPN, qkey packet.QKey, data *region) {
 	e.t.Helper()
 	ah, err := e.CreateAH(e.pd, path)
 	e.ok(err)
-	e.expect(agent.StatusSuccess, agent.SendWR{
-		Opcode: agent.OpSendImm, Imm: uint32(data.Length), SGEs: data.sges(0, data.Length), AH: ah, RemoteQPN: qpn, RemoteQKey: qkey,
+	e.expect(qp.Success, agent.SendWR{
+		Opcode: qp.SendImm, Imm: uint32(data.Length), SGEs: data.sges(0, data.Length), AH: ah, RemoteQPN: qpn, RemoteQKey: qkey,
 	})
 }
 
 // mailbox posts a receive into dirty memory, and returns a function that waits
 // for data to arrive there and returns the completion and the IP header.
-func (e *end) mailbox(data *region) func() (agent.Completion, packet.Envelope) {
+func (e *end) mailbox(data *region) func() (qp.Completion, packet.Envelope) {
 	e.t.Helper()
 	sink := e.region(packet.GRHLen + data.Length)
 	e.receive(sink.SGE(0, sink.Length))
-	return func() (agent.Completion, packet.Envelope) {
+	return func() (qp.Completion, packet.Envelope) {
 		e.t.Helper()
 		got := e.received()
-		require.Equal(e.t, agent.WithGRH|agent.WithImm, got.Flags)
+		require.Equal(e.t, []bool{true, true, false}, []bool{got.HasGRH, got.HasImm, got.HasInvalidated})
 		require.EqualValues(e.t, data.Length, got.Imm)
 		require.EqualValues(e.t, sink.Length, got.Length)
 		bytes := sink.read(0, sink.Length)
@@ -95,7 +96,7 @@ func TestMulticastReachesEveryAttachedQP(t *testing.T) {
 			from = from.datagramQP()
 			stays, leaves := to.datagramQP(), newEnd(t, to.Verbs, to.addr).datagramQP()
 			data := from.region(777)
-			var arrivals []func() (agent.Completion, packet.Envelope)
+			var arrivals []func() (qp.Completion, packet.Envelope)
 			for _, member := range []*end{stays, leaves} {
 				member.ok(member.AttachMulticast(member.qp.Handle, group))
 				arrivals = append(arrivals, member.mailbox(data))

@@ -9,6 +9,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/gorxe/gorxe/internal/agent"
+	"github.com/gorxe/gorxe/qp"
 )
 
 // A workload is a list of operations from one end to another, posted all at
@@ -20,7 +21,7 @@ type workload struct {
 
 	sends        []agent.SendWR
 	recvs        []agent.RecvWR
-	sent, landed []agent.Completion
+	sent, landed []qp.Completion
 }
 
 func newWorkload(from, to *end, size int) *workload {
@@ -34,25 +35,25 @@ func (w *workload) place(length int) int {
 	return offset
 }
 
-var completionOpcodes = map[agent.Opcode]agent.CompletionOpcode{
-	agent.OpSend: agent.CompletedSend, agent.OpSendImm: agent.CompletedSend,
-	agent.OpWrite: agent.CompletedWrite, agent.OpWriteImm: agent.CompletedWrite, agent.OpRead: agent.CompletedRead,
-	agent.OpFetchAdd: agent.CompletedFetchAdd, agent.OpCompareSwap: agent.CompletedCompareSwap,
-	agent.OpAtomicWrite: agent.CompletedAtomicWrite, agent.OpFlush: agent.CompletedFlush,
+var completionOpcodes = map[qp.Op]qp.Op{
+	qp.Send: qp.Send, qp.SendImm: qp.Send,
+	qp.Write: qp.Write, qp.WriteImm: qp.Write, qp.Read: qp.Read,
+	qp.FetchAdd: qp.FetchAdd, qp.CompareSwap: qp.CompareSwap,
+	qp.AtomicWrite: qp.AtomicWrite, qp.Flush: qp.Flush,
 }
 
 // add queues a request aimed at an offset in the remote region.
 func (w *workload) add(wr agent.SendWR, offset int) {
 	wr.ID, wr.RemoteAddr, wr.RKey = uint64(len(w.sends)), w.remote.Addr+uint64(offset), w.remote.RKey
 	w.sends = append(w.sends, wr)
-	if wr.Flags&agent.SendSignaled != 0 {
-		w.sent = append(w.sent, agent.Completion{ID: wr.ID, Opcode: completionOpcodes[wr.Opcode]})
+	if wr.Flags&qp.Signaled != 0 {
+		w.sent = append(w.sent, qp.Completion{ID: wr.ID, Op: completionOpcodes[wr.Opcode]})
 	}
 }
 
 // pieces cuts a range into count SGEs of uneven length, in reverse order of
 // address, and returns with them the offset of each byte of the message.
-func (r *region) pieces(offset, length, count int) (sges []agent.SGE, offsets []int) {
+func (r *region) pieces(offset, length, count int) (sges []qp.SGE, offsets []int) {
 	for left := length; left > 0; count-- {
 		size := left
 		if count > 1 {
@@ -68,9 +69,9 @@ func (r *region) pieces(offset, length, count int) (sges []agent.SGE, offsets []
 }
 
 // transfer queues a SEND, a WRITE or a READ whose buffers have count SGEs.
-func (w *workload) transfer(opcode agent.Opcode, flags agent.SendFlags, length, count int) {
+func (w *workload) transfer(opcode qp.Op, flags qp.SendFlags, length, count int) {
 	offset := w.place(length+3) + 3 // transfers need no alignment
-	isSend := opcode == agent.OpSend || opcode == agent.OpSendImm
+	isSend := opcode == qp.Send || opcode == qp.SendImm
 	remoteCount := 1
 	if isSend {
 		remoteCount = count
@@ -78,22 +79,22 @@ func (w *workload) transfer(opcode agent.Opcode, flags agent.SendFlags, length, 
 	localSGEs, localAt := w.local.pieces(offset, length, count)
 	remoteSGEs, remoteAt := w.remote.pieces(offset, length, remoteCount)
 	for i := range length {
-		if opcode == agent.OpRead {
+		if opcode == qp.Read {
 			w.local.want[localAt[i]] = w.remote.want[remoteAt[i]]
 		} else {
 			w.remote.want[remoteAt[i]] = w.local.want[localAt[i]]
 		}
 	}
 	wr := agent.SendWR{Opcode: opcode, Flags: flags, SGEs: localSGEs}
-	landed := agent.Completion{ID: uint64(len(w.recvs)), Opcode: agent.CompletedRecv, Length: uint32(length)}
-	if opcode == agent.OpSendImm || opcode == agent.OpWriteImm {
+	landed := qp.Completion{ID: uint64(len(w.recvs)), Op: qp.Recv, Length: uint32(length)}
+	if opcode == qp.SendImm || opcode == qp.WriteImm {
 		wr.Imm = rand.Uint32()
-		landed.Imm, landed.Flags = wr.Imm, agent.WithImm
+		landed.Imm, landed.HasImm = wr.Imm, true
 	}
-	if opcode == agent.OpWriteImm {
-		landed.Opcode, remoteSGEs = agent.CompletedRecvWriteImm, nil
+	if opcode == qp.WriteImm {
+		landed.Op, remoteSGEs = qp.RecvWriteImm, nil
 	}
-	if isSend || opcode == agent.OpWriteImm {
+	if isSend || opcode == qp.WriteImm {
 		w.recvs, w.landed = append(w.recvs, agent.RecvWR{ID: landed.ID, SGEs: remoteSGEs}), append(w.landed, landed)
 	}
 	w.add(wr, offset)
@@ -106,14 +107,14 @@ func (w *workload) atomics(count int) {
 	for i := range count {
 		result := w.place(8)
 		binary.NativeEndian.PutUint64(w.local.want[result:], word)
-		wr := agent.SendWR{Opcode: agent.OpCompareSwap, Flags: agent.SendSignaled, SGEs: w.local.sges(result, 8), Swap: rand.Uint64()}
+		wr := agent.SendWR{Opcode: qp.CompareSwap, Flags: qp.Signaled, SGEs: w.local.sges(result, 8), Swap: rand.Uint64()}
 		switch i % 4 {
 		case 0:
 			wr.CompareAdd, word = word, wr.Swap
 		case 1:
 			wr.CompareAdd = word + 1 // no match, so no swap
 		default:
-			wr.Opcode, wr.CompareAdd = agent.OpFetchAdd, rand.Uint64()
+			wr.Opcode, wr.CompareAdd = qp.FetchAdd, rand.Uint64()
 			word += wr.CompareAdd
 		}
 		w.add(wr, target)
@@ -126,8 +127,8 @@ func (w *workload) fencedCopy(length int) {
 	source, target := w.place(length), w.place(length)
 	copy(w.local.want[source:], w.remote.want[source:][:length])
 	copy(w.remote.want[target:], w.remote.want[source:][:length])
-	w.add(agent.SendWR{Opcode: agent.OpRead, SGEs: w.local.sges(source, length)}, source)
-	w.add(agent.SendWR{Opcode: agent.OpWrite, Flags: agent.SendFence | agent.SendSignaled, SGEs: w.local.sges(source, length)}, target)
+	w.add(agent.SendWR{Opcode: qp.Read, SGEs: w.local.sges(source, length)}, source)
+	w.add(agent.SendWR{Opcode: qp.Write, Flags: qp.Fence | qp.Signaled, SGEs: w.local.sges(source, length)}, target)
 }
 
 // run posts everything and compares the completions, in order.
@@ -137,12 +138,12 @@ func (w *workload) run() {
 	w.to.ok(w.to.PostRecv(w.to.qp.Handle, w.recvs))
 	w.from.post(w.sends...)
 	for i, got := range w.from.await(w.from.sendCQ, len(w.sent)) {
-		require.Equal(t, w.sent[i], agent.Completion{ID: got.ID, Status: got.Status, Opcode: got.Opcode},
+		require.Equal(t, w.sent[i], qp.Completion{ID: got.ID, Status: got.Status, Op: got.Op},
 			"%v of %v", got.Status, w.sends[w.sent[i].ID].Opcode)
 	}
 	for i, got := range w.to.await(w.to.recvCQ, len(w.landed)) {
 		require.Equal(t, w.to.qp.QPN, got.QPN)
-		got.QPN, got.SourceQPN, got.Flags = 0, 0, got.Flags&^agent.WithGRH
+		got.QPN, got.SourceQPN, got.HasGRH = 0, 0, false
 		require.Equal(t, w.landed[i], got)
 	}
 }

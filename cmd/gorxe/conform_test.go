@@ -20,6 +20,7 @@ import (
 	"github.com/gorxe/gorxe/internal/agent"
 	"github.com/gorxe/gorxe/internal/agent/native"
 	"github.com/gorxe/gorxe/internal/testing/testnet"
+	"github.com/gorxe/gorxe/qp"
 	"github.com/gorxe/gorxe/rxe"
 )
 
@@ -91,9 +92,9 @@ func TestConformTestsGorxe(t *testing.T) {
 // deafToFences is a device with one fault.
 type deafToFences struct{ agent.Verbs }
 
-func (v deafToFences) PostSend(qp agent.QPHandle, wrs []agent.SendWR) error {
-	wrs[0].Flags &^= agent.SendFence
-	return v.Verbs.PostSend(qp, wrs)
+func (v deafToFences) PostSend(handle agent.QPHandle, wrs []agent.SendWR) error {
+	wrs[0].Flags &^= qp.Fence
+	return v.Verbs.PostSend(handle, wrs)
 }
 
 // faultyAgent serves a device that ignores fences, and that dies after so many sessions.

@@ -15,6 +15,8 @@ import (
 	"time"
 
 	"github.com/stretchr/testify/require"
+
+	"github.com/gorxe/gorxe/qp"
 )
 
 // A recorder is a backend that has only the verbs that these tests call.
@@ -59,7 +61,7 @@ func dial(t *testing.T, backend Verbs) *Client {
 func TestCallsCarryArgumentsResultsAndErrors(t *testing.T) {
 	backend := newRecorder()
 	client := dial(t, backend)
-	wrs := []SendWR{{ID: 1 << 63, Opcode: OpAtomicWrite, AtomicWrite: [8]byte{7: 1}}, {SGEs: []SGE{{1, 2, 3}}, Bind: Bind{MW: 4}}}
+	wrs := []SendWR{{ID: 1 << 63, Opcode: qp.AtomicWrite, AtomicWrite: [8]byte{7: 1}}, {SGEs: []qp.SGE{{Addr: 1, Length: 2, LKey: 3}}, Bind: Bind{MW: 4}}}
 	require.NoError(t, client.PostSend(1, wrs))
 	require.Equal(t, wrs, <-backend.posted)
 
@@ -145,7 +147,7 @@ func TestClientSpeaksEveryVerb(t *testing.T) {
 func FuzzServeCalls(f *testing.F) {
 	var calls bytes.Buffer
 	out := gob.NewEncoder(&calls)
-	for _, value := range []any{"PostSend", QPHandle(1), []SendWR{{SGEs: []SGE{{}}}}, "QueryDevice", "NoSuchVerb"} {
+	for _, value := range []any{"PostSend", QPHandle(1), []SendWR{{SGEs: []qp.SGE{{}}}}, "QueryDevice", "NoSuchVerb"} {
 		require.NoError(f, out.Encode(value))
 	}
 	f.Add(calls.Bytes())

@@ -5,6 +5,7 @@ import (
 	"time"
 
 	"github.com/gorxe/gorxe/packet"
+	"github.com/gorxe/gorxe/qp"
 )
 
 // Each method here forwards its arguments; Verbs says what they mean.
@@ -32,7 +33,7 @@ func (c *Client) RegMR(pd PD, spec MRSpec) (MR, error) {
 }
 
 // ReregMR implements [Verbs].
-func (c *Client) ReregMR(mr MRHandle, pd PD, access Access) (MR, error) {
+func (c *Client) ReregMR(mr MRHandle, pd PD, access qp.Access) (MR, error) {
 	return query[MR](c, "ReregMR", mr, pd, access)
 }
 
@@ -62,8 +63,8 @@ func (c *Client) DeallocMW(mw MWHandle) error {
 }
 
 // BindMW implements [Verbs].
-func (c *Client) BindMW(qp QPHandle, wr SendWR) (packet.Key, error) {
-	return query[packet.Key](c, "BindMW", qp, wr)
+func (c *Client) BindMW(q QPHandle, wr SendWR) (packet.Key, error) {
+	return query[packet.Key](c, "BindMW", q, wr)
 }
 
 // CreateCQ implements [Verbs].
@@ -82,8 +83,8 @@ func (c *Client) DestroyCQ(cq CQ) error {
 }
 
 // PollCQ implements [Verbs].
-func (c *Client) PollCQ(cq CQ, count int, wait time.Duration) ([]Completion, error) {
-	return query[[]Completion](c, "PollCQ", cq, count, wait)
+func (c *Client) PollCQ(cq CQ, count int, wait time.Duration) ([]qp.Completion, error) {
+	return query[[]qp.Completion](c, "PollCQ", cq, count, wait)
 }
 
 // ReqNotifyCQ implements [Verbs].
@@ -122,7 +123,7 @@ func (c *Client) PostSRQRecv(srq SRQ, wrs []RecvWR) error {
 }
 
 // CreateAH implements [Verbs].
-func (c *Client) CreateAH(pd PD, path Path) (AH, error) {
+func (c *Client) CreateAH(pd PD, path qp.Path) (AH, error) {
 	return query[AH](c, "CreateAH", pd, path)
 }
 
@@ -132,13 +133,13 @@ func (c *Client) DestroyAH(ah AH) error {
 }
 
 // AttachMulticast implements [Verbs].
-func (c *Client) AttachMulticast(qp QPHandle, group netip.Addr) error {
-	return c.call("AttachMulticast", nil, qp, group)
+func (c *Client) AttachMulticast(q QPHandle, group netip.Addr) error {
+	return c.call("AttachMulticast", nil, q, group)
 }
 
 // DetachMulticast implements [Verbs].
-func (c *Client) DetachMulticast(qp QPHandle, group netip.Addr) error {
-	return c.call("DetachMulticast", nil, qp, group)
+func (c *Client) DetachMulticast(q QPHandle, group netip.Addr) error {
+	return c.call("DetachMulticast", nil, q, group)
 }
 
 // CreateQP implements [Verbs].
@@ -147,28 +148,28 @@ func (c *Client) CreateQP(pd PD, spec QPSpec) (QP, error) {
 }
 
 // ModifyQP implements [Verbs].
-func (c *Client) ModifyQP(qp QPHandle, attr QPAttr, mask QPMask) error {
-	return c.call("ModifyQP", nil, qp, attr, mask)
+func (c *Client) ModifyQP(q QPHandle, attr qp.Attr, mask qp.AttrMask) error {
+	return c.call("ModifyQP", nil, q, attr, mask)
 }
 
 // QueryQP implements [Verbs].
-func (c *Client) QueryQP(qp QPHandle) (QPAttr, error) {
-	return query[QPAttr](c, "QueryQP", qp)
+func (c *Client) QueryQP(q QPHandle) (qp.Attr, error) {
+	return query[qp.Attr](c, "QueryQP", q)
 }
 
 // DestroyQP implements [Verbs].
-func (c *Client) DestroyQP(qp QPHandle) error {
-	return c.call("DestroyQP", nil, qp)
+func (c *Client) DestroyQP(q QPHandle) error {
+	return c.call("DestroyQP", nil, q)
 }
 
 // PostSend implements [Verbs].
-func (c *Client) PostSend(qp QPHandle, wrs []SendWR) error {
-	return c.call("PostSend", nil, qp, wrs)
+func (c *Client) PostSend(q QPHandle, wrs []SendWR) error {
+	return c.call("PostSend", nil, q, wrs)
 }
 
 // PostRecv implements [Verbs].
-func (c *Client) PostRecv(qp QPHandle, wrs []RecvWR) error {
-	return c.call("PostRecv", nil, qp, wrs)
+func (c *Client) PostRecv(q QPHandle, wrs []RecvWR) error {
+	return c.call("PostRecv", nil, q, wrs)
 }
 
 // GetAsyncEvents implements [Verbs].
@@ -182,13 +183,13 @@ func (c *Client) Listen(addr netip.AddrPort, backlog int) (CMID, error) {
 }
 
 // Connect implements [Verbs].
-func (c *Client) Connect(qp QPHandle, local netip.Addr, remote netip.AddrPort, params ConnParams) (CMID, error) {
-	return query[CMID](c, "Connect", qp, local, remote, params)
+func (c *Client) Connect(q QPHandle, local netip.Addr, remote netip.AddrPort, params ConnParams) (CMID, error) {
+	return query[CMID](c, "Connect", q, local, remote, params)
 }
 
 // Accept implements [Verbs].
-func (c *Client) Accept(request CMID, qp QPHandle, params ConnParams) error {
-	return c.call("Accept", nil, request, qp, params)
+func (c *Client) Accept(request CMID, q QPHandle, params ConnParams) error {
+	return c.call("Accept", nil, request, q, params)
 }
 
 // Reject implements [Verbs].

@@ -3,25 +3,17 @@ package agent
 import (
 	"fmt"
 	"slices"
-)
 
-// transitions lists, for each transport, the attributes that INIT, RTR and RTS require.
-var transitions = map[QPType][3]QPMask{
-	RC: {
-		QPMaskPKeyIndex | QPMaskPort | QPMaskAccess,
-		QPMaskPath | QPMaskPathMTU | QPMaskDestQPN | QPMaskRQPSN | QPMaskMaxDestRdAtomic | QPMaskMinRNRTimer,
-		QPMaskSQPSN | QPMaskTimeout | QPMaskRetryCount | QPMaskRNRRetry | QPMaskMaxRdAtomic,
-	},
-	UC: {QPMaskPKeyIndex | QPMaskPort | QPMaskAccess, QPMaskPath | QPMaskPathMTU | QPMaskDestQPN | QPMaskRQPSN, QPMaskSQPSN},
-	UD: {QPMaskPKeyIndex | QPMaskPort | QPMaskQKey, 0, QPMaskSQPSN},
-}
+	"github.com/gorxe/gorxe/qp"
+)
 
 // Advance takes a QP from the state from up through INIT, RTR and RTS as far as
 // attr.State, giving each step the attributes that it requires.
-func Advance(v Verbs, qp QPHandle, transport QPType, from QPState, attr QPAttr) error {
-	for target, state := min(attr.State, StateRTS), from+1; state <= target; state++ {
+func Advance(v Verbs, q QPHandle, transport qp.Type, from qp.State, attr qp.Attr) error {
+	for target, state := min(attr.State, qp.RTS), from+1; state <= target; state++ {
 		attr.State = state
-		if err := v.ModifyQP(qp, attr, QPMaskState|transitions[transport][state-StateInit]); err != nil {
+		required, _, _ := qp.Transition(transport, state-1, state)
+		if err := v.ModifyQP(q, attr, qp.AttrState|required); err != nil {
 			return fmt.Errorf("moving the QP to %v: %w", state, err)
 		}
 	}

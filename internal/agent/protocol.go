@@ -12,7 +12,7 @@ import (
 // speak gob. A call is the name of a method of Verbs and then each argument;
 // its answer is an outcome and then, on success, the result if there is one.
 const (
-	greeting = "gorxe-agent/1"
+	greeting = "gorxe-agent/2" // the number rises with each change that the other end could not follow
 	welcome  = "ok"
 
 	// DefaultPort is where an agent listens unless told otherwise.

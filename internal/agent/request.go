@@ -1,6 +1,9 @@
 package agent
 
-import "github.com/gorxe/gorxe/packet"
+import (
+	"github.com/gorxe/gorxe/packet"
+	"github.com/gorxe/gorxe/qp"
+)
 
 // A Request describes work by what it puts on the wire.
 type Request struct {
@@ -8,35 +11,28 @@ type Request struct {
 	Imm, Invalidate, Solicited, Fence, Unsignaled bool
 }
 
-// verbsOf names each operation as a work request, plain and with immediate data, and as a completion.
-var verbsOf = map[packet.Operation]struct {
-	plain, withImm Opcode
-	completed      CompletionOpcode
-}{
-	packet.OpSend:        {OpSend, OpSendImm, CompletedSend},
-	packet.OpWrite:       {OpWrite, OpWriteImm, CompletedWrite},
-	packet.OpRead:        {plain: OpRead, completed: CompletedRead},
-	packet.OpCompareSwap: {plain: OpCompareSwap, completed: CompletedCompareSwap},
-	packet.OpFetchAdd:    {plain: OpFetchAdd, completed: CompletedFetchAdd},
-	packet.OpAtomicWrite: {plain: OpAtomicWrite, completed: CompletedAtomicWrite},
-	packet.OpFlush:       {plain: OpFlush, completed: CompletedFlush},
+var verbsOf = map[packet.Operation]qp.Op{
+	packet.OpSend: qp.Send, packet.OpWrite: qp.Write, packet.OpRead: qp.Read, packet.OpCompareSwap: qp.CompareSwap,
+	packet.OpFetchAdd: qp.FetchAdd, packet.OpAtomicWrite: qp.AtomicWrite, packet.OpFlush: qp.Flush,
 }
 
 // Verb returns the opcode and the flags to post the request with.
-func (r Request) Verb() (opcode Opcode, flags SendFlags) {
-	for flag, set := range map[SendFlags]bool{SendFence: r.Fence, SendSignaled: !r.Unsignaled, SendSolicited: r.Solicited} {
+func (r Request) Verb() (opcode qp.Op, flags qp.SendFlags) {
+	for flag, set := range map[qp.SendFlags]bool{qp.Fence: r.Fence, qp.Signaled: !r.Unsignaled, qp.Solicited: r.Solicited} {
 		if set {
 			flags |= flag
 		}
 	}
 	switch {
+	case r.Imm && r.Op == packet.OpWrite:
+		return qp.WriteImm, flags
 	case r.Imm:
-		return verbsOf[r.Op].withImm, flags
+		return qp.SendImm, flags
 	case r.Invalidate:
-		return OpSendInvalidate, flags
+		return qp.SendInvalidate, flags
 	}
-	return verbsOf[r.Op].plain, flags
+	return verbsOf[r.Op], flags
 }
 
 // Completed returns the opcode of the request's completion.
-func (r Request) Completed() CompletionOpcode { return verbsOf[r.Op].completed }
+func (r Request) Completed() qp.Op { return verbsOf[r.Op] }

@@ -7,6 +7,8 @@ import (
 	"maps"
 	"slices"
 	"time"
+
+	"github.com/gorxe/gorxe/qp"
 )
 
 // A Table gives a backend's objects their handles. Handles are never reused.
@@ -99,7 +101,7 @@ func CheckRegionLength(length int) error {
 // InlineData finds the bytes of an inline SGE among a session's regions. A device
 // ignores its key, but regions may overlap in their addresses, so the one that
 // the key names comes first, and then the oldest.
-func InlineData[T any](regions *Table[MRHandle, T], sge SGE, view func(T) (MR, []byte)) ([]byte, error) {
+func InlineData[T any](regions *Table[MRHandle, T], sge qp.SGE, view func(T) (MR, []byte)) ([]byte, error) {
 	var data []byte
 	for _, handle := range slices.Sorted(maps.Keys(regions.objects)) {
 		mr, memory := view(regions.objects[handle])

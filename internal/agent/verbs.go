@@ -7,7 +7,9 @@
 // (client.go) and the protocol of protocol.go to serveCalls (server.go), which
 // makes it on a backend: package native for gorxe, or ibverbs for any other device.
 //
-// Enumerations and flags have libibverbs' numeric values.
+// Values are those of package qp, whose numbers are libibverbs'. A path's SourceIndex
+// counts in Device.Addrs, a QP's port is always the session's, and a completion says
+// no more than ibv_wc does.
 package agent
 
 import (
@@ -15,6 +17,7 @@ import (
 	"time"
 
 	"github.com/gorxe/gorxe/packet"
+	"github.com/gorxe/gorxe/qp"
 )
 
 // Verbs is one session with one port of a device. Each method is the libibverbs
@@ -32,7 +35,7 @@ type Verbs interface {
 	// DeregMR, so that a test can see that nothing touched it afterwards.
 	RegMR(pd PD, spec MRSpec) (MR, error)
 	// ReregMR changes a region's protection domain and access.
-	ReregMR(mr MRHandle, pd PD, access Access) (MR, error)
+	ReregMR(mr MRHandle, pd PD, access qp.Access) (MR, error)
 	DeregMR(mr MRHandle) error
 	// WriteMemory and ReadMemory reach a region's memory as its owner would, without the device.
 	WriteMemory(mr MRHandle, offset int, data []byte) error
@@ -41,14 +44,14 @@ type Verbs interface {
 	AllocMW(pd PD, kind MWType) (MW, error)
 	DeallocMW(mw MWHandle) error
 	// BindMW binds a window of type 1, using the ID, Flags and Bind of wr, and
-	// returns its new key. A window of type 2 is bound by posting OpBindMW.
-	BindMW(qp QPHandle, wr SendWR) (packet.Key, error)
+	// returns its new key. A window of type 2 is bound by posting qp.BindWindow.
+	BindMW(q QPHandle, wr SendWR) (packet.Key, error)
 
 	CreateCQ(entries int) (CQ, error)
 	ResizeCQ(cq CQ, entries int) error
 	DestroyCQ(cq CQ) error
 	// PollCQ returns count completions, or fewer once wait has passed.
-	PollCQ(cq CQ, count int, wait time.Duration) ([]Completion, error)
+	PollCQ(cq CQ, count int, wait time.Duration) ([]qp.Completion, error)
 	ReqNotifyCQ(cq CQ, solicitedOnly bool) error
 	// GetCQEvent reports whether the notification asked for came within wait.
 	GetCQEvent(cq CQ, wait time.Duration) (bool, error)
@@ -59,17 +62,17 @@ type Verbs interface {
 	DestroySRQ(srq SRQ) error
 	PostSRQRecv(srq SRQ, wrs []RecvWR) error
 
-	CreateAH(pd PD, path Path) (AH, error)
+	CreateAH(pd PD, path qp.Path) (AH, error)
 	DestroyAH(ah AH) error
-	AttachMulticast(qp QPHandle, group netip.Addr) error
-	DetachMulticast(qp QPHandle, group netip.Addr) error
+	AttachMulticast(q QPHandle, group netip.Addr) error
+	DetachMulticast(q QPHandle, group netip.Addr) error
 
 	CreateQP(pd PD, spec QPSpec) (QP, error)
-	ModifyQP(qp QPHandle, attr QPAttr, mask QPMask) error
-	QueryQP(qp QPHandle) (QPAttr, error)
-	DestroyQP(qp QPHandle) error
-	PostSend(qp QPHandle, wrs []SendWR) error
-	PostRecv(qp QPHandle, wrs []RecvWR) error
+	ModifyQP(q QPHandle, attr qp.Attr, mask qp.AttrMask) error
+	QueryQP(q QPHandle) (qp.Attr, error)
+	DestroyQP(q QPHandle) error
+	PostSend(q QPHandle, wrs []SendWR) error
+	PostRecv(q QPHandle, wrs []RecvWR) error
 
 	// GetAsyncEvents returns the events that are pending, waiting up to wait for the first.
 	GetAsyncEvents(wait time.Duration) ([]Event, error)
@@ -87,8 +90,8 @@ type ConnectionManager interface {
 	Listen(addr netip.AddrPort, backlog int) (CMID, error)
 	// Connect sends a request and returns; an event tells how it ended. The
 	// reply may go unanswered until GetCMEvent is called.
-	Connect(qp QPHandle, local netip.Addr, remote netip.AddrPort, params ConnParams) (CMID, error)
-	Accept(request CMID, qp QPHandle, params ConnParams) error
+	Connect(q QPHandle, local netip.Addr, remote netip.AddrPort, params ConnParams) (CMID, error)
+	Accept(request CMID, q QPHandle, params ConnParams) error
 	Reject(request CMID, privateData []byte) error
 	// Disconnect starts a disconnection, or answers the peer's.
 	Disconnect(id CMID) error
@@ -143,7 +146,7 @@ type Device struct {
 // MRSpec describes a region to allocate.
 type MRSpec struct {
 	Length  int
-	Access  Access
+	Access  qp.Access
 	IOVA    uint64 // the address of the first byte, if HasIOVA
 	HasIOVA bool
 }
@@ -157,8 +160,8 @@ type MR struct {
 }
 
 // SGE names length bytes of the region, from offset on.
-func (m MR) SGE(offset, length int) SGE {
-	return SGE{Addr: m.Addr + uint64(offset), Length: uint32(length), LKey: m.LKey}
+func (m MR) SGE(offset, length int) qp.SGE {
+	return qp.SGE{Addr: m.Addr + uint64(offset), Length: uint32(length), LKey: m.LKey}
 }
 
 // MW is a memory window and its first key.
@@ -170,18 +173,9 @@ type MW struct {
 // SRQAttr is ibv_srq_attr.
 type SRQAttr struct{ MaxWR, MaxSGE, Limit int }
 
-// Path is the part of ibv_ah_attr that matters to RoCEv2.
-type Path struct {
-	Local        netip.Addr // one of Device.Addrs
-	Remote       netip.Addr
-	TrafficClass uint8
-	HopLimit     uint8
-	FlowLabel    uint32
-}
-
 // QPSpec is ibv_qp_init_attr.
 type QPSpec struct {
-	Type                   QPType
+	Type                   qp.Type
 	SendCQ, RecvCQ         CQ
 	SRQ                    SRQ
 	MaxSendWR, MaxRecvWR   int
@@ -196,45 +190,18 @@ type QP struct {
 	QPN    packet.QPN
 }
 
-// QPAttr is ibv_qp_attr. The port is always the session's.
-type QPAttr struct {
-	State           QPState
-	NotifyDrained   bool
-	Draining        bool // QueryQP only
-	Access          Access
-	PKeyIndex       uint16
-	QKey            packet.QKey
-	Path            Path
-	PathMTU         int // in bytes
-	DestQPN         packet.QPN
-	RQPSN, SQPSN    packet.PSN
-	MaxRdAtomic     uint8
-	MaxDestRdAtomic uint8
-	MinRNRTimer     uint8
-	Timeout         uint8
-	RetryCount      uint8
-	RNRRetry        uint8
-}
-
-// SGE is ibv_sge.
-type SGE struct {
-	Addr   uint64
-	Length uint32
-	LKey   packet.Key
-}
-
 // RecvWR is ibv_recv_wr.
 type RecvWR struct {
 	ID   uint64
-	SGEs []SGE
+	SGEs []qp.SGE
 }
 
 // SendWR is ibv_send_wr.
 type SendWR struct {
 	ID     uint64
-	Opcode Opcode
-	Flags  SendFlags
-	SGEs   []SGE
+	Opcode qp.Op
+	Flags  qp.SendFlags
+	SGEs   []qp.SGE
 
 	RemoteAddr    uint64
 	RKey          packet.Key
@@ -242,8 +209,8 @@ type SendWR struct {
 	InvalidateKey packet.Key
 	CompareAdd    uint64
 	Swap          uint64
-	AtomicWrite   [8]byte // what OpAtomicWrite stores; it takes no SGEs
-	FlushLength   uint32  // how much OpFlush makes globally visible
+	AtomicWrite   [8]byte // what an ATOMIC WRITE stores; it takes no SGEs
+	FlushLength   uint32  // how much a FLUSH makes globally visible
 
 	AH         AH // UD only, as are the next two
 	RemoteQPN  packet.QPN
@@ -258,25 +225,13 @@ type Bind struct {
 	MR     MRHandle
 	Addr   uint64
 	Length uint64
-	Access Access
+	Access qp.Access
 	RKey   packet.Key // type 2 only: the window's key with a low byte of the caller's choice
-}
-
-// Completion is ibv_wc. After an error only ID, Status and QPN are defined.
-type Completion struct {
-	ID             uint64
-	Status         Status
-	Opcode         CompletionOpcode
-	Flags          CompletionFlags
-	Length         uint32
-	Imm            uint32
-	InvalidatedKey packet.Key
-	QPN, SourceQPN packet.QPN
 }
 
 // Event is ibv_async_event. At most one of the handles is set.
 type Event struct {
-	Kind EventKind
+	Kind qp.EventKind
 	QP   QPHandle
 	CQ   CQ
 	SRQ  SRQ

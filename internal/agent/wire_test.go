@@ -1,6 +1,7 @@
 package agent
 
 import (
+	"flag"
 	"fmt"
 	"net/netip"
 	"os"
@@ -10,6 +11,8 @@ import (
 
 	"github.com/stretchr/testify/require"
 )
+
+var update = flag.Bool("update", false, "record the wire format")
 
 // wireShape lists what gob cares about in a type: the name of each field, and its family of kinds.
 func wireShape(path string, t reflect.Type) (lines []string) {
@@ -34,7 +37,8 @@ func wireShape(path string, t reflect.Type) (lines []string) {
 
 // An agent and its client are upgraded apart. Gob lets a field be added, but a
 // field that is renamed is silently lost, and an argument that is added stalls the call.
-func TestWireKeepsWhatWasReleased(t *testing.T) {
+// Either needs a new version in the greeting, and then -update.
+func TestWireKeepsToItsVersion(t *testing.T) {
 	shape := append(wireShape("outcome", reflect.TypeFor[outcome]()), "greeting "+greeting, "welcome "+welcome)
 	for method := range reflect.TypeFor[Verbs]().Methods() {
 		in, out := method.Type.NumIn(), method.Type.NumOut()-1
@@ -46,7 +50,10 @@ func TestWireKeepsWhatWasReleased(t *testing.T) {
 			shape = append(shape, wireShape(method.Name+" result", method.Type.Out(i))...)
 		}
 	}
-	released, err := os.ReadFile("testdata/released-wire.txt")
+	if *update {
+		require.NoError(t, os.WriteFile("testdata/wire.txt", []byte(strings.Join(shape, "\n")+"\n"), 0o666))
+	}
+	recorded, err := os.ReadFile("testdata/wire.txt")
 	require.NoError(t, err)
-	require.Subset(t, shape, strings.Split(strings.TrimSpace(string(released)), "\n"))
+	require.Subset(t, shape, strings.Split(strings.TrimSpace(string(recorded)), "\n"))
 }

@@ -15,6 +15,7 @@ import (
 	"unsafe"
 
 	"github.com/gorxe/gorxe/internal/agent"
+	"github.com/gorxe/gorxe/qp"
 )
 
 const resolveTimeoutMs = 5000
@@ -39,7 +40,7 @@ func (s *session) channel() (*C.struct_rdma_event_channel, error) {
 
 // newConnection makes an identifier, lets prepare and then start use it, and keeps it if
 // both succeed. It has no event channel during prepare, which makes calls synchronous.
-func (s *session) newConnection(qp agent.QPHandle, prepare, start func(*connection) error) (agent.CMID, error) {
+func (s *session) newConnection(q agent.QPHandle, prepare, start func(*connection) error) (agent.CMID, error) {
 	channel, err := s.channel()
 	if err != nil {
 		return 0, err
@@ -48,7 +49,7 @@ func (s *session) newConnection(qp agent.QPHandle, prepare, start func(*connecti
 	if code, errno := C.rdma_create_id(nil, &raw, nil, C.RDMA_PS_TCP); code != 0 {
 		return 0, failed("rdma_create_id", errno)
 	}
-	c := &connection{raw, qp}
+	c := &connection{raw, q}
 	err = prepare(c)
 	if err == nil {
 		if code, errno := C.rdma_migrate_id(raw, channel); code != 0 {
@@ -75,8 +76,8 @@ func (s *session) Listen(addr netip.AddrPort, backlog int) (agent.CMID, error) {
 	})
 }
 
-func (s *session) Connect(qp agent.QPHandle, local netip.Addr, remote netip.AddrPort, params agent.ConnParams) (agent.CMID, error) {
-	return s.newConnection(qp, func(c *connection) error {
+func (s *session) Connect(q agent.QPHandle, local netip.Addr, remote netip.AddrPort, params agent.ConnParams) (agent.CMID, error) {
+	return s.newConnection(q, func(c *connection) error {
 		var source *C.struct_sockaddr
 		if local.IsValid() {
 			source = socketAddress(netip.AddrPortFrom(local, 0))
@@ -89,7 +90,7 @@ func (s *session) Connect(qp agent.QPHandle, local netip.Addr, remote netip.Addr
 	}, func(c *connection) error {
 		var a arena
 		defer a.free()
-		raw, err := s.connParams(&a, qp, params)
+		raw, err := s.connParams(&a, q, params)
 		if err := errors.Join(err, s.advance(c, nil, C.IBV_QPS_INIT)); err != nil {
 			return err
 		}
@@ -98,15 +99,15 @@ func (s *session) Connect(qp agent.QPHandle, local netip.Addr, remote netip.Addr
 	})
 }
 
-func (s *session) Accept(request agent.CMID, qp agent.QPHandle, params agent.ConnParams) error {
+func (s *session) Accept(request agent.CMID, q agent.QPHandle, params agent.ConnParams) error {
 	return s.cmIDs.Use(request, func(c *connection) error {
 		var a arena
 		defer a.free()
-		raw, err := s.connParams(&a, qp, params)
+		raw, err := s.connParams(&a, q, params)
 		if err != nil {
 			return err
 		}
-		c.qp = qp
+		c.qp = q
 		if err := s.advance(c, raw, C.IBV_QPS_INIT, C.IBV_QPS_RTR, C.IBV_QPS_RTS); err != nil {
 			return err
 		}
@@ -117,7 +118,7 @@ func (s *session) Accept(request agent.CMID, qp agent.QPHandle, params agent.Con
 
 // advance moves a connection's QP through states. An accepting end's depths replace those requested.
 func (s *session) advance(c *connection, accepted *C.struct_rdma_conn_param, states ...C.enum_ibv_qp_state) error {
-	return s.qps.Use(c.qp, func(qp *queuePair) error {
+	return s.qps.Use(c.qp, func(q *queuePair) error {
 		for _, state := range states {
 			attr := C.struct_ibv_qp_attr{qp_state: state}
 			var mask C.int
@@ -127,7 +128,7 @@ func (s *session) advance(c *connection, accepted *C.struct_rdma_conn_param, sta
 			if accepted != nil {
 				attr.max_dest_rd_atomic, attr.max_rd_atomic = accepted.responder_resources, accepted.initiator_depth
 			}
-			if err := check("ibv_modify_qp", C.ibv_modify_qp(qp.raw, &attr, mask)); err != nil {
+			if err := check("ibv_modify_qp", C.ibv_modify_qp(q.raw, &attr, mask)); err != nil {
 				return err
 			}
 		}
@@ -136,13 +137,13 @@ func (s *session) advance(c *connection, accepted *C.struct_rdma_conn_param, sta
 }
 
 func (s *session) connParams(a *arena, handle agent.QPHandle, params agent.ConnParams) (*C.struct_rdma_conn_param, error) {
-	qp, errQP := s.qps.Get(handle)
+	q, errQP := s.qps.Get(handle)
 	data, length, errData := privateData(a, params.PrivateData)
 	if err := errors.Join(errQP, errData); err != nil {
 		return nil, err
 	}
 	return &C.struct_rdma_conn_param{
-		private_data: data, private_data_len: length, qp_num: qp.raw.qp_num, srq: flag[C.uint8_t](qp.raw.srq != nil),
+		private_data: data, private_data_len: length, qp_num: q.raw.qp_num, srq: flag[C.uint8_t](q.raw.srq != nil),
 		responder_resources: C.uint8_t(params.ResponderResources), initiator_depth: C.uint8_t(params.InitiatorDepth),
 		retry_count: C.uint8_t(params.RetryCount), rnr_retry_count: C.uint8_t(params.RNRRetry),
 	}, nil
@@ -172,7 +173,7 @@ func (s *session) Reject(request agent.CMID, data []byte) error {
 
 func (s *session) Disconnect(id agent.CMID) error {
 	return s.cmIDs.Use(id, func(c *connection) error {
-		if err := s.ModifyQP(c.qp, agent.QPAttr{State: agent.StateError}, agent.QPMaskState); err != nil {
+		if err := s.ModifyQP(c.qp, qp.Attr{State: qp.Error}, qp.AttrState); err != nil {
 			return err
 		}
 		code, errno := C.rdma_disconnect(c.raw)

@@ -12,6 +12,7 @@ import (
 
 	"github.com/gorxe/gorxe/internal/agent"
 	"github.com/gorxe/gorxe/packet"
+	"github.com/gorxe/gorxe/qp"
 )
 
 // pollInterval leaves the processor to a software device between polls.
@@ -45,12 +46,12 @@ func (s *session) DestroyCQ(handle agent.CQ) error {
 	})
 }
 
-func (s *session) PollCQ(handle agent.CQ, count int, wait time.Duration) ([]agent.Completion, error) {
+func (s *session) PollCQ(handle agent.CQ, count int, wait time.Duration) ([]qp.Completion, error) {
 	cq, err := s.cqs.Get(handle)
 	if err != nil {
 		return nil, err
 	}
-	var completions []agent.Completion
+	var completions []qp.Completion
 	for deadline := time.Now().Add(wait); len(completions) < count; {
 		late := !time.Now().Before(deadline)
 		var wc C.struct_ibv_wc
@@ -70,22 +71,29 @@ func (s *session) PollCQ(handle agent.CQ, count int, wait time.Duration) ([]agen
 	return completions, nil
 }
 
-func completion(wc *C.struct_ibv_wc) agent.Completion {
-	c := agent.Completion{ID: uint64(wc.wr_id), Status: agent.Status(wc.status), QPN: packet.QPN(wc.qp_num)}
-	if c.Status != agent.StatusSuccess {
+// completedOps has the values of ibv_wc_opcode. Older headers lack the names of two.
+var completedOps = map[uint32]qp.Op{
+	C.IBV_WC_SEND: qp.Send, C.IBV_WC_RDMA_WRITE: qp.Write, C.IBV_WC_RDMA_READ: qp.Read, C.IBV_WC_COMP_SWAP: qp.CompareSwap,
+	C.IBV_WC_FETCH_ADD: qp.FetchAdd, C.IBV_WC_BIND_MW: qp.BindWindow, C.IBV_WC_LOCAL_INV: qp.LocalInvalidate,
+	8: qp.Flush, 9: qp.AtomicWrite, C.IBV_WC_RECV: qp.Recv, C.IBV_WC_RECV_RDMA_WITH_IMM: qp.RecvWriteImm,
+}
+
+func completion(wc *C.struct_ibv_wc) qp.Completion {
+	c := qp.Completion{ID: uint64(wc.wr_id), Status: qp.Status(wc.status), QPN: packet.QPN(wc.qp_num)}
+	if c.Status != qp.Success {
 		return c
 	}
-	c.Opcode, c.Flags = agent.CompletionOpcode(wc.opcode), agent.CompletionFlags(wc.wc_flags)
-	c.Length, c.SourceQPN = uint32(wc.byte_len), packet.QPN(wc.src_qp)
-	if c.Flags&agent.WithImm != 0 {
+	c.Op = completedOps[wc.opcode]
+	c.Length = uint32(wc.byte_len)
+	c.SourceQPN = packet.QPN(wc.src_qp)
+	c.HasGRH = wc.wc_flags&C.IBV_WC_GRH != 0
+	c.HasImm = wc.wc_flags&C.IBV_WC_WITH_IMM != 0
+	// rxe passes on the kernel's own flag for an invalidation, which to libibverbs is IBV_WC_IP_CSUM_OK.
+	c.HasInvalidated = wc.wc_flags&C.IBV_WC_WITH_INV != 0 || wc.wc_flags&C.IBV_WC_IP_CSUM_OK != 0 && !c.HasImm && C.completion_key(wc) != 0
+	if c.HasImm {
 		c.Imm = uint32(C.completion_imm(wc))
 	}
-	// rxe passes on the kernel's own flag for an invalidation, which to libibverbs is IBV_WC_IP_CSUM_OK.
-	if c.Flags&C.IBV_WC_IP_CSUM_OK != 0 && c.Flags&agent.WithImm == 0 && C.completion_key(wc) != 0 {
-		c.Flags ^= C.IBV_WC_IP_CSUM_OK
-		c.Flags |= agent.WithInvalidate
-	}
-	if c.Flags&agent.WithInvalidate != 0 {
+	if c.HasInvalidated {
 		c.InvalidatedKey = packet.Key(C.completion_key(wc))
 	}
 	return c

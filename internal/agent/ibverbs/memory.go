@@ -15,6 +15,7 @@ import (
 
 	"github.com/gorxe/gorxe/internal/agent"
 	"github.com/gorxe/gorxe/packet"
+	"github.com/gorxe/gorxe/qp"
 )
 
 type region struct {
@@ -68,7 +69,7 @@ func (s *session) registered(handle agent.MRHandle) (*region, error) {
 	return r, err
 }
 
-func (s *session) ReregMR(handle agent.MRHandle, pdHandle agent.PD, access agent.Access) (agent.MR, error) {
+func (s *session) ReregMR(handle agent.MRHandle, pdHandle agent.PD, access qp.Access) (agent.MR, error) {
 	r, errMR := s.registered(handle)
 	pd, errPD := s.pds.Get(pdHandle)
 	if err := errors.Join(errMR, errPD); err != nil {
@@ -124,7 +125,7 @@ func (s *session) ReadMemory(handle agent.MRHandle, offset, length int) ([]byte,
 
 // inlineAddr finds an inline SGE in this process. The library copies from that
 // address unchecked, so it must lie in one of the session's regions.
-func (s *session) inlineAddr(sge agent.SGE) (uint64, error) {
+func (s *session) inlineAddr(sge qp.SGE) (uint64, error) {
 	memory, err := agent.InlineData(&s.mrs, sge, func(r *region) (agent.MR, []byte) {
 		if r.raw == nil {
 			return agent.MR{Addr: r.iova}, r.memory
@@ -162,12 +163,12 @@ func (s *session) bindInfo(bind agent.Bind) (*C.struct_ibv_mw, C.struct_ibv_mw_b
 }
 
 func (s *session) BindMW(handle agent.QPHandle, wr agent.SendWR) (packet.Key, error) {
-	qp, errQP := s.qps.Get(handle)
+	q, errQP := s.qps.Get(handle)
 	mw, info, errBind := s.bindInfo(wr.Bind)
 	if err := errors.Join(errQP, errBind); err != nil {
 		return 0, err
 	}
 	bind := C.struct_ibv_mw_bind{wr_id: C.uint64_t(wr.ID), send_flags: C.uint(wr.Flags), bind_info: info}
-	err := check("ibv_bind_mw", C.ibv_bind_mw(qp.raw, mw, &bind))
+	err := check("ibv_bind_mw", C.ibv_bind_mw(q.raw, mw, &bind))
 	return packet.Key(mw.rkey), err
 }

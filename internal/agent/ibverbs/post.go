@@ -12,9 +12,10 @@ import (
 	"unsafe"
 
 	"github.com/gorxe/gorxe/internal/agent"
+	"github.com/gorxe/gorxe/qp"
 )
 
-func scatterList(a *arena, sges []agent.SGE) []C.struct_ibv_sge {
+func scatterList(a *arena, sges []qp.SGE) []C.struct_ibv_sge {
 	list := allocate[C.struct_ibv_sge](a, len(sges))
 	for i, sge := range sges {
 		list[i] = C.struct_ibv_sge{addr: C.uint64_t(sge.Addr), length: C.uint32_t(sge.Length), lkey: C.uint32_t(sge.LKey)}
@@ -35,17 +36,17 @@ func recvChain(a *arena, wrs []agent.RecvWR) (first *C.struct_ibv_recv_wr) {
 }
 
 func (s *session) PostRecv(handle agent.QPHandle, wrs []agent.RecvWR) error {
-	return s.qps.Use(handle, func(qp *queuePair) error {
+	return s.qps.Use(handle, func(q *queuePair) error {
 		if len(wrs) == 0 {
 			return nil
 		}
-		if qp.raw.srq != nil {
+		if q.raw.srq != nil {
 			return errors.New("this QP takes its receives from an SRQ")
 		}
 		var a arena
 		defer a.free()
 		var bad *C.struct_ibv_recv_wr
-		return check("ibv_post_recv", C.ibv_post_recv(qp.raw, recvChain(&a, wrs), &bad))
+		return check("ibv_post_recv", C.ibv_post_recv(q.raw, recvChain(&a, wrs), &bad))
 	})
 }
 
@@ -60,38 +61,38 @@ func (s *session) PostSRQRecv(handle agent.SRQ, wrs []agent.RecvWR) error {
 
 // PostSend posts the requests as one chain, broken only by ATOMIC WRITEs, which a chain cannot hold.
 func (s *session) PostSend(handle agent.QPHandle, wrs []agent.SendWR) error {
-	qp, err := s.qps.Get(handle)
+	q, err := s.qps.Get(handle)
 	for err == nil && len(wrs) > 0 {
-		count := slices.IndexFunc(wrs, func(wr agent.SendWR) bool { return wr.Opcode == agent.OpAtomicWrite })
+		count := slices.IndexFunc(wrs, func(wr agent.SendWR) bool { return wr.Opcode == qp.AtomicWrite })
 		switch count {
 		case 0:
-			count, err = 1, qp.postAtomicWrite(wrs[0])
+			count, err = 1, q.postAtomicWrite(wrs[0])
 		case -1:
 			count = len(wrs)
 			fallthrough
 		default:
-			err = s.postChain(qp, wrs[:count])
+			err = s.postChain(q, wrs[:count])
 		}
 		wrs = wrs[count:]
 	}
 	return err
 }
 
-func (qp *queuePair) postAtomicWrite(wr agent.SendWR) error {
-	if !qp.atomicWrite {
+func (q *queuePair) postAtomicWrite(wr agent.SendWR) error {
+	if !q.atomicWrite {
 		return fmt.Errorf("%w: this QP cannot post %v", errors.ErrUnsupported, wr.Opcode)
 	}
 	data := wr.AtomicWrite
-	return check("ibv_wr_atomic_write", C.post_atomic_write(qp.raw, C.uint64_t(wr.ID), C.uint(wr.Flags),
+	return check("ibv_wr_atomic_write", C.post_atomic_write(q.raw, C.uint64_t(wr.ID), C.uint(wr.Flags),
 		C.uint32_t(wr.RKey), C.uint64_t(wr.RemoteAddr), (*C.uint8_t)(&data[0])))
 }
 
-func (s *session) postChain(qp *queuePair, wrs []agent.SendWR) error {
+func (s *session) postChain(q *queuePair, wrs []agent.SendWR) error {
 	var a arena
 	defer a.free()
 	chain := allocate[C.struct_ibv_send_wr](&a, len(wrs))
 	for i, wr := range wrs {
-		flat, err := s.flatten(&a, qp, wr)
+		flat, err := s.flatten(&a, q, wr)
 		if err != nil {
 			return fmt.Errorf("work request %d: %w", wr.ID, err)
 		}
@@ -101,11 +102,11 @@ func (s *session) postChain(qp *queuePair, wrs []agent.SendWR) error {
 		}
 	}
 	var bad *C.struct_ibv_send_wr
-	return check("ibv_post_send", C.ibv_post_send(qp.raw, &chain[0], &bad))
+	return check("ibv_post_send", C.ibv_post_send(q.raw, &chain[0], &bad))
 }
 
-func (s *session) flatten(a *arena, qp *queuePair, wr agent.SendWR) (flat C.struct_flat_wr, err error) {
-	if wr.Opcode > agent.OpSendInvalidate {
+func (s *session) flatten(a *arena, q *queuePair, wr agent.SendWR) (flat C.struct_flat_wr, err error) {
+	if wr.Opcode > qp.SendInvalidate {
 		return flat, fmt.Errorf("%w: the agent keeps to rdma-core 44, which cannot post %v", errors.ErrUnsupported, wr.Opcode)
 	}
 	if wr.Flags&agent.SendInline != 0 {
@@ -125,10 +126,10 @@ func (s *session) flatten(a *arena, qp *queuePair, wr agent.SendWR) (flat C.stru
 		remote_qpn: C.uint32_t(wr.RemoteQPN), remote_qkey: C.uint32_t(wr.RemoteQKey),
 		bind_key: C.uint32_t(wr.Bind.RKey),
 	}
-	if qp.raw.qp_type == C.IBV_QPT_UD {
+	if q.raw.qp_type == C.IBV_QPT_UD {
 		flat.ah, err = s.ahs.Get(wr.AH)
 	}
-	if err == nil && wr.Opcode == agent.OpBindMW {
+	if err == nil && wr.Opcode == qp.BindWindow {
 		flat.mw, flat.bind, err = s.bindInfo(wr.Bind)
 	}
 	return flat, err

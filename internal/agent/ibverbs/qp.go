@@ -12,6 +12,7 @@ import (
 
 	"github.com/gorxe/gorxe/internal/agent"
 	"github.com/gorxe/gorxe/packet"
+	"github.com/gorxe/gorxe/qp"
 )
 
 type queuePair struct {
@@ -41,79 +42,79 @@ func (s *session) CreateQP(pdHandle agent.PD, spec agent.QPSpec) (agent.QP, erro
 	extended := plain
 	extended.comp_mask |= C.IBV_QP_INIT_ATTR_SEND_OPS_FLAGS
 	extended.send_ops_flags = C.IBV_QP_EX_WITH_ATOMIC_WRITE
-	qp := &queuePair{raw: C.ibv_create_qp_ex(s.context, &extended), groups: map[netip.Addr]bool{}}
-	qp.atomicWrite = qp.raw != nil
-	if !qp.atomicWrite {
+	q := &queuePair{raw: C.ibv_create_qp_ex(s.context, &extended), groups: map[netip.Addr]bool{}}
+	q.atomicWrite = q.raw != nil
+	if !q.atomicWrite {
 		raw, errno := C.ibv_create_qp_ex(s.context, &plain)
 		if raw == nil {
 			return agent.QP{}, failed("ibv_create_qp", errno)
 		}
-		qp.raw = raw
+		q.raw = raw
 	}
-	return agent.QP{Handle: s.qps.Add(qp), QPN: packet.QPN(qp.raw.qp_num)}, nil
+	return agent.QP{Handle: s.qps.Add(q), QPN: packet.QPN(q.raw.qp_num)}, nil
 }
 
-func (s *session) ModifyQP(handle agent.QPHandle, attr agent.QPAttr, mask agent.QPMask) error {
-	qp, err := s.qps.Get(handle)
+func (s *session) ModifyQP(handle agent.QPHandle, attr qp.Attr, mask qp.AttrMask) error {
+	q, err := s.qps.Get(handle)
 	if err != nil {
 		return err
 	}
 	raw := C.struct_ibv_qp_attr{
 		qp_state:            C.enum_ibv_qp_state(attr.State),
-		en_sqd_async_notify: flag[C.uint8_t](attr.NotifyDrained),
+		en_sqd_async_notify: flag[C.uint8_t](attr.NotifyDrain),
 		qp_access_flags:     C.uint(attr.Access),
 		pkey_index:          C.uint16_t(attr.PKeyIndex),
 		port_num:            s.port,
 		qkey:                C.uint32_t(attr.QKey),
 		path_mtu:            C.enum_ibv_mtu(agent.MTUCode(attr.PathMTU)),
 		dest_qp_num:         C.uint32_t(attr.DestQPN),
-		rq_psn:              C.uint32_t(attr.RQPSN),
-		sq_psn:              C.uint32_t(attr.SQPSN),
-		max_rd_atomic:       C.uint8_t(attr.MaxRdAtomic),
-		max_dest_rd_atomic:  C.uint8_t(attr.MaxDestRdAtomic),
+		rq_psn:              C.uint32_t(attr.RecvPSN),
+		sq_psn:              C.uint32_t(attr.SendPSN),
+		max_rd_atomic:       C.uint8_t(attr.InitiatorDepth),
+		max_dest_rd_atomic:  C.uint8_t(attr.ResponderDepth),
 		min_rnr_timer:       C.uint8_t(attr.MinRNRTimer),
 		timeout:             C.uint8_t(attr.Timeout),
 		retry_cnt:           C.uint8_t(attr.RetryCount),
 		rnr_retry:           C.uint8_t(attr.RNRRetry),
 	}
-	if mask&agent.QPMaskPathMTU != 0 && raw.path_mtu == 0 {
+	if mask&qp.AttrPathMTU != 0 && raw.path_mtu == 0 {
 		return fmt.Errorf("path MTU %d is not one of %v", attr.PathMTU, agent.MTUs)
 	}
-	if mask&agent.QPMaskPath != 0 {
+	if mask&qp.AttrPath != 0 {
 		if raw.ah_attr, err = s.addressVector(attr.Path); err != nil {
 			return err
 		}
 	}
-	return check("ibv_modify_qp", C.ibv_modify_qp(qp.raw, &raw, C.int(mask)))
+	return check("ibv_modify_qp", C.ibv_modify_qp(q.raw, &raw, C.int(mask)))
 }
 
-func (s *session) QueryQP(handle agent.QPHandle) (agent.QPAttr, error) {
+func (s *session) QueryQP(handle agent.QPHandle) (qp.Attr, error) {
 	const everyAttribute = C.IBV_QP_DEST_QPN<<1 - 1
 	var raw C.struct_ibv_qp_attr
-	err := s.qps.Use(handle, func(qp *queuePair) error {
-		return check("ibv_query_qp", C.ibv_query_qp(qp.raw, &raw, everyAttribute, new(C.struct_ibv_qp_init_attr)))
+	err := s.qps.Use(handle, func(q *queuePair) error {
+		return check("ibv_query_qp", C.ibv_query_qp(q.raw, &raw, everyAttribute, new(C.struct_ibv_qp_init_attr)))
 	})
-	return agent.QPAttr{
-		State:           agent.QPState(raw.qp_state),
-		NotifyDrained:   raw.en_sqd_async_notify != 0,
-		Draining:        raw.sq_draining != 0,
-		Access:          agent.Access(raw.qp_access_flags),
-		PKeyIndex:       uint16(raw.pkey_index),
-		QKey:            packet.QKey(raw.qkey),
-		Path:            s.path(raw.ah_attr),
-		PathMTU:         mtuBytes(raw.path_mtu),
-		DestQPN:         packet.QPN(raw.dest_qp_num),
-		RQPSN:           packet.PSN(raw.rq_psn),
-		SQPSN:           packet.PSN(raw.sq_psn),
-		MaxRdAtomic:     uint8(raw.max_rd_atomic),
-		MaxDestRdAtomic: uint8(raw.max_dest_rd_atomic),
-		MinRNRTimer:     uint8(raw.min_rnr_timer),
-		Timeout:         uint8(raw.timeout),
-		RetryCount:      uint8(raw.retry_cnt),
-		RNRRetry:        uint8(raw.rnr_retry),
+	return qp.Attr{
+		State:          qp.State(raw.qp_state),
+		NotifyDrain:    raw.en_sqd_async_notify != 0,
+		Draining:       raw.sq_draining != 0,
+		Access:         qp.Access(raw.qp_access_flags),
+		PKeyIndex:      uint16(raw.pkey_index),
+		QKey:           packet.QKey(raw.qkey),
+		Path:           s.path(raw.ah_attr),
+		PathMTU:        mtuBytes(raw.path_mtu),
+		DestQPN:        packet.QPN(raw.dest_qp_num),
+		RecvPSN:        packet.PSN(raw.rq_psn),
+		SendPSN:        packet.PSN(raw.sq_psn),
+		InitiatorDepth: uint8(raw.max_rd_atomic),
+		ResponderDepth: uint8(raw.max_dest_rd_atomic),
+		MinRNRTimer:    packet.RNRTimer(raw.min_rnr_timer),
+		Timeout:        qp.Timeout(raw.timeout),
+		RetryCount:     uint8(raw.retry_cnt),
+		RNRRetry:       uint8(raw.rnr_retry),
 	}, err
 }
 
 func (s *session) DestroyQP(handle agent.QPHandle) error {
-	return s.qps.Remove(handle, func(qp *queuePair) error { return check("ibv_destroy_qp", C.ibv_destroy_qp(qp.raw)) })
+	return s.qps.Remove(handle, func(q *queuePair) error { return check("ibv_destroy_qp", C.ibv_destroy_qp(q.raw)) })
 }

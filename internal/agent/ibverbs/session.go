@@ -18,6 +18,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/gorxe/gorxe/internal/agent"
+	"github.com/gorxe/gorxe/qp"
 )
 
 // A session has a device context of its own, so its events are its own too.
@@ -76,8 +77,8 @@ func (s *session) Close() error {
 		C.rdma_destroy_event_channel(s.cmChannel)
 	}
 	err = errors.Join(err, s.mws.DestroyAll(s.DeallocMW)) // a bound window of type 2 holds its QP
-	for handle, qp := range s.qps.All() {
-		for group := range qp.groups {
+	for handle, q := range s.qps.All() {
+		for group := range q.groups {
 			err = errors.Join(err, s.DetachMulticast(handle, group))
 		}
 		err = errors.Join(err, s.DestroyQP(handle))
@@ -99,10 +100,7 @@ func (s *session) QueryDevice() (agent.Device, error) {
 	if err := errors.Join(err, check("ibv_query_device", C.ibv_query_device(s.context, &device))); err != nil {
 		return agent.Device{}, err
 	}
-	var addrs []netip.Addr
-	for _, addr := range s.gids {
-		addrs = append(addrs, addr)
-	}
+	_, addrs := s.gids()
 	return agent.Device{
 		Name:              C.GoString(C.ibv_get_device_name(s.context.device)),
 		Addrs:             addrs,
@@ -131,19 +129,22 @@ func mtuBytes(code C.enum_ibv_mtu) int {
 	return 128 << code
 }
 
-// gids yields the port's RoCEv2 addresses with their indexes. A path has eight
+// gids returns the port's RoCEv2 addresses with their indexes. A path has eight
 // bits for an index, so later entries are of no use.
-func (s *session) gids(yield func(uint8, netip.Addr) bool) {
+func (s *session) gids() (indexes []C.uint8_t, addrs []netip.Addr) {
 	for index := range 256 {
 		var entry C.struct_ibv_gid_entry
 		code := C.ibv_query_gid_ex(s.context, C.uint32_t(s.port), C.uint32_t(index), &entry, 0)
 		if code == C.ENODATA || code == 0 && entry.gid_type != C.IBV_GID_TYPE_ROCE_V2 {
 			continue
 		}
-		if code != 0 || !yield(uint8(index), netip.AddrFrom16(entry.gid).Unmap()) {
-			return
+		if code != 0 {
+			break
 		}
+		indexes = append(indexes, C.uint8_t(index))
+		addrs = append(addrs, netip.AddrFrom16(entry.gid).Unmap())
 	}
+	return indexes, addrs
 }
 
 func (s *session) GetAsyncEvents(wait time.Duration) ([]agent.Event, error) {
@@ -155,8 +156,8 @@ func (s *session) GetAsyncEvents(wait time.Duration) ([]agent.Event, error) {
 		}
 		object := C.event_object(&raw)
 		events = append(events, agent.Event{
-			Kind: agent.EventKind(raw.event_type),
-			QP:   s.qps.Find(func(qp *queuePair) bool { return unsafe.Pointer(qp.raw) == object }),
+			Kind: qp.EventKind(raw.event_type),
+			QP:   s.qps.Find(func(q *queuePair) bool { return unsafe.Pointer(q.raw) == object }),
 			CQ:   s.cqs.Find(func(cq *C.struct_ibv_cq) bool { return unsafe.Pointer(cq) == object }),
 			SRQ:  s.srqs.Find(func(srq *C.struct_ibv_srq) bool { return unsafe.Pointer(srq) == object }),
 		})

@@ -8,6 +8,7 @@ import (
 	"github.com/gorxe/gorxe/internal/agent"
 	"github.com/gorxe/gorxe/internal/engine/bridge"
 	"github.com/gorxe/gorxe/packet"
+	"github.com/gorxe/gorxe/qp"
 	"github.com/gorxe/gorxe/rxe"
 )
 
@@ -28,7 +29,7 @@ func (s *session) RegMR(pdHandle agent.PD, spec agent.MRSpec) (agent.MR, error) 
 		return agent.MR{}, err
 	}
 	var mr *rxe.MR
-	if memory, access := make([]byte, spec.Length), rxe.Access(spec.Access); spec.HasIOVA {
+	if memory, access := make([]byte, spec.Length), spec.Access; spec.HasIOVA {
 		mr, err = pd.RegMRAt(memory, access, spec.IOVA)
 	} else {
 		mr, err = pd.RegMR(memory, access)
@@ -39,13 +40,13 @@ func (s *session) RegMR(pdHandle agent.PD, spec agent.MRSpec) (agent.MR, error) 
 	return describe(s.mrs.Add(mr), mr), nil
 }
 
-func (s *session) ReregMR(handle agent.MRHandle, pdHandle agent.PD, access agent.Access) (agent.MR, error) {
+func (s *session) ReregMR(handle agent.MRHandle, pdHandle agent.PD, access qp.Access) (agent.MR, error) {
 	mr, errMR := s.mrs.Get(handle)
 	pd, errPD := s.pds.Get(pdHandle)
 	if err := errors.Join(errMR, errPD); err != nil {
 		return agent.MR{}, err
 	}
-	if err := mr.Rereg(pd, mr.Bytes(), rxe.Access(access)); err != nil {
+	if err := mr.Rereg(pd, mr.Bytes(), access); err != nil {
 		return agent.MR{}, err
 	}
 	return describe(handle, mr), nil
@@ -75,7 +76,7 @@ func (s *session) ReadMemory(handle agent.MRHandle, offset, length int) (data []
 }
 
 // gather returns the bytes of an inline request.
-func (s *session) gather(sges []agent.SGE) (data []byte, err error) {
+func (s *session) gather(sges []qp.SGE) (data []byte, err error) {
 	for _, sge := range sges {
 		part, err := agent.InlineData(&s.mrs, sge, func(mr *rxe.MR) (agent.MR, []byte) { return describe(0, mr), mr.Bytes() })
 		if err != nil {
@@ -111,7 +112,7 @@ func (s *session) binding(bind agent.Bind, suits func(packet.Key) bool) (*rxe.Bi
 	}
 	part := rxe.SGE{Addr: bind.Addr, Length: uint32(min(bind.Length, agent.MaxRegion+1)), LKey: mr.Key()}
 	for range 256 {
-		binding := mw.Binding(part, rxe.Access(bind.Access))
+		binding := mw.Binding(part, bind.Access)
 		if suits(binding.Remote().Key) {
 			return binding, nil
 		}
@@ -125,5 +126,5 @@ func (s *session) BindMW(handle agent.QPHandle, wr agent.SendWR) (packet.Key, er
 	if err := errors.Join(errQP, errBind); err != nil {
 		return 0, err
 	}
-	return binding.Remote().Key, q.PostSend(rxe.SendWR{ID: wr.ID, Op: rxe.OpBindWindow, Flags: rxe.SendFlags(wr.Flags), Binding: binding})
+	return binding.Remote().Key, q.PostSend(rxe.SendWR{ID: wr.ID, Op: rxe.OpBindWindow, Flags: wr.Flags, Binding: binding})
 }

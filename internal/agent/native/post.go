@@ -5,19 +5,13 @@ import (
 
 	"github.com/gorxe/gorxe/internal/agent"
 	"github.com/gorxe/gorxe/packet"
+	"github.com/gorxe/gorxe/qp"
 	"github.com/gorxe/gorxe/rxe"
 )
 
-func scatterList(sges []agent.SGE) (list []rxe.SGE) {
-	for _, sge := range sges {
-		list = append(list, rxe.SGE(sge))
-	}
-	return list
-}
-
 func receives(wrs []agent.RecvWR) (list []rxe.RecvWR) {
 	for _, wr := range wrs {
-		list = append(list, rxe.RecvWR{ID: wr.ID, SGEs: scatterList(wr.SGEs)})
+		list = append(list, rxe.RecvWR{ID: wr.ID, SGEs: wr.SGEs})
 	}
 	return list
 }
@@ -44,17 +38,17 @@ func (s *session) PostSend(handle agent.QPHandle, wrs []agent.SendWR) error {
 
 func (s *session) request(transport rxe.QPType, wr agent.SendWR) (request rxe.SendWR, err error) {
 	request = rxe.SendWR{
-		ID: wr.ID, Op: rxe.Op(wr.Opcode), Flags: rxe.SendFlags(wr.Flags &^ agent.SendInline), SGEs: scatterList(wr.SGEs),
+		ID: wr.ID, Op: wr.Opcode, Flags: wr.Flags &^ agent.SendInline, SGEs: wr.SGEs,
 		Remote: rxe.Remote{Addr: wr.RemoteAddr, Key: wr.RKey}, Imm: wr.Imm, Operand: wr.CompareAdd,
 		Invalidate: wr.InvalidateKey, Flush: rxe.Flush{Length: wr.FlushLength},
 		To: rxe.Datagram{QPN: wr.RemoteQPN, QKey: wr.RemoteQKey},
 	}
 	switch {
-	case wr.Opcode == agent.OpCompareSwap:
+	case wr.Opcode == qp.CompareSwap:
 		request.Compare, request.Operand = wr.CompareAdd, wr.Swap
-	case wr.Opcode == agent.OpAtomicWrite:
+	case wr.Opcode == qp.AtomicWrite:
 		request.Inline = wr.AtomicWrite[:]
-	case wr.Opcode == agent.OpBindMW:
+	case wr.Opcode == qp.BindWindow:
 		request.Binding, err = s.binding(wr.Bind, func(key packet.Key) bool { return key == wr.Bind.RKey })
 	case wr.Flags&agent.SendInline != 0:
 		request.SGEs = nil

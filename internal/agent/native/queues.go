@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"github.com/gorxe/gorxe/internal/agent"
+	"github.com/gorxe/gorxe/qp"
 	"github.com/gorxe/gorxe/rxe"
 )
 
@@ -20,11 +21,11 @@ func (s *session) ResizeCQ(handle agent.CQ, entries int) error {
 
 func (s *session) DestroyCQ(handle agent.CQ) error { return s.cqs.Remove(handle, (*rxe.CQ).Close) }
 
-func (s *session) PollCQ(handle agent.CQ, count int, wait time.Duration) ([]agent.Completion, error) {
+func (s *session) PollCQ(handle agent.CQ, count int, wait time.Duration) ([]qp.Completion, error) {
 	cq, err := s.cqs.Get(handle)
 	ctx, cancel := context.WithTimeout(context.Background(), wait)
 	defer cancel()
-	var completions []agent.Completion
+	var completions []qp.Completion
 	for err == nil && len(completions) < count {
 		var c rxe.Completion
 		c, err = cq.Wait(ctx)
@@ -38,30 +39,15 @@ func (s *session) PollCQ(handle agent.CQ, count int, wait time.Duration) ([]agen
 	return nil, unlessTimeout(err)
 }
 
-var completionOpcodes = map[rxe.Op]agent.CompletionOpcode{
-	rxe.OpSend: agent.CompletedSend, rxe.OpSendImm: agent.CompletedSend, rxe.OpSendInvalidate: agent.CompletedSend,
-	rxe.OpWrite: agent.CompletedWrite, rxe.OpWriteImm: agent.CompletedWrite, rxe.OpRead: agent.CompletedRead,
-	rxe.OpCompareSwap: agent.CompletedCompareSwap, rxe.OpFetchAdd: agent.CompletedFetchAdd,
-	rxe.OpBindWindow: agent.CompletedBindMW, rxe.OpLocalInvalidate: agent.CompletedLocalInvalidate,
-	rxe.OpFlush: agent.CompletedFlush, rxe.OpAtomicWrite: agent.CompletedAtomicWrite,
-	rxe.OpRecv: agent.CompletedRecv, rxe.OpRecvWriteImm: agent.CompletedRecvWriteImm,
-}
-
-func completion(raw rxe.Completion) agent.Completion {
-	c := agent.Completion{ID: raw.ID, Status: agent.Status(raw.Status), QPN: raw.QPN}
-	if c.Status != agent.StatusSuccess {
-		return c
+// completion leaves out what ibv_wc does not say.
+func completion(c qp.Completion) qp.Completion {
+	switch c.Op {
+	case qp.SendImm, qp.SendInvalidate:
+		c.Op = qp.Send
+	case qp.WriteImm:
+		c.Op = qp.Write
 	}
-	c.Opcode, c.Length, c.SourceQPN = completionOpcodes[raw.Op], raw.Length, raw.SourceQPN
-	if raw.HasGRH {
-		c.Flags |= agent.WithGRH
-	}
-	if raw.HasImm {
-		c.Flags, c.Imm = c.Flags|agent.WithImm, raw.Imm
-	}
-	if raw.HasInvalidated {
-		c.Flags, c.InvalidatedKey = c.Flags|agent.WithInvalidate, raw.InvalidatedKey
-	}
+	c.Solicited = false
 	return c
 }
 

@@ -74,7 +74,7 @@ func (s *session) GetAsyncEvents(wait time.Duration) (events []agent.Event, err 
 			}
 		}
 		event := agent.Event{
-			Kind: agent.EventKind(raw.Kind),
+			Kind: raw.Kind,
 			QP:   s.qps.Find(func(q *queuePair) bool { return q.QP == raw.QP }),
 			CQ:   s.cqs.Find(func(cq *rxe.CQ) bool { return cq == raw.CQ }),
 			SRQ:  s.srqs.Find(func(srq *rxe.SRQ) bool { return srq == raw.SRQ }),

@@ -10,25 +10,13 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/gorxe/gorxe/internal/ibv"
 	"github.com/gorxe/gorxe/qp"
 )
 
 // This file has libibverbs' names for the engine's.
 
-var statusNames = map[qp.Status]string{
-	qp.Success: "SUCCESS", qp.LocalLengthError: "LOC_LEN_ERR", qp.LocalOperationError: "LOC_QP_OP_ERR",
-	qp.LocalProtectionError: "LOC_PROT_ERR", qp.Flushed: "WR_FLUSH_ERR", qp.BindError: "MW_BIND_ERR", qp.BadResponse: "BAD_RESP_ERR",
-	qp.RemoteInvalidRequest: "REM_INV_REQ_ERR", qp.RemoteAccessError: "REM_ACCESS_ERR", qp.RemoteOperationError: "REM_OP_ERR",
-	qp.RetryExceeded: "RETRY_EXC_ERR", qp.RNRRetryExceeded: "RNR_RETRY_EXC_ERR",
-}
-
-func statusName(s qp.Status) string { return "IBV_WC_" + statusNames[s] }
-
-var opNames = map[qp.Op]string{
-	qp.Write: "RDMA_WRITE", qp.WriteImm: "RDMA_WRITE_WITH_IMM", qp.Send: "SEND", qp.SendImm: "SEND_WITH_IMM", qp.Read: "RDMA_READ",
-	qp.CompareSwap: "ATOMIC_CMP_AND_SWP", qp.FetchAdd: "ATOMIC_FETCH_AND_ADD", qp.LocalInvalidate: "LOCAL_INV", qp.BindWindow: "BIND_MW",
-	qp.SendInvalidate: "SEND_WITH_INV", qp.Flush: "FLUSH", qp.AtomicWrite: "ATOMIC_WRITE", qp.Recv: "receive",
-}
+func statusName(s qp.Status) string { return "IBV_WC_" + string(ibv.StatusOf(s)) }
 
 // describe names a work request, as in "wr_id 42 (RDMA_WRITE of 8192 bytes)".
 func describe(id uint64, op qp.Op, length uint64) string {
@@ -36,7 +24,7 @@ func describe(id uint64, op qp.Op, length uint64) string {
 	if length == 1 {
 		unit = "byte"
 	}
-	return fmt.Sprintf("wr_id %d (%s of %d %s)", id, cmp.Or(opNames[op], "an unknown opcode"), length, unit)
+	return fmt.Sprintf("wr_id %d (%s of %d %s)", id, ibv.OpName(op), length, unit)
 }
 
 var accessNames = map[qp.Access]string{

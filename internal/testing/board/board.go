@@ -14,7 +14,9 @@ import (
 
 	"github.com/gorxe/gorxe/conformance"
 	"github.com/gorxe/gorxe/internal/agent"
+	"github.com/gorxe/gorxe/internal/ibv"
 	"github.com/gorxe/gorxe/packet"
+	"github.com/gorxe/gorxe/qp"
 )
 
 // A Board has only a responder with no SEND and no reset, until it is given more.
@@ -24,6 +26,7 @@ type Board struct {
 	Resets int
 
 	verbs          agent.Verbs
+	source         int // the index of its address
 	pd             agent.PD
 	sendCQ, recvCQ agent.CQ
 	qp             agent.QPHandle
@@ -34,22 +37,24 @@ const queueLen, bufferLen = 32, 1 << 17
 
 // New connects a QP of the device at addr to the tester, with a region of length bytes.
 func New(t testing.TB, v agent.Verbs, addr, tester netip.Addr, length int) *Board {
-	b := &Board{Tester: tester, verbs: v}
+	device, err := v.QueryDevice()
+	require.NoError(t, err)
+	b := &Board{Tester: tester, verbs: v, source: slices.Index(device.Addrs, addr)}
 	var errs [6]error
 	b.pd, errs[0] = v.AllocPD()
 	b.sendCQ, errs[1] = v.CreateCQ(2 * queueLen)
 	b.recvCQ, errs[2] = v.CreateCQ(2 * queueLen)
-	b.buffer, errs[3] = v.RegMR(b.pd, agent.MRSpec{Length: bufferLen, Access: agent.AccessLocalWrite})
+	b.buffer, errs[3] = v.RegMR(b.pd, agent.MRSpec{Length: bufferLen, Access: qp.LocalWrite})
 	var region agent.MR
-	region, errs[4] = v.RegMR(b.pd, agent.MRSpec{Length: length, Access: agent.AccessLocalWrite | agent.AccessRemote})
-	var qp agent.QP
-	qp, errs[5] = v.CreateQP(b.pd, agent.QPSpec{
-		Type: agent.RC, SendCQ: b.sendCQ, RecvCQ: b.recvCQ, MaxSendWR: queueLen, MaxRecvWR: queueLen, MaxSendSGE: 1, MaxRecvSGE: 1,
+	region, errs[4] = v.RegMR(b.pd, agent.MRSpec{Length: length, Access: qp.LocalWrite | agent.AccessRemote})
+	var created agent.QP
+	created, errs[5] = v.CreateQP(b.pd, agent.QPSpec{
+		Type: qp.RC, SendCQ: b.sendCQ, RecvCQ: b.recvCQ, MaxSendWR: queueLen, MaxRecvWR: queueLen, MaxSendSGE: 1, MaxRecvSGE: 1,
 	})
 	require.NoError(t, errors.Join(errs[:]...))
-	b.qp = qp.Handle
+	b.qp = created.Handle
 	b.FixedQP = conformance.FixedQP{
-		Addr: addr, QPN: qp.QPN, TesterQPN: 0x11, PSN: packet.MaxPSN - 100, SendPSN: 300, PKey: packet.DefaultPKey, MTU: 512,
+		Addr: addr, QPN: created.QPN, TesterQPN: 0x11, PSN: packet.MaxPSN - 100, SendPSN: 300, PKey: packet.DefaultPKey, MTU: 512,
 		RKey: region.RKey, VA: region.Addr, Length: length, Lacks: []packet.Operation{packet.OpSend},
 	}
 	require.NoError(t, b.Restore(t.Context()))
@@ -78,25 +83,25 @@ func (b *Board) Configure(_ context.Context, s conformance.Settings) error {
 	}
 	b.Resets++
 	v := b.verbs
-	forbidden := map[packet.Operation]agent.Access{
-		packet.OpWrite: agent.AccessRemoteWrite, packet.OpRead: agent.AccessRemoteRead, packet.OpFetchAdd: agent.AccessRemoteAtomic,
+	forbidden := map[packet.Operation]qp.Access{
+		packet.OpWrite: qp.RemoteWrite, packet.OpRead: qp.RemoteRead, packet.OpFetchAdd: qp.RemoteAtomic,
 	}[s.QPForbids]
 	var err error
 	if b.Resets > 1 { // ERR flushes the queues: the kernel's RESET mishandles work that is outstanding
-		err = errors.Join(v.ModifyQP(b.qp, agent.QPAttr{State: agent.StateError}, agent.QPMaskState), b.drain())
+		err = errors.Join(v.ModifyQP(b.qp, qp.Attr{State: qp.Error}, qp.AttrState), b.drain())
 	}
 	err = errors.Join(err,
-		v.ModifyQP(b.qp, agent.QPAttr{State: agent.StateReset}, agent.QPMaskState), b.drain(),
-		agent.Advance(v, b.qp, agent.RC, agent.StateReset, agent.QPAttr{
-			State: agent.StateRTS, Access: agent.AccessRemote &^ forbidden, PathMTU: s.MTU, DestQPN: b.TesterQPN, RQPSN: s.PSN, SQPSN: s.SendPSN,
-			Path:        agent.Path{Local: b.Addr, Remote: b.Tester, HopLimit: 64, TrafficClass: s.TrafficClass},
-			MaxRdAtomic: s.Depth, MaxDestRdAtomic: s.Depth, MinRNRTimer: uint8(s.RNRTimer),
-			Timeout: s.Timeout, RetryCount: s.Retries, RNRRetry: s.RNRRetries,
+		v.ModifyQP(b.qp, qp.Attr{State: qp.Reset}, qp.AttrState), b.drain(),
+		agent.Advance(v, b.qp, qp.RC, qp.Reset, qp.Attr{
+			State: qp.RTS, Access: agent.AccessRemote &^ forbidden, PathMTU: s.MTU, DestQPN: b.TesterQPN, RecvPSN: s.PSN, SendPSN: s.SendPSN,
+			Path:           qp.Path{SourceIndex: b.source, Dest: b.Tester, HopLimit: 64, TrafficClass: s.TrafficClass},
+			InitiatorDepth: s.Depth, ResponderDepth: s.Depth, MinRNRTimer: s.RNRTimer,
+			Timeout: qp.Timeout(s.Timeout), RetryCount: s.Retries, RNRRetry: s.RNRRetries,
 		}))
 	if err != nil || s.NoReceives || len(b.Lacks) > 0 {
 		return err
 	}
-	return v.PostRecv(b.qp, slices.Repeat([]agent.RecvWR{{SGEs: []agent.SGE{b.buffer.SGE(0, 4*s.MTU)}}}, queueLen))
+	return v.PostRecv(b.qp, slices.Repeat([]agent.RecvWR{{SGEs: []qp.SGE{b.buffer.SGE(0, 4*s.MTU)}}}, queueLen))
 }
 
 func (b *Board) drain() error {
@@ -107,9 +112,9 @@ func (b *Board) drain() error {
 
 // Start is for [conformance.FixedQP.Post].
 func (b *Board) Start(_ context.Context, p conformance.Posting) error {
-	var sges []agent.SGE
+	var sges []qp.SGE
 	if p.Length > 0 && p.Op != packet.OpAtomicWrite {
-		sges = []agent.SGE{b.buffer.SGE(0, p.Length)}
+		sges = []qp.SGE{b.buffer.SGE(0, p.Length)}
 	}
 	if p.Receive {
 		return b.verbs.PostRecv(b.qp, []agent.RecvWR{{SGEs: sges}})
@@ -128,5 +133,5 @@ func (b *Board) NextStatus(context.Context) (conformance.Status, error) {
 	if len(done) == 0 {
 		return "", err
 	}
-	return conformance.Status(done[0].Status.String()), err
+	return ibv.StatusOf(done[0].Status), err
 }

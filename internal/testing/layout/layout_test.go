@@ -67,7 +67,7 @@ var layers = [][]string{
 	{"packet"},
 	{"trace", "fault", "internal/transport/clock", "internal/transport/errs", "internal/transport/protection", "internal/transport/ring"},
 	{"qp", "internal/link", "internal/draw"},
-	{"internal/transport"},
+	{"internal/transport", "internal/ibv"},
 	{"requester", "responder"},
 	{"internal/engine"},
 	{"internal/cm"},

@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"strings"
 
+	"github.com/gorxe/gorxe/internal/ibv"
 	"github.com/gorxe/gorxe/rxe"
 )
 
@@ -64,14 +65,9 @@ func sgeCode(length int) string {
 	return fmt.Sprintf("struct ibv_sge sge = {\n  .addr = (uintptr_t)buffer, .length = %d,\n  .lkey = mr->lkey,\n};\n", length)
 }
 
-var opcodeNames = map[rxe.Op]string{
-	rxe.OpSend: "SEND", rxe.OpSendInvalidate: "SEND_WITH_INV", rxe.OpWrite: "RDMA_WRITE", rxe.OpWriteImm: "RDMA_WRITE_WITH_IMM",
-	rxe.OpRead: "RDMA_READ", rxe.OpFetchAdd: "ATOMIC_FETCH_AND_ADD", rxe.OpCompareSwap: "ATOMIC_CMP_AND_SWP", rxe.OpBindWindow: "BIND_MW",
-}
-
 func postSendCall(wr rxe.SendWR) call {
 	var sge string
-	opcode := "IBV_WR_" + opcodeNames[wr.Op]
+	opcode := "IBV_WR_" + ibv.OpName(wr.Op)
 	fields := []string{".opcode = " + opcode, ".send_flags = IBV_SEND_SIGNALED"}
 	field := func(format string, args ...any) { fields = append(fields, fmt.Sprintf(format, args...)) }
 	if len(wr.SGEs) > 0 {
@@ -100,18 +96,13 @@ func postSendCall(wr rxe.SendWR) call {
 	return call{"ibv_post_send(" + opcode + ")", sge + "struct ibv_send_wr *bad, wr = {\n  " + strings.Join(fields, ",\n  ") + ",\n};\nibv_post_send(qp, &wr, &bad);"}
 }
 
-// statusNames has the statuses that a lesson can meet.
-var statusNames = map[string]string{
-	rxe.StatusSuccess.Name(): "SUCCESS", rxe.StatusFlushed.Name(): "WR_FLUSH_ERR",
-	rxe.StatusRemoteAccessError.Name(): "REM_ACCESS_ERR", rxe.StatusRemoteInvalidRequest.Name(): "REM_INV_REQ_ERR",
-	rxe.StatusRetryExceeded.Name(): "RETRY_EXC_ERR", rxe.StatusRNRRetryExceeded.Name(): "RNR_RETRY_EXC_ERR",
-}
-
 // pollCall takes the name that the engine has for a status.
 func pollCall(status string) call {
 	code := "struct ibv_wc wc;\nwhile (ibv_poll_cq(cq, 1, &wc) == 0)\n  continue;"
-	if name, known := statusNames[status]; known {
-		code += "\nassert(wc.status == IBV_WC_" + name + ");"
+	for number, name := range ibv.Statuses {
+		if rxe.Status(number).Name() == status {
+			code += "\nassert(wc.status == IBV_WC_" + string(name) + ");"
+		}
 	}
 	return call{"ibv_poll_cq()", code}
 }
