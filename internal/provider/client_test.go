@@ -16,7 +16,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/gorxe/gorxe/internal/provider/abi"
-	"github.com/gorxe/gorxe/internal/provider/sysfs"
+	"github.com/gorxe/gorxe/internal/provider/kernel/sysfs"
 )
 
 // This file is a small libibverbs, so that tests can do what the real one never would.

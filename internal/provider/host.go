@@ -11,10 +11,10 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/gorxe/gorxe/internal/provider/preload"
+	"github.com/gorxe/gorxe/internal/provider/intercept"
+	"github.com/gorxe/gorxe/internal/provider/intercept/preload"
+	"github.com/gorxe/gorxe/internal/provider/kernel/sysfs"
 	"github.com/gorxe/gorxe/internal/provider/process"
-	"github.com/gorxe/gorxe/internal/provider/seccomp"
-	"github.com/gorxe/gorxe/internal/provider/sysfs"
 )
 
 // Nested reports whether this process already runs under a supervisor.
@@ -26,7 +26,7 @@ func Nested() bool {
 // Requirements tries out what a supervisor needs of the host.
 func Requirements() []Requirement {
 	scope, _ := os.ReadFile("/proc/sys/kernel/yama/ptrace_scope") // absent without Yama
-	_, noFilter := checkFilter()
+	noFilter := intercept.CheckFilter()
 	return []Requirement{
 		describeFront(preload.Examine("/usr/bin/env") == preload.Ordinary, noFilter),
 		{Name: "seccomp", Provides: "notifications work, and no other listener is in the way" + filterWeakness(kernelRelease()), Err: noFilter,
@@ -52,14 +52,6 @@ func describeFront(glibc bool, noFilter error) Requirement {
 		r.Without = "only programs that load glibc see a device"
 	}
 	return r
-}
-
-// checkFilter returns the slots that the filter would trap, or why it cannot be had.
-func checkFilter() (*slots, error) {
-	if err := seccomp.Probe(); err != nil {
-		return nil, err
-	}
-	return reserveSlots()
 }
 
 func kernelRelease() string {

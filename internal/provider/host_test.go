@@ -9,7 +9,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	"github.com/gorxe/gorxe/internal/provider/seccomp"
+	"github.com/gorxe/gorxe/internal/provider/intercept/seccomp"
 )
 
 func TestPtraceScope(t *testing.T) {

@@ -14,7 +14,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/gorxe/gorxe/internal/provider"
-	"github.com/gorxe/gorxe/internal/provider/seccomp"
+	"github.com/gorxe/gorxe/internal/provider/intercept/seccomp"
 	"github.com/gorxe/gorxe/internal/testing/testnet"
 )
 

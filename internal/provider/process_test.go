@@ -20,7 +20,7 @@ import (
 	"github.com/stretchr/testify/require"
 	"golang.org/x/sys/unix"
 
-	"github.com/gorxe/gorxe/internal/provider/sysfs"
+	"github.com/gorxe/gorxe/internal/provider/kernel/sysfs"
 	"github.com/gorxe/gorxe/internal/testing/testnet"
 	"github.com/gorxe/gorxe/packet"
 )

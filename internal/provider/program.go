@@ -4,16 +4,13 @@ package provider
 
 import (
 	"errors"
-	"fmt"
 	"io/fs"
 	"os"
 	"os/exec"
 	"runtime"
-	"sync"
 	"syscall"
 
-	"github.com/gorxe/gorxe/internal/provider/preload"
-	"github.com/gorxe/gorxe/internal/provider/seccomp"
+	"github.com/gorxe/gorxe/internal/provider/intercept"
 )
 
 // Exec replaces this process with the program, which then shares the device
@@ -22,33 +19,17 @@ func Exec(argv []string) error {
 	return execvp(argv, func(path string, argv []string) error { return syscall.Exec(path, argv, os.Environ()) })
 }
 
-// startProgram starts the first program, behind the fronts that it needs. The library does as much for all later ones.
-func (k *kernel) startProgram(argv []string, explain func(error)) (pid int, err error) {
+// startProgram starts the first program, behind the fronts that it needs.
+func startProgram(argv []string, fronts *intercept.Fronts) (pid int, err error) {
 	started := make(chan error)
 	go func() {
 		// A filter belongs to one thread and its children. So this thread is
 		// given up to it, and the rest of the supervisor stays unfiltered.
 		runtime.LockOSThread()
-		installFilter := sync.OnceValue(func() error {
-			listener, err := seccomp.Install(k.filter)
-			if err == nil {
-				go k.serveFilter(listener)
-			}
-			return err
-		})
-		started <- execvp(argv, func(path string, argv []string) (err error) {
-			kind, environment := preload.Examine(path), os.Environ()
-			if k.library != nil && kind != preload.Foreign {
-				environment = k.library.AddTo(environment)
-			}
-			switch {
-			case k.library != nil && kind == preload.Ordinary:
-			case k.filter != nil:
-				if err := installFilter(); err != nil {
-					return err
-				}
-			case k.noFilter != nil:
-				explain(fmt.Errorf("%s cannot use the preloaded library, so only the programs that it starts may see the device: %w", path, k.noFilter))
+		started <- execvp(argv, func(path string, argv []string) error {
+			environment, err := fronts.Prepare(path)
+			if err != nil {
+				return err
 			}
 			pid, err = syscall.ForkExec(path, argv, &syscall.ProcAttr{
 				Env:   environment,

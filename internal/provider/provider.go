@@ -10,14 +10,9 @@
 // The first two are separate because a descendant that outlives the program
 // still needs the supervisor, while the user is waiting for the launcher.
 //
-// A call reaches the supervisor through one of two fronts: the library of package
-// preload, or, from programs that go past the C library, the filter of package seccomp.
-// call.go makes the two look alike, and traps.go lists the handlers.
-//
-// The other subpackages each stand in for one piece of the kernel: sysfs and nldev
-// for discovery, uverbs for /dev/infiniband/uverbsN, queue for the rxe driver's
-// shared rings and ucma for /dev/infiniband/rdma_cm. They only translate; the
-// protocol is the engine's.
+// This package looks after those processes. Package intercept brings the program's calls to the
+// supervisor, kernel answers them, and check explains failures and finds mistakes. They share abi
+// (the kernel's structures), queue (the rings in shared memory) and process (what /proc tells).
 package provider
 
 import (

@@ -9,6 +9,9 @@ import (
 	"time"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/gorxe/gorxe/internal/provider/check"
+	"github.com/gorxe/gorxe/internal/provider/kernel"
 )
 
 // IsSupervisor reports whether Launch started this process, which must then call Supervise.
@@ -29,19 +32,23 @@ func Supervise(config Config) (Exit, error) {
 	if err != nil {
 		return 0, fmt.Errorf("becoming a subreaper: %w; allow prctl in the sandbox's profile", err)
 	}
-	k, err := newKernel(config)
+	checker := check.New(config.Findings, config.Timeline)
+	k, err := kernel.New(kernel.Config{
+		Devices: config.Devices, Private: config.Private, Checker: checker, Explain: config.Explain,
+		Library: config.Intercept != InterceptSeccomp, Filter: config.Intercept != InterceptLibrary,
+	})
 	if err != nil {
 		return 0, err
 	}
-	defer k.close()
-	if family.program, err = k.startProgram(config.Argv, config.Explain); err != nil {
+	defer k.Close()
+	if family.program, err = startProgram(config.Argv, k.Fronts); err != nil {
 		return 0, err
 	}
 	closeInherited()
 
 	family.waitForProgram()
 	allEnded := family.waitForDescendants(time.After(stragglerGrace))
-	k.checker.Finish()
+	checker.Finish()
 	if status := config.Conclude(family.exit != 0 || family.interrupted); family.exit == 0 {
 		family.exit = exitWith(status)
 	}

@@ -1,0 +1,93 @@
+//go:build programs && linux && amd64
+
+package intercept_test
+
+import (
+	"fmt"
+	"path/filepath"
+	"slices"
+	"strings"
+	"testing"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+)
+
+// outcome returns all that a command shows: its output and its exit status.
+func outcome(t *testing.T, dir string, argv ...string) string {
+	succeed(t, "find", dir, "-mindepth", "1", "-delete")
+	cmd := command(t, argv...)
+	cmd.Dir = dir
+	output, _ := cmd.CombinedOutput()
+	return fmt.Sprint(string(output), cmd.ProcessState)
+}
+
+func TestOrdinaryWorkIsUnchanged(t *testing.T) {
+	t.Parallel()
+	testdata, err := filepath.Abs("testdata")
+	require.NoError(t, err)
+	for name, c := range map[string]struct {
+		argv []string
+		says string
+	}{
+		"dash":                    {[]string{"dash", testdata + "/jobs.sh"}, "0 wrong answers"},
+		"bash":                    {[]string{"bash", testdata + "/jobs.sh"}, "0 wrong answers"},
+		"beneath a static parent": {[]string{program(t, "launch-static"), "keep", "/bin/dash", testdata + "/jobs.sh"}, "0 wrong answers"},
+		"Python":                  {[]string{"/usr/bin/python3", testdata + "/timer.py"}, "20000"},
+		"make and git":            {[]string{"sh", testdata + "/build.sh"}, "6\nstatic\n"},
+	} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			dir := tempDir(t)
+			bare := outcome(t, dir, c.argv...)
+			require.Contains(t, bare, c.says)
+			assert.Equal(t, bare, outcome(t, dir, underRun(t, c.argv...)...))
+		})
+	}
+}
+
+func TestProgramGetsItsOwnVersionOfEachFunction(t *testing.T) {
+	t.Parallel()
+	versions := program(t, "versions")
+	for _, parent := range [][]string{nil, underRun(t), underRun(t, "env", "LD_PRELOAD="+program(t, "old_dlsym"))} {
+		assert.Equal(t, "exit status 0", outcome(t, tempDir(t), append(parent, versions)...), parent)
+	}
+}
+
+// Each case is a function of a program in testdata, which prints what went wrong.
+func TestDeviceBehavesAsTheKernels(t *testing.T) {
+	t.Parallel()
+	libraryOnly := []string{"signals timer", "descriptors duplicated"} // docs/intercept.md says why
+	for _, line := range append([]string{
+		"signals restarted", "signals interrupted", "signals stopped", "signals cancelled",
+		"descriptors many", "descriptors racing", "descriptors none-free", "descriptors tidy", "descriptors swept", "descriptors forked",
+		"memory states", "memory flat", "memory last-byte",
+	}, libraryOnly...) {
+		t.Run(line, func(t *testing.T) {
+			t.Parallel()
+			name, function, _ := strings.Cut(line, " ")
+			fronts := map[string][]string{"library": nil, "library under the filter": {program(t, "launch-static"), "keep"}}
+			if !slices.Contains(libraryOnly, line) {
+				fronts["filter"] = []string{"--intercept", "seccomp"}
+			}
+			for front, args := range fronts {
+				argv := slices.Concat([]string{"prlimit", "--nofile=1024:4096"}, underRun(t, args...), []string{program(t, name), function})
+				assert.Empty(t, succeed(t, argv...), front)
+			}
+		})
+	}
+}
+
+func TestDeepQueuesCannotCrashTheSupervisor(t *testing.T) {
+	t.Parallel()
+	for limit, want := range map[string]string{"--as=3000000000": "ENOMEM\n", "--data=1500000000": "all made\n"} {
+		assert.Equal(t, want, succeed(t, append([]string{"prlimit", limit}, underRun(t, program(t, "memory"), "deep")...)...), limit)
+	}
+}
+
+func TestFUSEServerInTheSameRunHoldsUpNobody(t *testing.T) {
+	t.Parallel()
+	for _, front := range []string{"library", "seccomp"} {
+		assert.Empty(t, run(t, "--intercept", front, "unshare", "--mount", program(t, "fuse"), tempDir(t)), front)
+	}
+}

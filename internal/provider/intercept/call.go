@@ -1,0 +1,50 @@
+//go:build linux && (amd64 || arm64)
+
+package intercept
+
+import (
+	"golang.org/x/sys/unix"
+
+	"github.com/gorxe/gorxe/internal/provider/check/stack"
+	"github.com/gorxe/gorxe/internal/provider/intercept/preload"
+	"github.com/gorxe/gorxe/internal/provider/process"
+)
+
+// A Call is a system call whose thread is waiting for an answer.
+type Call struct {
+	process.Thread
+	front
+	Number    int
+	Args      [6]uint64
+	Registers stack.Registers // known only to the library
+}
+
+// A front is the way that a call came: through the library or through the filter.
+type front interface {
+	// Each call gets one of these three answers.
+	Return(value int)
+	Fail(unix.Errno)
+	Continue()
+
+	// AddFile gives the caller a copy of our descriptor, and returns its number there.
+	AddFile(fd int, closeOnExec bool) (int, error)
+	// AddDevice is AddFile for a descriptor whose writes must come to us.
+	AddDevice(fd int, closeOnExec bool) (int, error)
+	// Await calls try, and again after each event for as long as try gives EAGAIN and the caller should wait.
+	Await(watch Watcher, try func() error) error
+	// ShowContext tells the library where the caller has an ibv_context of the device.
+	ShowContext(addr uint64)
+}
+
+// A Watcher starts to watch for events, on behalf of a caller that is there for as long as waiting reports true.
+type Watcher func(waiting func() bool) (posted <-chan struct{}, stop func())
+
+// libraryFront is the front of a call that the preloaded library has forwarded.
+type libraryFront struct{ *preload.Call }
+
+func (f libraryFront) AddDevice(fd int, closeOnExec bool) (int, error) {
+	return f.AddFile(fd, closeOnExec)
+}
+
+// Await tries once, because the library does its own waiting.
+func (libraryFront) Await(_ Watcher, try func() error) error { return try() }

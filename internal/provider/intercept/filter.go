@@ -1,0 +1,73 @@
+//go:build linux && (amd64 || arm64)
+
+package intercept
+
+import (
+	"errors"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/gorxe/gorxe/internal/provider/intercept/seccomp"
+	"github.com/gorxe/gorxe/internal/provider/process"
+)
+
+// filterFront is the front of a call that the seccomp filter has trapped.
+type filterFront struct {
+	*seccomp.Call
+	slots *slots
+}
+
+// serveFilter answers a filter's calls for as long as any process is under it.
+func (f *Fronts) serveFilter(listener *seccomp.Listener) {
+	listener.Serve(func(c *seccomp.Call) {
+		f.config.Serve(&Call{Thread: process.Thread(c.Thread), front: filterFront{c, f.slots}, Number: c.Number, Args: c.Args})
+	})
+}
+
+func (f filterFront) AddFile(fd int, closeOnExec bool) (int, error) {
+	return f.AddFD(fd, seccomp.LowestFD, closeOnExec)
+}
+
+func (f filterFront) AddDevice(fd int, closeOnExec bool) (int, error) {
+	return f.slots.place(f.Call, fd, closeOnExec)
+}
+
+func (filterFront) ShowContext(uint64) {}
+
+const (
+	// Looks for a signal grow further apart, which trades the delay of its
+	// handler against the cost of idling.
+	firstLook, idleLook = 20 * time.Millisecond, 200 * time.Millisecond
+	// errRestart is the kernel's ERESTARTSYS. On the way to a signal handler it becomes
+	// EINTR or a restart of the call, as SA_RESTART says. With no signal the program would see it.
+	errRestart = unix.Errno(512)
+)
+
+// Await ends the wait when the thread has a signal to handle. Only fatal signals
+// end its wait for us, and nothing announces the others, so it looks now and then.
+func (f filterFront) Await(watch Watcher, try func() error) error {
+	thread := process.Thread(f.Thread)
+	events, stop := watch(f.Waiting)
+	defer stop()
+	err := try()
+	if !errors.Is(err, unix.EAGAIN) || thread.Nonblocking(int(int32(f.Args[0]))) {
+		return err
+	}
+	f.StepAside()
+	for interval := firstLook; errors.Is(err, unix.EAGAIN); interval = min(2*interval, idleLook) {
+		posted := false
+		select {
+		case <-events:
+			posted = true
+		case <-time.After(interval):
+		}
+		switch {
+		case !f.Waiting(), !posted && thread.Interrupted():
+			return errRestart
+		case posted:
+			err = try()
+		}
+	}
+	return err
+}

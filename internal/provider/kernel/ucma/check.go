@@ -1,0 +1,47 @@
+//go:build linux && (amd64 || arm64)
+
+package ucma
+
+import (
+	"errors"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/gorxe/gorxe/internal/cm"
+	"github.com/gorxe/gorxe/internal/provider/abi"
+	"github.com/gorxe/gorxe/internal/provider/check"
+	"github.com/gorxe/gorxe/internal/provider/kernel/errno"
+)
+
+// This file is where the checker gets to see each command.
+
+// calls names the call of librdmacm that is behind each command, other than those that it makes for itself.
+var calls = map[abi.CMCommand]string{
+	abi.CMCreateID: "rdma_create_id", abi.CMDestroyID: "rdma_destroy_id", abi.CMMigrateID: "rdma_migrate_id", abi.CMSetOption: "rdma_set_option",
+	abi.CMBindIP: "rdma_bind_addr", abi.CMResolveIP: "rdma_resolve_addr", abi.CMResolveRoute: "rdma_resolve_route", abi.CMListen: "rdma_listen",
+	abi.CMConnect: "rdma_connect", abi.CMAccept: "rdma_accept", abi.CMReject: "rdma_reject", abi.CMDisconnect: "rdma_disconnect",
+	abi.CMNotify: "rdma_notify", abi.CMJoinIPMulticast: "rdma_join_multicast", abi.CMLeaveMulticast: "rdma_leave_multicast",
+}
+
+func (r *request) runChecked(number abi.CMCommand, command func(*request, []byte) error, in []byte) error {
+	name, named := calls[number]
+	if !named {
+		return command(r, in)
+	}
+	checker := r.device.Checker
+	r.call = checker.Begin(r.caller.Site(), name)
+	err := command(r, in)
+	switch {
+	case err == nil:
+		checker.Succeeded(r.call)
+	case number == abi.CMDisconnect || errors.Is(err, cm.ErrConnected): // both are tried whatever the state
+	default:
+		checker.CMFailed(r.call, errno.Of(err), err)
+		return errno.Of(err)
+	}
+	return err
+}
+
+func outOfOrder(advice string) error {
+	return check.Refuse(unix.EINVAL, "the ID is not in a state for that; %s", advice)
+}
