@@ -15,6 +15,7 @@ import (
 
 	"github.com/gorxe/gorxe/conformance/analyze"
 	"github.com/gorxe/gorxe/internal/draw/ladder"
+	"github.com/gorxe/gorxe/internal/tool/output"
 	"github.com/gorxe/gorxe/internal/tool/report"
 	"github.com/gorxe/gorxe/packet"
 )
@@ -132,7 +133,7 @@ func (f *analyzeFlags) run(cmd *cobra.Command, name string) error {
 		return usageErrorf("%w", err)
 	}
 	if f.html != "" {
-		if err := saveFile("--html", f.html, page.Finish(title, result).WriteHTML); err != nil {
+		if err := output.Save("--html", f.html, output.Private, page.Finish(title, result).WriteHTML); err != nil {
 			return err
 		}
 	}

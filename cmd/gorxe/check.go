@@ -11,6 +11,7 @@ import (
 
 	"github.com/gorxe/gorxe/internal/provider/check/finding"
 	"github.com/gorxe/gorxe/internal/provider/check/timeline"
+	"github.com/gorxe/gorxe/internal/tool/output"
 	"github.com/gorxe/gorxe/trace"
 )
 
@@ -33,21 +34,15 @@ func (f *checkFlags) register(flags *pflag.FlagSet) {
 
 // A review is what is said about a program once it has ended.
 type review struct {
-	log      *finding.Log
-	timeline *timeline.Timeline // nil without --html
-	files    []reviewFile
-	failed   bool // or was interrupted
-}
-
-// A reviewFile is opened before the program starts, so that a bad name is found in time.
-type reviewFile struct {
-	*outputFile
-	flag  string
-	write func(io.Writer) error
+	log          *finding.Log
+	timeline     *timeline.Timeline // nil without --html
+	argv         []string
+	report, page *output.File
+	failed       bool // or was interrupted
 }
 
 func (f *checkFlags) open(cmd *cobra.Command, argv []string) (*review, error) {
-	r := &review{log: &finding.Log{Checking: f.check || f.report != "", Output: cmd.ErrOrStderr()}}
+	r := &review{argv: argv, log: &finding.Log{Checking: f.check || f.report != "", Output: cmd.ErrOrStderr()}}
 	for _, name := range f.off {
 		rule, err := finding.ParseRule(strings.TrimSpace(name))
 		if err != nil {
@@ -58,9 +53,12 @@ func (f *checkFlags) open(cmd *cobra.Command, argv []string) (*review, error) {
 	if f.html != "" {
 		r.timeline = new(timeline.Timeline)
 	}
-	err := r.addFile("--check-report", f.report, func(w io.Writer) error { return r.log.WriteReport(w, r.failed) })
-	if err == nil {
-		err = r.addFile("--html", f.html, func(w io.Writer) error { return r.timeline.WriteHTML(w, argv, r.log) })
+	var reportErr, pageErr error
+	r.report, reportErr = output.Open("--check-report", f.report, output.Private)
+	r.page, pageErr = output.Open("--html", f.html, output.Private)
+	err := errors.Join(reportErr, pageErr)
+	if r.report.Same(r.page) {
+		err = usageErrorf("--check-report and --html both name %s; give each a file of its own", f.html)
 	}
 	if err != nil {
 		r.discardUnwritten()
@@ -69,25 +67,9 @@ func (f *checkFlags) open(cmd *cobra.Command, argv []string) (*review, error) {
 	return r, nil
 }
 
-func (r *review) addFile(flag, name string, write func(io.Writer) error) error {
-	if name == "" {
-		return nil
-	}
-	file, err := openOutputFile(flag, name)
-	if err != nil {
-		return err
-	}
-	r.files = append(r.files, reviewFile{file, flag, write})
-	if len(r.files) == 2 && r.files[0].isSame(file) {
-		return usageErrorf("%s and %s both name %s; give each a file of its own", r.files[0].flag, flag, name)
-	}
-	return nil
-}
-
 func (r *review) discardUnwritten() {
-	for _, f := range r.files {
-		f.discard()
-	}
+	r.report.Discard()
+	r.page.Discard()
 }
 
 // conclude returns the exit status for a program that has succeeded.
@@ -104,13 +86,13 @@ func (r *review) conclude(failed bool, c *cluster, stats bool) (status int) {
 	if r.log.Checking && r.log.HasErrors() {
 		status = exitFindings
 	}
-	for _, f := range r.files {
-		if err := errors.Join(f.write(f), f.Close()); err != nil {
-			fmt.Fprintf(r.log.Output, "gorxe run: the file of %s is incomplete: %v\n", f.flag, err)
-			status = exitCannotSupervise
-		}
+	err := errors.Join(
+		r.report.Save(func(w io.Writer) error { return r.log.WriteReport(w, failed) }),
+		r.page.Save(func(w io.Writer) error { return r.timeline.WriteHTML(w, r.argv, r.log) }))
+	if err != nil {
+		fmt.Fprintf(r.log.Output, "gorxe run: %s\n", visible(err.Error()))
+		return exitCannotSupervise
 	}
-	r.files = nil
 	return status
 }
 

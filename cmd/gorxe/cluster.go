@@ -18,6 +18,7 @@ import (
 	"github.com/gorxe/gorxe/internal/link/capture"
 	"github.com/gorxe/gorxe/internal/link/private"
 	"github.com/gorxe/gorxe/internal/provider"
+	"github.com/gorxe/gorxe/internal/tool/output"
 	"github.com/gorxe/gorxe/rxe"
 	"github.com/gorxe/gorxe/trace"
 )
@@ -109,7 +110,7 @@ func (f *clusterFlags) plan(cmd *cobra.Command) ([]netip.Addr, error) {
 // A cluster is the open devices of one run, with the capture that they share.
 type cluster struct {
 	devices []*device
-	file    *outputFile // nil without --pcap, as are the next two
+	file    *output.File // nil without --pcap, as are the next two
 	writer  *capture.Writer
 	packets *capture.Recorder
 }
@@ -125,7 +126,7 @@ func (f *clusterFlags) open(cmd *cobra.Command) (*cluster, error) {
 	}
 	c := new(cluster)
 	if f.pcap != "" {
-		if c.file, err = openOutputFile("--pcap", f.pcap); err != nil {
+		if c.file, err = output.Open("--pcap", f.pcap, output.Private); err != nil {
 			return nil, err
 		}
 		c.writer = capture.NewWriter(c.file)
@@ -207,9 +208,7 @@ func (c *cluster) discard() {
 	for _, d := range c.devices {
 		_ = d.Close()
 	}
-	if c.file != nil {
-		c.file.discard()
-	}
+	c.file.Discard()
 }
 
 // finish is device.finish for every device, and completes the capture.

@@ -21,6 +21,7 @@ import (
 	"github.com/gorxe/gorxe/internal/agent"
 	"github.com/gorxe/gorxe/internal/link"
 	"github.com/gorxe/gorxe/internal/link/stream"
+	"github.com/gorxe/gorxe/internal/tool/output"
 )
 
 func init() { commands = append(commands, newConformCommand) }
@@ -97,9 +98,14 @@ func (f *conformFlags) run(cmd *cobra.Command, paths []string) error {
 		return listCases(cmd.OutOrStdout(), cases, f.json)
 	}
 	f.config.Fixed, err = f.fixed.configure(shell{cmd.ErrOrStderr(), f.config.TimeScale})
-	if err := cmp.Or(f.configureTester(), err, mergeRepeats(cmd, "--known", f.known, f.addKnown), checkWritable("--junit", f.junit)); err != nil {
+	if err := cmp.Or(f.configureTester(), err, mergeRepeats(cmd, "--known", f.known, f.addKnown)); err != nil {
 		return err
 	}
+	junit, err := output.Open("--junit", f.junit, output.Shared)
+	if err != nil {
+		return err
+	}
+	defer junit.Discard()
 	ctx, stop := untilInterrupted(cmd.Context())
 	defer stop()
 	context.AfterFunc(ctx, stop) // a second signal does not wait for the report
@@ -115,7 +121,7 @@ func (f *conformFlags) run(cmd *cobra.Command, paths []string) error {
 		return usageErrorf("%w", runErr)
 	}
 	report.finish(len(cases), time.Since(start), runErr)
-	err = errors.Join(runErr, report.saveJUnit(f.junit))
+	err = errors.Join(runErr, junit.Save(report.writeJUnit))
 	if f.json {
 		err = errors.Join(err, printJSON(cmd.OutOrStdout(), report))
 	}
@@ -213,20 +219,4 @@ func (f *conformFlags) addKnown(name string) error {
 	}
 	maps.Copy(f.config.Known, known)
 	return nil
-}
-
-// checkWritable finds out before a long run, not after, and leaves the file as it was.
-func checkWritable(flag, name string) error {
-	if name == "" {
-		return nil
-	}
-	_, statErr := os.Lstat(name)
-	file, err := os.OpenFile(name, os.O_WRONLY|os.O_CREATE, 0o666)
-	if err != nil {
-		return usageErrorf("%s: %w", flag, err)
-	}
-	if statErr != nil {
-		defer os.Remove(name)
-	}
-	return file.Close()
 }

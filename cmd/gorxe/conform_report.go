@@ -4,7 +4,6 @@ import (
 	"encoding/xml"
 	"fmt"
 	"io"
-	"os"
 	"path"
 	"strings"
 	"time"
@@ -96,11 +95,8 @@ type junitMessage struct {
 	Text    string `xml:",chardata"`
 }
 
-// saveJUnit counts a known failure and an unchecked case as skipped, and a run that stopped early as one more case, with an error.
-func (r *conformReport) saveJUnit(name string) error {
-	if name == "" {
-		return nil
-	}
+// writeJUnit counts a known failure and an unchecked case as skipped, and a run that stopped early as one more case, with an error.
+func (r *conformReport) writeJUnit(w io.Writer) error {
 	seconds := func(d time.Duration) string { return fmt.Sprintf("%.3f", d.Seconds()) }
 	suite := junitSuite{Name: "gorxe conform", Failures: r.Fail, Skipped: r.Skip + r.Known + r.Unchecked, Time: seconds(r.took)}
 	for _, c := range r.Cases {
@@ -125,5 +121,6 @@ func (r *conformReport) saveJUnit(name string) error {
 	if err != nil {
 		return err
 	}
-	return os.WriteFile(name, fmt.Appendf(nil, "%s%s\n", xml.Header, text), 0o666)
+	_, err = fmt.Fprintf(w, "%s%s\n", xml.Header, text)
+	return err
 }

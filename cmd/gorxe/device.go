@@ -13,6 +13,7 @@ import (
 	"github.com/gorxe/gorxe/internal/link"
 	"github.com/gorxe/gorxe/internal/link/stream"
 	"github.com/gorxe/gorxe/internal/tool/bytesize"
+	"github.com/gorxe/gorxe/internal/tool/output"
 	"github.com/gorxe/gorxe/rxe"
 	"github.com/gorxe/gorxe/trace"
 )
@@ -55,7 +56,7 @@ type device struct {
 	*rxe.Device
 	stats      bool
 	socketless bool
-	capture    *outputFile
+	capture    *output.File
 	stderr     io.Writer
 }
 
@@ -87,7 +88,7 @@ func (f *deviceFlags) openWith(cmd *cobra.Command, server netip.Addr, open func(
 		cfg.Tracer = printingTracer(d.stderr, cfg.Tracer)
 	}
 	if f.pcap != "" {
-		if d.capture, err = openOutputFile("--pcap", f.pcap); err != nil {
+		if d.capture, err = output.Open("--pcap", f.pcap, output.Private); err != nil {
 			return nil, err
 		}
 		cfg.Capture = d.capture
@@ -98,9 +99,7 @@ func (f *deviceFlags) openWith(cmd *cobra.Command, server netip.Addr, open func(
 		}
 	}
 	if err != nil {
-		if d.capture != nil {
-			d.capture.discard()
-		}
+		d.capture.Discard()
 		if errors.Is(err, rxe.ErrInvalid) || errors.Is(err, rxe.ErrUnreachable) {
 			err = &exitError{exitUsage, err}
 		}
@@ -133,10 +132,7 @@ func printingTracer(w io.Writer, next trace.Tracer) trace.Tracer {
 // finish closes the device and reports on it. Call it as `defer d.finish(&err)`:
 // if the command failed, it also says what the counters suggest.
 func (d *device) finish(err *error) {
-	closeErr := d.Close()
-	if d.capture != nil {
-		closeErr = errors.Join(closeErr, d.capture.Close())
-	}
+	closeErr := errors.Join(d.Close(), d.capture.Close())
 	d.printStats()
 	counters := d.Counters()
 	d.printHints(counters, *err != nil)

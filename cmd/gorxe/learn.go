@@ -1,7 +1,6 @@
 package main
 
 import (
-	"bytes"
 	"context"
 	"errors"
 	"fmt"
@@ -19,6 +18,7 @@ import (
 
 	"github.com/gorxe/gorxe/internal/tool/learn"
 	"github.com/gorxe/gorxe/internal/tool/learn/server"
+	"github.com/gorxe/gorxe/internal/tool/output"
 )
 
 func init() { commands = append(commands, newLearnCommand) }
@@ -97,7 +97,7 @@ func (f *learnFlags) play(out io.Writer, lesson *learn.Lesson) error {
 	if err != nil {
 		return err
 	}
-	return errors.Join(saveFile("--pcap", f.pcap, run.WritePcap), saveFile("--html", f.html, run.Page().WriteHTML), run.WriteText(out))
+	return errors.Join(output.Save("--pcap", f.pcap, output.Shared, run.WritePcap), output.Save("--html", f.html, output.Shared, run.Page().WriteHTML), run.WriteText(out))
 }
 
 func (f *learnFlags) query() string { return strings.Join(f.settings, "&") }
@@ -109,22 +109,6 @@ func (f *learnFlags) changed(lesson *learn.Lesson) (*learn.Run, error) {
 		return nil, usageErrorf("--set: %w", err)
 	}
 	return run, err
-}
-
-// saveFile makes the whole content before it touches the file that a flag names, if it names one.
-func saveFile(flag, name string, write func(io.Writer) error) error {
-	if name == "" {
-		return nil
-	}
-	var content bytes.Buffer
-	err := write(&content)
-	if err == nil {
-		err = os.WriteFile(name, content.Bytes(), 0o666)
-	}
-	if err != nil {
-		return usageErrorf("%s: %w", flag, err)
-	}
-	return nil
 }
 
 func (f *learnFlags) serveFrom(cmd *cobra.Command, first *learn.Lesson) error {

@@ -15,6 +15,8 @@ import (
 	"unicode/utf8"
 
 	"github.com/spf13/cobra"
+
+	"github.com/gorxe/gorxe/internal/tool/output"
 )
 
 // Exit statuses.
@@ -67,6 +69,9 @@ func execute(ctx context.Context, args []string, stdout, stderr io.Writer) int {
 	exit := &exitError{status: exitFailed, err: err}
 	if !started {
 		exit = &exitError{exitUsage, fmt.Errorf("%w\nRun '%s --help' for usage", err, cmd.CommandPath())}
+	}
+	if errors.Is(err, output.ErrOpen) {
+		exit.status = exitUsage
 	}
 	errors.As(err, &exit)
 	if exit.err != nil {

@@ -6,11 +6,11 @@ import (
 	"io"
 	"math/rand/v2"
 	"net/netip"
-	"os"
 	"slices"
 
 	"github.com/spf13/cobra"
 
+	"github.com/gorxe/gorxe/internal/tool/output"
 	"github.com/gorxe/gorxe/internal/tool/peer"
 	"github.com/gorxe/gorxe/rxe"
 	"github.com/gorxe/gorxe/trace"
@@ -151,12 +151,9 @@ func (f *peerFlags) run(cmd *cobra.Command, args []string) (err error) {
 	if err != nil {
 		return err
 	}
-	var dump *os.File
-	if f.dump != "" { // opened now to fail early, and emptied only when there is something to put in it
-		if dump, err = os.OpenFile(f.dump, os.O_WRONLY|os.O_CREATE, 0o666); err != nil {
-			return usageErrorf("--dump: %w; give a file in a folder that you can write to", err)
-		}
-		defer func() { err = errors.Join(err, dump.Close()) }()
+	dump, err := output.Open("--dump", f.dump, output.Private)
+	if err != nil {
+		return err
 	}
 
 	report := f.newReport(d.Addr())
@@ -166,10 +163,10 @@ func (f *peerFlags) run(cmd *cobra.Command, args []string) (err error) {
 	}
 	var memory []byte
 	report.Summary, memory, err = work(ctx)
-	if dump != nil {
-		_, dumpErr := (&truncatingWriter{file: dump}).Write(memory)
-		err = errors.Join(err, dumpErr)
-	}
+	err = errors.Join(err, dump.Save(func(w io.Writer) error {
+		_, err := w.Write(memory)
+		return err
+	}))
 	if f.json {
 		return errors.Join(err, printJSON(cmd.OutOrStdout(), report))
 	}

@@ -9,6 +9,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/gorxe/gorxe/internal/provider"
+	"github.com/gorxe/gorxe/internal/tool/output"
 	"github.com/gorxe/gorxe/rxe"
 )
 
@@ -133,7 +134,7 @@ func (f *runFlags) supervise(cmd *cobra.Command, argv []string) (provider.Exit, 
 }
 
 func startFailure(err error) error {
-	if _, ok := errors.AsType[*exitError](err); ok {
+	if _, ok := errors.AsType[*exitError](err); ok || errors.Is(err, output.ErrOpen) {
 		return err
 	}
 	switch start, ok := errors.AsType[*provider.StartError](err); {

@@ -25,8 +25,9 @@ type Writer struct {
 }
 
 // Create creates or truncates the named file and returns a Writer for it.
+// A new file is for its owner alone, since packets show keys and data.
 func Create(name string) (*Writer, error) {
-	file, err := os.Create(name)
+	file, err := os.OpenFile(name, os.O_WRONLY|os.O_CREATE|os.O_TRUNC, 0o600)
 	if err != nil {
 		return nil, fmt.Errorf("create capture: %w", err)
 	}
