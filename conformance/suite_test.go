@@ -133,13 +133,12 @@ func TestKnownFilesAsEditorsSaveThem(t *testing.T) {
 		return string(data)
 	}
 	for name, saved := range map[string]string{
-		"BOM":          "\ufeff" + text,
-		"joined":       strings.Replace(text, "c/d", "\ufeffc/d", 1),
-		"CR":           strings.ReplaceAll(text, "\n", "\r"),
-		"CRLF and ^Z":  strings.ReplaceAll(text, "\n", "\r\n") + "\x1a",
-		"UTF-16LE":     inUTF16(binary.LittleEndian, "\ufeff"+text),
-		"UTF-16BE":     inUTF16(binary.BigEndian, "\ufeff"+text),
-		"UTF-16, bare": inUTF16(binary.LittleEndian, text),
+		"BOM":         "\ufeff" + text,
+		"joined":      strings.Replace(text, "c/d", "\ufeffc/d", 1),
+		"CR":          strings.ReplaceAll(text, "\n", "\r"),
+		"CRLF and ^Z": strings.ReplaceAll(text, "\n", "\r\n") + "\x1a",
+		"UTF-16LE":    inUTF16(binary.LittleEndian, "\ufeff"+text),
+		"UTF-16BE":    inUTF16(binary.BigEndian, "\ufeff"+text),
 	} {
 		known, err := ParseKnown(strings.NewReader(saved))
 		require.NoError(t, err, name)
@@ -148,8 +147,10 @@ func TestKnownFilesAsEditorsSaveThem(t *testing.T) {
 	known, err := ParseKnown(strings.NewReader("a/b n\xe9"))
 	require.NoError(t, err)
 	require.Equal(t, map[string]string{"a/b": "n\xe9"}, known)
-	_, err = ParseKnown(strings.NewReader("\xff\xfea\x00b"))
-	require.ErrorContains(t, err, "half a character")
+	for _, saved := range []string{inUTF16(binary.LittleEndian, text), "\xff\xfe\x00\x00a\x00\x00\x00"} {
+		_, err = ParseKnown(strings.NewReader(saved))
+		require.ErrorContains(t, err, "line 1 holds a NUL; save the file as UTF-8")
+	}
 }
 
 func FuzzParseKnown(f *testing.F) {

@@ -2,12 +2,13 @@ package capture
 
 import (
 	"bytes"
-	"encoding/binary"
 	"errors"
 	"fmt"
 	"io"
 	"slices"
-	"unicode/utf16"
+
+	"golang.org/x/text/encoding/unicode"
+	"golang.org/x/text/transform"
 )
 
 // A hexDump is frames pasted as text. They have no times.
@@ -29,7 +30,10 @@ func newHexDump(in input) (format, error) {
 	if err != nil {
 		return nil, cut(err)
 	}
-	text := decodeText(raw)
+	text, _, err := transform.Bytes(unicode.BOMOverride(transform.Nop), raw) // PowerShell writes UTF-16
+	if err != nil {
+		return nil, err
+	}
 	switch nul := bytes.IndexByte(bytes.TrimRight(text, "\x00"), 0); {
 	case nul >= 0:
 		return nil, fmt.Errorf("this is binary data but no capture, or text with a NUL on line %d; %s", 1+bytes.Count(text[:nul], []byte("\n")), expected)
@@ -61,24 +65,6 @@ func newHexDump(in input) (format, error) {
 			"paste whole frames, because the ICRC covers the IP and UDP headers too")
 	}
 	return &dump, nil
-}
-
-// decodeText drops a byte order mark, and undoes the UTF-16 that PowerShell writes.
-func decodeText(raw []byte) []byte {
-	var order binary.ByteOrder
-	switch {
-	case bytes.HasPrefix(raw, []byte("\xff\xfe")):
-		order = le
-	case bytes.HasPrefix(raw, []byte("\xfe\xff")):
-		order = be
-	default:
-		return bytes.TrimPrefix(raw, []byte("\xef\xbb\xbf"))
-	}
-	var units []uint16
-	for b := raw[2:]; len(b) >= 2; b = b[2:] {
-		units = append(units, order.Uint16(b))
-	}
-	return []byte(string(utf16.Decode(units)))
 }
 
 func swapPairs(b []byte) []byte {
