@@ -120,7 +120,7 @@ func (f *clusterFlags) open(cmd *cobra.Command) (*cluster, error) {
 	if err != nil {
 		return nil, err
 	}
-	faults, err := f.faultsOf(cmd, len(addrs))
+	faults, err := f.faultsOf(len(addrs))
 	if err != nil {
 		return nil, err
 	}

@@ -90,7 +90,7 @@ func (f *conformFlags) run(cmd *cobra.Command, paths []string) error {
 	if f.all, err = loadCases(paths); err != nil {
 		return usageErrorf("%w", err)
 	}
-	cases, err := f.cases(cmd)
+	cases, err := f.cases()
 	if err != nil {
 		return err
 	}
@@ -98,7 +98,7 @@ func (f *conformFlags) run(cmd *cobra.Command, paths []string) error {
 		return listCases(cmd.OutOrStdout(), cases, f.json)
 	}
 	f.config.Fixed, err = f.fixed.configure(shell{cmd.ErrOrStderr(), f.config.TimeScale})
-	if err := cmp.Or(f.configureTester(), err, mergeRepeats(cmd, "--known", f.known, f.addKnown)); err != nil {
+	if err := cmp.Or(f.configureTester(), err, mergeRepeats("--known", f.known, f.addKnown)); err != nil {
 		return err
 	}
 	junit, err := output.Open("--junit", f.junit, output.Shared)
@@ -157,9 +157,9 @@ func (f *conformFlags) test(ctx context.Context, cases []conformance.Case, repor
 }
 
 // cases returns those that any --run matches, or all if there is none.
-func (f *conformFlags) cases(cmd *cobra.Command) ([]conformance.Case, error) {
+func (f *conformFlags) cases() ([]conformance.Case, error) {
 	cases, chosen := slices.Clone(f.all), map[string]bool{}
-	err := mergeRepeats(cmd, "--run", f.patterns, func(text string) error {
+	err := mergeRepeats("--run", f.patterns, func(text string) error {
 		pattern, err := regexp.Compile(text)
 		if err != nil {
 			return err

@@ -69,7 +69,7 @@ func (f *deviceFlags) open(cmd *cobra.Command, server netip.Addr) (*device, erro
 func (f *deviceFlags) openWith(cmd *cobra.Command, server netip.Addr, open func(rxe.Config) (*rxe.Device, error)) (_ *device, err error) {
 	cfg, d := f.config, &device{stats: f.stats, socketless: f.socketless, stderr: &labelledWriter{cmd.ErrOrStderr(), f.label}}
 	cfg.SocketBuffer = int(f.socketBuffer)
-	if err := f.setFaults(cmd, &cfg); err != nil {
+	if err := f.setFaults(&cfg); err != nil {
 		return nil, err
 	}
 	if err := f.checkClock(cmd); err != nil {

@@ -1,13 +1,10 @@
 package main
 
 import (
-	"cmp"
 	"fmt"
 	"regexp"
 	"slices"
 	"strings"
-
-	"github.com/spf13/cobra"
 
 	"github.com/gorxe/gorxe/fault"
 	"github.com/gorxe/gorxe/rxe"
@@ -17,11 +14,11 @@ import (
 type deviceFaults struct{ out, in fault.Spec }
 
 // setFaults adds the flags' faults, if any are given, to the configuration of a command's one device.
-func (f *deviceFlags) setFaults(cmd *cobra.Command, cfg *rxe.Config) error {
+func (f *deviceFlags) setFaults(cfg *rxe.Config) error {
 	if len(f.faults)+len(f.faultsIn) == 0 {
 		return nil
 	}
-	faults, err := f.faultsOf(cmd, 1)
+	faults, err := f.faultsOf(1)
 	if err == nil {
 		cfg.Faults, cfg.FaultsIn = faults[0].out, faults[0].in
 	}
@@ -29,12 +26,12 @@ func (f *deviceFlags) setFaults(cmd *cobra.Command, cfg *rxe.Config) error {
 }
 
 // faultsOf returns the faults of rxe0, rxe1 and so on.
-func (f *deviceFlags) faultsOf(cmd *cobra.Command, devices int) ([]deviceFaults, error) {
-	out, err := mergeFaults(cmd, "--faults", f.faults, devices, fault.Spec.Check)
+func (f *deviceFlags) faultsOf(devices int) ([]deviceFaults, error) {
+	out, err := mergeFaults("--faults", f.faults, devices, fault.Spec.Check)
 	if err != nil {
 		return nil, err
 	}
-	in, err := mergeFaults(cmd, "--faults-in", f.faultsIn, devices, fault.Spec.CheckPackets)
+	in, err := mergeFaults("--faults-in", f.faultsIn, devices, fault.Spec.CheckPackets)
 	if err != nil {
 		return nil, err
 	}
@@ -46,19 +43,9 @@ func (f *deviceFlags) faultsOf(cmd *cobra.Command, devices int) ([]deviceFaults,
 }
 
 // mergeFaults reads the values of one flag. Only their sum is checked, as one may need another.
-func mergeFaults(cmd *cobra.Command, flag string, values []string, devices int, check func(fault.Spec) error) ([]fault.Spec, error) {
+func mergeFaults(flag string, values []string, devices int, check func(fault.Spec) error) ([]fault.Spec, error) {
 	specs := make([]fault.Spec, devices)
-	var refusal error
-	err := mergeRepeats(cmd, flag, values, func(text string) error {
-		err := addFaults(specs, text)
-		if err != nil && devicePrefix.MatchString(text) {
-			// A later value may well be for another device, and so does not override this one.
-			refusal = cmp.Or(refusal, usageErrorf("%s: %w", flag, err))
-			return nil
-		}
-		return err
-	})
-	if err := cmp.Or(refusal, err); err != nil {
+	if err := mergeRepeats(flag, values, func(text string) error { return addFaults(specs, text) }); err != nil {
 		return nil, err
 	}
 	for i, name := range deviceNames(devices) {

@@ -12,24 +12,17 @@ import (
 // A repeated flag loses nothing in silence. Values that can be merged are, and
 // where only one can count, the last does and the command says so.
 
-// mergeRepeats calls add for each value of a flag, which must change nothing if
-// it fails. An empty value cancels those before it. The last value overrides the
-// others, so only its error is returned, and theirs are warnings.
-func mergeRepeats(cmd *cobra.Command, flag string, values []string, add func(string) error) error {
+// mergeRepeats calls add for each value of a flag. An empty value cancels those before it.
+func mergeRepeats(flag string, values []string, add func(string) error) error {
 	for i := len(values) - 1; i >= 0; i-- {
 		if values[i] == "" {
 			values = values[i+1:]
 			break
 		}
 	}
-	for i, value := range values {
-		err := add(value)
-		switch {
-		case err == nil:
-		case i == len(values)-1:
+	for _, value := range values {
+		if err := add(value); err != nil {
 			return usageErrorf("%s: %w", flag, err)
-		default:
-			fmt.Fprintf(cmd.ErrOrStderr(), "%s: ignoring %s %q: %s\n", cmd.CommandPath(), flag, value, visible(err.Error()))
 		}
 	}
 	return nil

@@ -33,9 +33,9 @@ func TestRepeatedRunAndKnownAreMerged(t *testing.T) {
 	require.Contains(t, out, "listed as a known failure")
 }
 
-func TestBadValueThatIsRepeatedOverIsOnlyReported(t *testing.T) {
-	startJob(t, "demo --sim --faults los=1% --faults seed=7").ends(0, "ignoring --faults", "the settings are")
-	startJob(t, "conform --list --run ( --run uc/send").ends(0, "ignoring --run", "uc/send")
+func TestBadValueOfARepeatedFlagIsAnError(t *testing.T) {
+	startJob(t, "demo --sim --faults los=1% --faults seed=7").ends(exitUsage, "--faults", "the settings are")
+	startJob(t, "conform --list --run ( --run uc/send").ends(exitUsage, "--run", "missing closing )")
 	startJob(t, "demo --sim --faults seed=7 --faults los=1%").ends(exitUsage, "the settings are")
 }
 

@@ -71,7 +71,6 @@ not found. "gorxe doctor" checks the host.`,
 	f.check.register(cmd.Flags())
 	cmd.Flags().StringVar((*string)(&f.intercept), "intercept", string(provider.InterceptAuto),
 		"`FRONT` that catches the device's calls: library, seccomp, or auto for the library and, where it cannot serve, seccomp")
-	cmd.Flags().Bool("strict", false, "no effect: every ibv_post_send is checked as the kernel does")
 	return cmd
 }
 

@@ -61,14 +61,14 @@ func TestArgumentsStreamsAndStatusPassThrough(t *testing.T) {
 	require.NoError(t, err)
 	defer extra.Close()
 	// No "--": gorxe's flags end at the program's name.
-	cmd := run(t, "sh", "-c", `cat; printf '[%s]' "$@" "$KEPT" "$GORXE_RUN_CONTROL"; echo oops >&2; echo three >&3; exit 42`, "sh", "--strict", "a b", "")
+	cmd := run(t, "sh", "-c", `cat; printf '[%s]' "$@" "$KEPT" "$GORXE_RUN_CONTROL"; echo oops >&2; echo three >&3; exit 42`, "sh", "--stats", "a b", "")
 	var stdout, stderr strings.Builder
 	cmd.Stdin, cmd.Stdout, cmd.Stderr, cmd.ExtraFiles = strings.NewReader("input"), &stdout, &stderr, []*os.File{extra}
 	cmd.Env = append(os.Environ(), "KEPT=yes")
 	require.Error(t, cmd.Run())
 
 	assert.Equal(t, 42, cmd.ProcessState.ExitCode())
-	assert.Equal(t, "input[--strict][a b][][yes][]", stdout.String())
+	assert.Equal(t, "input[--stats][a b][][yes][]", stdout.String())
 	assert.Equal(t, "oops\n", stderr.String())
 	written, _ := os.ReadFile(extra.Name())
 	assert.Equal(t, "three\n", string(written))
@@ -186,7 +186,7 @@ func TestNestedRunSharesTheDevice(t *testing.T) {
 	require.NoError(t, err, "%s", output)
 	assert.Equal(t, addr+"\n", string(output))
 
-	cmd := run(t, gorxe, "run", "--strict", "true")
+	cmd := run(t, gorxe, "run", "--stats", "true")
 	output, _ = cmd.CombinedOutput()
 	assert.Equal(t, 2, cmd.ProcessState.ExitCode())
 	assert.Contains(t, string(output), "outer")

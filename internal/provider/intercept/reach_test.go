@@ -78,7 +78,6 @@ func TestAFrontCanBeForced(t *testing.T) {
 	assert.Equal(t, byFilter, run(t, "--intercept", "seccomp", "env", program(t, "probe")))
 	assert.NotContains(t, run(t, "--intercept", "seccomp", "env"), "libgorxe")
 	assert.Equal(t, noDevice, run(t, "--intercept", "library", "env", program(t, "probe-static")))
-	assert.Equal(t, works, run(t, "--strict", program(t, "verbs")))
 	assert.Equal(t, byLibrary, run(t, "--intercept", "library", gorxe, "run", program(t, "probe")), "nested")
 
 	id := copyOf(t, "/usr/bin/id", 0o755|os.ModeSetuid)
