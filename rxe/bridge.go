@@ -10,5 +10,6 @@ type (
 	behindDevice = bridge.Behind[engine.Device]
 	behindQP     = bridge.Behind[engine.QP]
 	ownedBy      = bridge.Owner[Device]
+	whenClosed   = bridge.Closing   //nolint:unused // package bridge calls its method
 	placedOn     = bridge.Placement //nolint:unused // package bridge calls its method
 )

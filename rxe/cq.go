@@ -1,11 +1,14 @@
 package rxe
 
 import (
+	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"sync/atomic"
 
 	"github.com/gorxe/gorxe/internal/engine"
+	"github.com/gorxe/gorxe/internal/transport/errs"
 	"github.com/gorxe/gorxe/internal/transport/work"
 )
 
@@ -96,28 +99,34 @@ func (cq *CQ) check() error {
 
 // Wait returns the next completion, and sleeps until there is one. If the
 // request failed, it returns the completion together with its Err, and the exact reason.
+// The error of a request that a disconnect flushed matches both StatusFlushed and cm.ErrDisconnected.
 func (cq *CQ) Wait(ctx context.Context) (Completion, error) {
 	var next [1]Completion
 	if err := cq.await(ctx, &cq.arrived, func() bool { return cq.entries.Poll(next[:]) == 1 }); err != nil {
 		return Completion{}, err
 	}
 	if next[0].Status != StatusSuccess {
-		return next[0], cq.explain(next[0])
+		return next[0], cq.device.explain(next[0])
 	}
 	return next[0], nil
 }
 
-// explain adds the exact reason to the error of a completion, unless its queue pair has been reset since.
-func (cq *CQ) explain(c Completion) error {
-	switch failure := cq.device.engine.FailureOf(c.QPN); {
-	case failure == nil:
+// explain adds the exact reason to the error of a completion, unless its queue pair has been reset or closed since.
+func (d *Device) explain(c Completion) error {
+	switch failure := d.engine.FailureOf(c.QPN); {
+	case c.Status == StatusFlushed && failure == nil:
+		// Nothing is known to have failed, so the usual advice would mislead.
+		cause := cmp.Or(d.engine.StopCause(c.QPN), errStopped)
+		return errs.Also(fmt.Errorf("%v (work request %d) on QP %v was flushed: %w", c.Op, c.ID, c.QPN, cause), StatusFlushed)
 	case c.Status == StatusFlushed:
 		return fmt.Errorf("%w; the cause was that %s", c.Err(), failure.Reason)
-	case c.Status == failure.Status:
+	case failure != nil && c.Status == failure.Status:
 		return fmt.Errorf("%w; here, %s", c.Err(), failure.Reason)
 	}
 	return c.Err()
 }
+
+var errStopped = errors.New("the QP was in StateError")
 
 func (cq *CQ) await(ctx context.Context, signal *engine.Signal, take func() bool) (broken error) {
 	if err := cq.device.engine.Wait(ctx, signal, func() bool {

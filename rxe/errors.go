@@ -11,6 +11,9 @@ import (
 
 // Errors for errors.Is. The errors that wrap them name the cause and the fix. A
 // failed completion's error wraps its [Status] instead.
+//
+// ErrClosed also matches net.ErrClosed, ErrUnsupported matches errors.ErrUnsupported,
+// and ErrAddrInUse matches syscall.EADDRINUSE.
 var (
 	ErrInvalid     = qp.ErrInvalid       // an argument is out of range
 	ErrState       = qp.ErrState         // the queue pair's state does not allow it

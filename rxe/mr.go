@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"sync/atomic"
 
+	"github.com/gorxe/gorxe/internal/engine/bridge"
 	"github.com/gorxe/gorxe/internal/transport/memory"
 )
 
@@ -11,9 +12,10 @@ import (
 // and address. The address is not the slice's place in this process, which peers
 // have no need to know.
 type MR struct {
-	device *Device
-	object *memory.Object
-	view   atomic.Pointer[regionView]
+	whenClosed //nolint:unused // package bridge calls its method
+	device     *Device
+	object     *memory.Object
+	view       atomic.Pointer[regionView]
 }
 
 type regionView struct {
@@ -87,7 +89,13 @@ func (mr *MR) Rereg(pd *PD, buf []byte, access Access) error {
 // Close deregisters the region, or returns ErrBusy if windows are bound to it.
 // Once it returns nil, the device never touches the memory again; a request that
 // still names it fails.
-func (mr *MR) Close() error { return mr.device.engine.Deregister(mr.object) }
+func (mr *MR) Close() error {
+	if err := mr.device.engine.Deregister(mr.object); err != nil {
+		return err
+	}
+	bridge.Closed(mr)
+	return nil
+}
 
 // Key returns the region's key, which is both its lkey and its rkey.
 func (mr *MR) Key() Key { return mr.object.Key }

@@ -8,6 +8,7 @@ import (
 
 	"github.com/gorxe/gorxe/internal/engine"
 	"github.com/gorxe/gorxe/internal/engine/bridge"
+	"github.com/gorxe/gorxe/internal/transport/errs"
 	"github.com/gorxe/gorxe/internal/transport/work"
 	"github.com/gorxe/gorxe/packet"
 	"github.com/gorxe/gorxe/qp"
@@ -134,9 +135,15 @@ func (q *QP) Close() error {
 
 // Err returns the exact reason why the queue pair failed: a request of its own, a peer's request that it
 // refused, or a full CQ. It is nil while the queue pair works, after a reset, and if Modify stopped it.
+// It matches ErrState, and the Status of the request concerned or ErrOverflow.
 func (q *QP) Err() error {
-	if failure := q.device.engine.FailureOf(q.engine.Number()); failure != nil {
-		return fmt.Errorf("%w: QP %v has failed: %s", ErrState, q.engine.Number(), failure.Reason)
+	failure := q.device.engine.FailureOf(q.QPN())
+	if failure == nil {
+		return nil
 	}
-	return nil
+	err := fmt.Errorf("%w: QP %v has failed: %s", ErrState, q.QPN(), failure.Reason)
+	if failure.Status == StatusSuccess {
+		return errs.Also(err, ErrOverflow)
+	}
+	return errs.Also(err, failure.Status)
 }

@@ -109,6 +109,7 @@ type Device struct {
 	onIncident  func(*incident.Incident)
 
 	failures sync.Map // *Failure by QPN, for the queue pairs that have one
+	stops    sync.Map // error by QPN, for the queue pairs that Stop has stopped
 
 	randomMu sync.Mutex
 	random   *rand.Rand

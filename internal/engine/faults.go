@@ -1,6 +1,8 @@
 package engine
 
 import (
+	"context"
+	"fmt"
 	"maps"
 	"slices"
 	"sync"
@@ -20,6 +22,9 @@ type faultState struct {
 	in       *inject.Incoming // around the link
 	out      *inject.Outgoing // around in; nil until it is first needed
 	harmsOut bool
+
+	presence    context.Context
+	endPresence context.CancelCauseFunc
 
 	// mu is held while a spec is replaced or one of its moments comes. It is taken before the device's own.
 	mu      sync.Mutex
@@ -67,6 +72,7 @@ func (d *Device) SetFaultsIn(spec fault.Spec) error {
 
 // initFaults runs before the tasks can.
 func (d *Device) initFaults() {
+	d.faults.presence, d.faults.endPresence = context.WithCancelCause(context.Background())
 	d.faults.in = inject.WrapIncoming(d.link, d.clock, d.noteFaultIn, d.receiver.schedule)
 	d.faults.in.Set(d.config.FaultsIn)
 	d.harmOutgoing(d.config.Faults)
@@ -136,8 +142,17 @@ func (d *Device) takeMoments() {
 	}
 }
 
+// Presence returns a context that ends when a fault removes the device, before its work is flushed.
+func (d *Device) Presence() context.Context { return d.faults.presence }
+
+// CheckPresent returns ErrRemoved once a fault has removed the device. It is not a control verb.
+func (d *Device) CheckPresent() error { return context.Cause(d.faults.presence) }
+
+var errDeviceRemoved = fmt.Errorf("%w by the fault \"fatal\", and never comes back; close it and open another", ErrRemoved)
+
 // remove flushes all work, as a NIC's driver does at a reset. QP1 is left to its connection manager.
 func (d *Device) remove() {
+	d.faults.endPresence(errDeviceRemoved)
 	var qps []*QP
 	_ = d.Exclusive(func() error {
 		for _, qpn := range slices.Sorted(maps.Keys(d.qps)) {
@@ -147,7 +162,7 @@ func (d *Device) remove() {
 	})
 	for _, q := range qps {
 		if q.Type() != qp.GSI && q.State() != qp.Reset {
-			_ = q.Modify(qp.Change{Attr: qp.Attr{State: qp.Error}, Mask: qp.AttrState}) // fails only if it has gone since
+			_ = q.Stop(errDeviceRemoved) // fails only if it has gone since
 		}
 	}
 	d.setOutage(removed, true)

@@ -20,6 +20,24 @@ func (d *Device) FailureOf(qpn packet.QPN) *Failure {
 	return failure
 }
 
+// Stop moves the queue pair to Error, and keeps the first cause that it is given for StopCause.
+func (q *QP) Stop(cause error) error {
+	return q.exclusive(func() error {
+		q.device.stops.LoadOrStore(q.Number(), cause)
+		return q.modify(qp.Change{Attr: qp.Attr{State: qp.Error}, Mask: qp.AttrState})
+	})
+}
+
+// StopCause returns what Stop was given for a queue pair, or nil. A reset forgets it. It is not a control verb.
+func (d *Device) StopCause(qpn packet.QPN) error {
+	found, _ := d.stops.Load(qpn)
+	cause, _ := found.(error)
+	return cause
+}
+
+// Failed returns a signal that is notified when the queue pair stops by itself.
+func (q *QP) Failed() *Signal { return &q.failed }
+
 // Watch has onIncident told of each incident, and tracer, unless it is nil, of what the tasks decide.
 // Both tasks may call them at once. It may be called only once.
 func (d *Device) Watch(onIncident func(*incident.Incident), tracer trace.Tracer) error {

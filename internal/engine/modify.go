@@ -31,27 +31,29 @@ func Steps(t qp.Type, attr qp.Attr, from, to qp.State) (steps []qp.Change) {
 // Modify makes all of the changes, in order, or none. What they cause at once,
 // such as the flush of a move to Error, has happened when it returns.
 func (q *QP) Modify(changes ...qp.Change) error {
-	return q.exclusive(func() error {
-		steps, err := q.context.Plan(changes...)
-		if err != nil {
-			return err
-		}
-		routes := make([]packet.Envelope, len(steps))
-		for i := range steps {
-			if changes[i].Mask&qp.AttrPath != 0 {
-				if routes[i], err = q.device.connectedRoute(&q.context, &steps[i]); err != nil {
-					return err
-				}
+	return q.exclusive(func() error { return q.modify(changes...) })
+}
+
+func (q *QP) modify(changes ...qp.Change) error {
+	steps, err := q.context.Plan(changes...)
+	if err != nil {
+		return err
+	}
+	routes := make([]packet.Envelope, len(steps))
+	for i := range steps {
+		if changes[i].Mask&qp.AttrPath != 0 {
+			if routes[i], err = q.device.connectedRoute(&q.context, &steps[i]); err != nil {
+				return err
 			}
-			if alt, n := steps[i].AltPath.SourceIndex, len(q.device.info.Addrs); alt < 0 || alt >= n {
-				return invalidf("AltPath.SourceIndex is %d; it must be from 0 to %d", alt, n-1)
-			}
 		}
-		for i, step := range steps {
-			q.takeStep(step, routes[i])
+		if alt, n := steps[i].AltPath.SourceIndex, len(q.device.info.Addrs); alt < 0 || alt >= n {
+			return invalidf("AltPath.SourceIndex is %d; it must be from 0 to %d", alt, n-1)
 		}
-		return nil
-	})
+	}
+	for i, step := range steps {
+		q.takeStep(step, routes[i])
+	}
+	return nil
 }
 
 func (q *QP) takeStep(step qp.Attr, route packet.Envelope) {
@@ -96,6 +98,7 @@ func (q *QP) reset() {
 	q.device.requester.timers.Stop(&q.timer)
 	q.flushing.Store(false)
 	q.device.failures.Delete(q.Number())
+	q.device.stops.Delete(q.Number())
 }
 
 // catchUp lets both halves act on a change of state, from inside a control verb.

@@ -1,7 +1,6 @@
 package engine
 
 import (
-	"fmt"
 	"sync"
 	"sync/atomic"
 
@@ -33,16 +32,6 @@ type portState struct {
 
 // PortActive reports whether the port is up. It is not a control verb.
 func (d *Device) PortActive() bool { return d.port.outage.Load() == 0 }
-
-// CheckPresent returns ErrRemoved once a fault has removed the device. It is not a control verb.
-func (d *Device) CheckPresent() error {
-	if outage(d.port.outage.Load())&removed != 0 {
-		return errDeviceRemoved
-	}
-	return nil
-}
-
-var errDeviceRemoved = fmt.Errorf("%w by the fault \"fatal\", and never comes back; close it and open another", ErrRemoved)
 
 // WatchPort has f called with EventPortError, EventPortActive and EventDeviceFatal: at once, if
 // the port is already down or the device removed. f must not block, or call WatchPort or SendError.

@@ -38,6 +38,7 @@ type QP struct {
 	responder *responder.Responder
 	destroyed atomic.Bool
 	flushing  atomic.Bool // the cause of its failure has been published
+	failed    Signal
 
 	peer   *peer
 	groups int // multicast groups that it is attached to

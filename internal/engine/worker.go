@@ -96,6 +96,7 @@ func (w *worker) flush() {
 		q := d.qps[qpn]
 		if q.State() == qp.Error {
 			q.flushing.Store(true)
+			q.failed.Notify()
 		}
 		d.requester.ready.ring(&q.sending)
 		d.receiver.ready.ring(&q.responding)

@@ -13,7 +13,7 @@ import (
 
 // Errors from opening a link or checking a path.
 var (
-	ErrUnsupported = errors.New("not supported")
+	ErrUnsupported = errs.Also(errors.New("not supported"), errors.ErrUnsupported)
 	ErrAddrInUse   = errs.ErrAddrInUse
 	ErrUnreachable = errs.ErrUnreachable
 )

@@ -26,19 +26,23 @@ import (
 //
 // Nothing tells an idle connection that its peer has crashed; a send finds out.
 type Conn struct {
+	// Value is the application's own, as an rdma_cm_id's context is. With it, a
+	// listener's Prepare can hand what it has set up to the caller of Accept.
+	Value any
+
 	m             manager
 	config        *Config
 	pd            *rxe.PD
 	qp            *rxe.QP
 	cq            *rxe.CQ
 	local, remote netip.AddrPort
-	changed       engine.Signal
+	changed       *engine.Signal // the QP's, which also tells of its failure
+	regions       regions
 
 	// Guarded by the manager's lock.
 	endpoint    *core.Endpoint
 	offer       core.Params // this side's half of the handshake
 	peerData    []byte
-	regions     []*rxe.MR
 	established bool
 	err         error // why it ended
 	closed      bool
@@ -71,6 +75,7 @@ func newConn(m manager, pd *rxe.PD, cfg *Config) (_ *Conn, err error) {
 		return nil, err
 	}
 	c.offer.QPN = c.qp.QPN()
+	c.changed = bridge.QP(c.qp).Failed()
 	return c, c.qp.Init()
 }
 
@@ -111,14 +116,24 @@ func (c *Conn) handle(event core.Event) {
 	}
 }
 
-func (c *Conn) end(err error) {
-	c.stopQP()
-	c.err = cmp.Or(c.err, err)
+func (c *Conn) end(cause error) {
+	c.err = cmp.Or(c.ended(), cause)
+	c.stopQP(c.err)
 	c.changed.Notify()
 }
 
-func (c *Conn) stopQP() {
-	_ = c.qp.Modify(rxe.Attr{State: rxe.StateError}, rxe.AttrState) // it fails only if the QP is gone
+// ended returns why the connection has ended, or nil. No CM message tells of a failed queue pair or a
+// removed device, so it looks for those, and keeps what it finds.
+func (c *Conn) ended() error {
+	if c.err == nil && c.qp.State() == rxe.StateError { // a UC queue pair can come back from StateSQE
+		c.err = c.qp.Err()
+	}
+	c.err = cmp.Or(c.err, c.m.engine.CheckPresent())
+	return c.err
+}
+
+func (c *Conn) stopQP(cause error) {
+	_ = bridge.QP(c.qp).Stop(cause) // it fails only if the QP is gone
 }
 
 // QP returns the connection's queue pair. Its Query shows what was negotiated.
@@ -140,7 +155,7 @@ func (c *Conn) PeerData() (data []byte) {
 	return data
 }
 
-// RegMR registers memory in the connection's PD, until the connection is closed.
+// RegMR registers memory in the connection's PD, until the region or the connection is closed.
 func (c *Conn) RegMR(buf []byte, access rxe.Access) (mr *rxe.MR, err error) {
 	c.m.Run(func() {
 		if c.closed {
@@ -149,22 +164,30 @@ func (c *Conn) RegMR(buf []byte, access rxe.Access) (mr *rxe.MR, err error) {
 		}
 		mr, err = c.pd.RegMR(buf, access)
 		if err == nil {
-			c.regions = append(c.regions, mr)
+			c.regions.add(mr)
 		}
 	})
 	return mr, err
 }
 
-// Err returns nil while the connection lasts. Then it returns ErrDisconnected,
-// or rxe.ErrClosed after Close, or a *RejectError if the peer took its word back.
+// Err returns nil while the connection lasts, and then the first reason why it ended:
+//
+//   - ErrDisconnected, if either side disconnected in good order
+//   - ErrTimeout, if the peer never confirmed a Disconnect
+//   - the queue pair's Err, if it failed; that matches a status such as rxe.StatusRetryExceeded
+//   - rxe.ErrRemoved, if a fault removed the device
+//   - rxe.ErrClosed, after Close here or on the device
+//   - a *RejectError, if the peer took its word back
+//
+// The peer hears of a failed queue pair at Disconnect or Close.
 func (c *Conn) Err() (err error) {
-	c.m.Run(func() { err = c.err })
+	c.m.Run(func() { err = c.ended() })
 	return cmp.Or(err, c.m.engine.CheckOpen())
 }
 
-// Wait blocks until the connection ends, and returns nil if it was disconnected in good order.
+// Wait blocks until the connection ends. It returns nil if it was disconnected in good order, and otherwise Err.
 func (c *Conn) Wait(ctx context.Context) error {
-	if err := c.m.wait(ctx, &c.changed, func() bool { return c.err != nil }); err != nil {
+	if err := c.m.wait(ctx, c.changed, func() bool { return c.ended() != nil }); err != nil {
 		return err
 	}
 	if err := c.Err(); !errors.Is(err, ErrDisconnected) {
@@ -173,17 +196,16 @@ func (c *Conn) Wait(ctx context.Context) error {
 	return nil
 }
 
-// Disconnect ends the connection, and waits until the peer has confirmed that or
-// has been given up on. Sends that have not completed are flushed, not finished.
+// Disconnect ends the connection, and then does as Wait does: it returns nil once the peer has confirmed,
+// and ErrTimeout if it never does. Sends that have not completed are flushed, not finished.
 // The queues remain until Close, so their completions can be collected.
 func (c *Conn) Disconnect(ctx context.Context) (err error) {
 	c.m.Run(func() {
-		if c.err != nil {
-			return
-		}
 		err = c.endpoint.Disconnect()
-		if err == nil {
-			c.stopQP() // the DREQ leaves only after this
+		if c.ended() != nil {
+			err = nil // Wait has the better reason
+		} else if err == nil {
+			c.stopQP(ErrDisconnected) // the DREQ leaves only after this
 		}
 	})
 	if err != nil {
@@ -217,10 +239,9 @@ func (c *Conn) freeQueues() error {
 	if c.cq != nil && c.cq != c.config.QP.SendCQ {
 		failures = append(failures, c.cq.Close())
 	}
-	for _, mr := range c.regions {
+	for mr := range c.regions.takeAll() {
 		failures = append(failures, mr.Close())
 	}
-	c.regions = nil
 	// What the application or the device has closed already is no failure.
 	return errors.Join(slices.DeleteFunc(failures, func(err error) bool { return errors.Is(err, rxe.ErrClosed) })...)
 }

@@ -2,7 +2,6 @@ package cm
 
 import (
 	"context"
-	"fmt"
 	"net/netip"
 
 	core "github.com/gorxe/gorxe/internal/cm"
@@ -16,12 +15,12 @@ import (
 //  3. handleAsDialer takes the QP to RTS when the REP comes, and sends the RTU.
 
 // Dial connects a new queue pair in pd to the listener at addr. A refusal is a
-// *RejectError, and 17 seconds of silence are ErrTimeout. Once Dial has
-// returned, ctx has no effect on the connection.
+// *RejectError, and 17 seconds of silence are ErrTimeout. Its error is a net.Error.
+// Once Dial has returned, ctx has no effect on the connection.
 func Dial(ctx context.Context, pd *rxe.PD, addr netip.AddrPort, cfg Config) (*Conn, error) {
 	c, err := dial(ctx, pd, addr, &cfg)
 	if err != nil {
-		return nil, fmt.Errorf("connecting to %v: %w", addr, err)
+		return nil, while("connecting to", addr, err)
 	}
 	return c, nil
 }
@@ -64,7 +63,7 @@ func (c *Conn) connect(ctx context.Context) (err error) {
 		return err
 	}
 	var failure error
-	err = c.m.wait(ctx, &c.changed, func() bool {
+	err = c.m.wait(ctx, c.changed, func() bool {
 		if !c.established { // if the peer has connected and gone already, what it sent still counts
 			failure = c.err
 		}

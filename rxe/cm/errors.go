@@ -2,18 +2,51 @@ package cm
 
 import (
 	"bytes"
+	"context"
 	"errors"
 	"fmt"
+	"net/netip"
+	"os"
+	"syscall"
 
 	core "github.com/gorxe/gorxe/internal/cm"
+	"github.com/gorxe/gorxe/internal/transport/errs"
 	"github.com/gorxe/gorxe/packet/mad"
 )
 
 // Errors for errors.Is, beside those of package rxe.
 var (
+	// ErrDisconnected means that a connection ended in good order.
 	ErrDisconnected = errors.New("disconnected")
-	ErrTimeout      = errors.New("no answer")
+	// ErrTimeout means that the peer's connection manager never answered. It is a
+	// net.Error that reports a timeout, and matches os.ErrDeadlineExceeded.
+	ErrTimeout error = netError{errs.Also(errors.New("no answer"), os.ErrDeadlineExceeded)}
 )
+
+// A netError makes an error a net.Error.
+type netError struct{ error }
+
+func (e netError) Unwrap() error { return e.error }
+
+func (e netError) Timeout() bool { return errors.Is(e.error, os.ErrDeadlineExceeded) }
+
+func (e netError) Temporary() bool { return e.Timeout() }
+
+// A callError is the error of Dial or Lookup.
+type callError struct {
+	netError
+	doing string
+	addr  netip.AddrPort
+}
+
+func (e callError) Error() string { return fmt.Sprintf("%s %v: %v", e.doing, e.addr, e.error) }
+
+func while(doing string, addr netip.AddrPort, err error) error {
+	if errors.Is(err, context.DeadlineExceeded) {
+		err = errs.Also(err, os.ErrDeadlineExceeded)
+	}
+	return callError{netError{err}, doing, addr}
+}
 
 // A RejectError is a refusal to connect. Dial returns the peer's, and a
 // listener's Prepare returns its own.
@@ -29,6 +62,9 @@ func (e *RejectError) Error() string {
 	return fmt.Sprintf("rejected with reason %d: %v%s", e.Reason, e.Reason, describe(e.PrivateData))
 }
 
+// Is makes a refusal match syscall.ECONNREFUSED.
+func (e *RejectError) Is(target error) bool { return target == syscall.ECONNREFUSED }
+
 // A LookupError is a negative answer to a Lookup.
 type LookupError struct {
 	Status mad.SIDRStatus
@@ -39,6 +75,9 @@ type LookupError struct {
 func (e *LookupError) Error() string {
 	return fmt.Sprintf("refused with status %d: %v%s", e.Status, e.Status, describe(e.PrivateData))
 }
+
+// Is makes a refusal match syscall.ECONNREFUSED.
+func (e *LookupError) Is(target error) bool { return target == syscall.ECONNREFUSED }
 
 // describe shows private data without its padding: quoted if it is text, or else in hex.
 func describe(data []byte) string {
@@ -57,6 +96,8 @@ func errorOf(event core.Event) error {
 	switch {
 	case event.Kind == core.Rejected:
 		return &RejectError{event.Reason, event.Peer.PrivateData}
+	case event.Kind == core.Disconnected && event.TimedOut:
+		return netError{fmt.Errorf("%w to a disconnect; the connection has ended here, but %v may not know that", ErrTimeout, event.Endpoint.RemoteAddr())}
 	case event.Kind == core.Disconnected:
 		return ErrDisconnected
 	case event.Kind != core.Unreachable:

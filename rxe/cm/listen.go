@@ -148,8 +148,8 @@ func (l *Listener) drop(c *Conn) {
 // Accept returns the next connection whose handshake is complete. The peer may
 // have disconnected since; what it sent before that is in the CQ.
 //
-// It fails with rxe.ErrClosed after Close. It fails with rxe.ErrInvalid if
-// Prepare returned too much private data, and can then be called again.
+// It fails with rxe.ErrClosed after Close, and with rxe.ErrRemoved on a removed device.
+// It fails with rxe.ErrInvalid if Prepare returned too much private data, and can then be called again.
 func (l *Listener) Accept(ctx context.Context) (c *Conn, err error) {
 	waitErr := l.m.wait(ctx, &l.changed, func() bool {
 		c, err = l.takeEstablished()
@@ -165,6 +165,9 @@ func (l *Listener) Accept(ctx context.Context) (c *Conn, err error) {
 func (l *Listener) takeEstablished() (*Conn, error) {
 	if l.closed {
 		return nil, fmt.Errorf("%w: the listener has been closed", rxe.ErrClosed)
+	}
+	if err := l.m.engine.CheckPresent(); err != nil {
+		return nil, err
 	}
 	if err := l.acceptErr; err != nil {
 		l.acceptErr = nil

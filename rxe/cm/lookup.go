@@ -23,7 +23,7 @@ func datagramConfig() *Config { return &Config{QP: rxe.QPConfig{Type: rxe.UD}} }
 func Lookup(ctx context.Context, pd *rxe.PD, addr netip.AddrPort, privateData []byte) (to rxe.Datagram, peerData []byte, err error) {
 	defer func() {
 		if err != nil {
-			err = fmt.Errorf("looking up %v: %w", addr, err)
+			err = while("looking up", addr, err)
 		}
 	}()
 	m, err := managerOf(pd)

@@ -33,17 +33,27 @@ func managerOf[T onDevice](object T) (manager, error) {
 	}
 	m := manager{device: bridge.DeviceOf(object)}
 	m.engine = bridge.Engine(m.device)
+	if err := m.engine.CheckPresent(); err != nil {
+		return manager{}, err
+	}
 	var err error
 	m.Service, err = driver.Of(m.engine)
 	return m, err
 }
 
-// wait blocks until ready, which runs under the lock, returns true.
+// wait blocks until ready, which runs under the lock, returns true, or the device is closed or removed.
 func (m manager) wait(ctx context.Context, signal *engine.Signal, ready func() bool) error {
-	return m.engine.Wait(ctx, signal, func() (ok bool) {
+	stop := context.AfterFunc(m.engine.Presence(), signal.Notify)
+	defer stop()
+	var removed error
+	err := m.engine.Wait(ctx, signal, func() (ok bool) {
 		m.Run(func() { ok = ready() })
-		return ok
+		if !ok {
+			removed = m.engine.CheckPresent()
+		}
+		return ok || removed != nil
 	})
+	return cmp.Or(err, removed)
 }
 
 // later calls f outside the lock, as the application's callbacks need.

@@ -36,6 +36,23 @@ type Owned[D any] interface{ owner() *D }
 // DeviceOf returns the *rxe.Device that object belongs to.
 func DeviceOf[D any](object Owned[D]) *D { return object.owner() }
 
+// A Closing holds what is to be done once an object has been closed.
+type Closing struct{ then func() }
+
+func (c *Closing) closing() *Closing { return c }
+
+type closer interface{ closing() *Closing }
+
+// WhenClosed has a *rxe.MR call f once it has been closed. Nobody else may have the region yet.
+func WhenClosed(object closer, f func()) { object.closing().then = f }
+
+// Closed calls what WhenClosed was given, if anything.
+func Closed(object closer) {
+	if then := object.closing().then; then != nil {
+		then()
+	}
+}
+
 // A Network is what a device is opened on, where that is not the host's own.
 type Network struct {
 	// Simulation, if set, supplies the time and runs the device's tasks.

@@ -98,7 +98,11 @@ func connectWithCM(s *stage) {
 	s.do(s.text(rxe.OpSend, "hello"))
 	s.heading("Disconnecting")
 	s.calls(s.client, disconnectCall, "disconnects")
-	s.blocking(func() { s.check(conn.Disconnect(ctx)) })
+	s.blocking(func() {
+		if err := conn.Disconnect(ctx); !errors.Is(err, cm.ErrTimeout) { // the ladder shows the unanswered DREQs
+			s.check(err)
+		}
+	})
 }
 
 // explainCM says what a connection manager's message means, if p is one.

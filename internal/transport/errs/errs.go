@@ -2,12 +2,29 @@
 // return, so that errors.Is matches either without one importing the other.
 package errs
 
-import "errors"
+import (
+	"errors"
+	"net"
+	"slices"
+	"syscall"
+)
 
 // Package rxe exports them, and says what each means.
 var (
-	ErrClosed      = errors.New("closed or destroyed")
+	ErrClosed      = Also(errors.New("closed or destroyed"), net.ErrClosed)
 	ErrRemoved     = errors.New("the device was removed")
-	ErrAddrInUse   = errors.New("address in use")
+	ErrAddrInUse   = Also(errors.New("address in use"), syscall.EADDRINUSE)
 	ErrUnreachable = errors.New("unreachable address")
 )
+
+// Also returns an error that wraps err and has its message, and that errors.Is matches with others too.
+func Also(err error, others ...error) error { return &also{err, others} }
+
+type also struct {
+	error
+	others []error
+}
+
+func (a *also) Unwrap() error { return a.error }
+
+func (a *also) Is(target error) bool { return slices.Contains(a.others, target) }
