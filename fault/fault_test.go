@@ -18,7 +18,7 @@ func ExampleParse() {
 }
 
 func TestParse(t *testing.T) {
-	spec, err := fault.Parse(" Loss = 2 % ,duplicate=0.5, reorder=100%,corrupt=0,delay=2ms,jitter=1us,cut=2s,dup=ACK:2,corrupt=any:9,")
+	spec, err := fault.Parse(" Loss = 2 % ,dup=0.5, reorder=100%,corrupt=0,delay=2ms,jitter=1us,cut=2s,dup=ACK:2,corrupt=any:9,")
 	require.NoError(t, err)
 	require.Equal(t, fault.Spec{
 		Loss: 0.02, Duplicate: 0.5, Reorder: 1, Delay: 2 * time.Millisecond, Jitter: time.Microsecond, CutAfter: 2 * time.Second,

@@ -47,8 +47,8 @@ func (s Spec) With(text string) (Spec, error) {
 		if name == "" && value == "" {
 			continue
 		}
-		if canonical, ok := synonyms[name]; ok {
-			name = canonical
+		if name == "drop" {
+			name = "loss"
 		}
 		err := s.set(name, value)
 		if aimed := strings.Contains(value, ":"); err == nil && !aimed {
@@ -66,8 +66,6 @@ func (s Spec) With(text string) (Spec, error) {
 	}
 	return s, nil
 }
-
-var synonyms = map[string]string{"drop": "loss", "duplicate": "dup"}
 
 func (s *Spec) set(name, value string) (err error) {
 	switch name {

@@ -81,7 +81,7 @@ func TestCMRpingNamesAClosedPort(t *testing.T) {
 
 // gorxe's first SEND is its REQ, and its second the RTU.
 func TestCMRpingAfterLoss(t *testing.T) {
-	for _, faults := range []string{"drop=send:1", "drop=send:2", "duplicate=100%"} {
+	for _, faults := range []string{"drop=send:1", "drop=send:2", "dup=100%"} {
 		t.Run(faults, func(t *testing.T) {
 			port := lab.Port()
 			server := lab.StartGuest(t, "rping -s -a %v -p %d", lab.GuestIPv4, port)
@@ -104,7 +104,7 @@ func TestCMRpingAfterLoss(t *testing.T) {
 
 // A server's first SEND is its REP.
 func TestCMRpingServerAfterLoss(t *testing.T) {
-	for _, faults := range []string{"drop=send:1", "duplicate=100%"} {
+	for _, faults := range []string{"drop=send:1", "dup=100%"} {
 		t.Run(faults, func(t *testing.T) {
 			port := lab.Port()
 			server := lab.StartGorxe(t, "rping", "-sV", "-a", lab.HostIPv4.String(), "-p", strconv.Itoa(port), "--faults", faults)

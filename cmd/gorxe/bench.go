@@ -1,7 +1,6 @@
 package main
 
 import (
-	"bufio"
 	"cmp"
 	"context"
 	"encoding/json"
@@ -10,8 +9,6 @@ import (
 	"io"
 	"net"
 	"net/netip"
-	"os"
-	"os/exec"
 	"slices"
 	"strings"
 	"time"
@@ -62,7 +59,7 @@ Alone, it starts its own peer as a second process on loopback. Between hosts, ru
 	f.IntVar(&b.test.Depth, "depth", 0, "keep `N` requests outstanding on each queue pair (default: enough to fill the pipe)")
 	f.DurationVar(&b.test.Duration, "duration", 0, "`TIME` for each size (default 2s, or 500ms with --all-sizes)")
 	f.BoolVar(&b.test.Latency, "latency", false, "one request at a time; for send, a ping-pong that reports half a round trip")
-	f.BoolVar(&b.device.config.DelayACKs, "delay-acks", false, "let an ACK share a system call with the reply")
+	f.BoolVar(&b.device.Config.DelayACKs, "delay-acks", false, "let an ACK share a system call with the reply")
 	f.BoolVar(&b.listen, "listen", false, "serve one client that runs with --peer")
 	f.TextVar(&b.peer, "peer", netip.Addr{}, "`IP` address of a gorxe bench --listen")
 	f.Uint16Var(&b.port, "port", 18516, "TCP `PORT` on which the two ends agree on a test")
@@ -81,10 +78,10 @@ func knownBenchOperation(cmd *cobra.Command, args []string) error {
 }
 
 func (b *benchCommand) run(args []string) (err error) {
-	if b.device.config.ICRC == rxe.ICRCOff {
+	if b.device.Config.ICRC == rxe.ICRCOff {
 		return usageErrorf("--icrc off would flatter the result; a benchmark always checks it")
 	}
-	if b.device.onStream() && !b.listen && !b.peer.IsValid() {
+	if b.device.OnStream() && !b.listen && !b.peer.IsValid() {
 		return usageErrorf("a stream link has one other end, so gorxe cannot start its own peer; give --listen or the peer's address")
 	}
 	var tests []bench.Test
@@ -96,20 +93,20 @@ func (b *benchCommand) run(args []string) (err error) {
 	ctx, stop := untilInterrupted(b.Context())
 	defer stop()
 	if !b.Flags().Changed("offload") {
-		b.device.config.Offload = !b.device.config.NoOffload // the peer is gorxe, which takes any IPv4 ID
+		b.device.Config.Offload = !b.device.Config.NoOffload // the peer is gorxe, which takes any IPv4 ID
 	}
 	d, err := b.device.open(b.Command, b.peer)
 	if err != nil {
 		return err
 	}
-	defer d.finish(&err)
+	defer d.Finish(&err)
 	if b.listen {
-		return b.serve(ctx, d)
+		return bench.Listen(ctx, d.Device(), netip.AddrPortFrom(d.TCPAddr(), b.port), b.ErrOrStderr())
 	}
 	server := netip.AddrPortFrom(b.peer, b.port).String()
 	if !b.peer.IsValid() {
 		var stopPeer func()
-		if server, stopPeer, err = b.startPeer(ctx); err != nil {
+		if server, stopPeer, err = bench.StartPeer(ctx, b.peerFlags()); err != nil {
 			return err
 		}
 		defer stopPeer()
@@ -119,14 +116,14 @@ func (b *benchCommand) run(args []string) (err error) {
 		return fmt.Errorf("%w; start `gorxe bench --listen --addr %v` there first", err, b.peer)
 	}
 	defer conn.Close()
-	return b.measure(ctx, bench.NewClient(d.Device, conn), tests)
+	return b.measure(ctx, bench.NewClient(d.Device(), conn), tests)
 }
 
 func (b *benchCommand) tests(args []string) (tests []bench.Test, err error) {
 	if len(args) == 0 {
 		return nil, errors.New("name the operation: write, read, send or atomic")
 	}
-	if own := b.device.config.Addr; !b.peer.IsValid() && own.IsValid() && (own.Is6() || !own.IsLoopback()) {
+	if own := b.device.addr; !b.peer.IsValid() && own.IsValid() && (own.Is6() || !own.IsLoopback()) {
 		return nil, fmt.Errorf("alone, the benchmark runs between two 127.x.y.z addresses, not on %v; give --peer or --listen", own)
 	}
 	t, sizes, duration := b.test, []int{int(b.size)}, 2*time.Second
@@ -187,60 +184,18 @@ func printBenchRow(w io.Writer, r bench.Result, first bool) {
 	fmt.Fprintf(w, "%10d %12d %10.1f %10.4f %10.2f %10.2f %12d %9v\n", r.Size, r.Messages, r.MiBPerS, r.MsgsPerS/1e6, r.P50Micros, r.P99Micros, r.Retransmits, r.Verified)
 }
 
-const benchListening = "listening on "
-
-func (b *benchCommand) serve(ctx context.Context, d *device) error {
-	listener, err := net.Listen("tcp", netip.AddrPortFrom(d.tcpAddr(cmp.Or(b.device.config.Addr, d.Addr())), b.port).String())
-	if err != nil {
-		return fmt.Errorf("%w; choose another --port", err)
-	}
-	defer listener.Close()
-	defer context.AfterFunc(ctx, func() { _ = listener.Close() })()
-	fmt.Fprintf(b.ErrOrStderr(), "%s%v\n", benchListening, listener.Addr())
-	conn, err := listener.Accept()
-	if err != nil {
-		return cmp.Or(context.Cause(ctx), err)
-	}
-	defer conn.Close()
-	return bench.Serve(ctx, d.Device, conn)
-}
-
-// startPeer runs this program again as the server, with the same device settings.
-func (b *benchCommand) startPeer(ctx context.Context) (server string, stop func(), err error) {
-	self, err := os.Executable()
-	if err != nil {
-		return "", nil, err
-	}
-	args := []string{"bench", "--listen", "--port=0"}
+// peerFlags returns the device flags that a peer shares with this process.
+func (b *benchCommand) peerFlags() (args []string) {
 	b.Flags().Visit(func(f *pflag.Flag) {
 		if slices.Contains([]string{"link", "no-offload", "recovery", "icrc", "tclass", "socket-buffer", "delay-acks"}, f.Name) {
 			args = append(args, fmt.Sprintf("--%s=%v", f.Name, f.Value))
 		}
 	})
-	for _, spec := range b.device.faults {
+	for _, spec := range b.device.Faults {
 		args = append(args, "--faults="+spec)
 	}
-	for _, spec := range b.device.faultsIn {
+	for _, spec := range b.device.FaultsIn {
 		args = append(args, "--faults-in="+spec)
 	}
-	peer := exec.CommandContext(ctx, self, args...)
-	messages, err := peer.StderrPipe()
-	if err == nil {
-		err = peer.Start()
-	}
-	if err != nil {
-		return "", nil, fmt.Errorf("starting the peer process: %w", err)
-	}
-	stop = func() {
-		_ = peer.Process.Kill()
-		_ = peer.Wait()
-	}
-	var said string
-	for lines := bufio.NewScanner(messages); lines.Scan(); said = lines.Text() {
-		if server, ok := strings.CutPrefix(lines.Text(), benchListening); ok {
-			return server, stop, nil
-		}
-	}
-	stop()
-	return "", nil, fmt.Errorf("the peer process did not start: %s", said)
+	return args
 }

@@ -37,7 +37,7 @@ func TestBenchStartsItsOwnPeer(t *testing.T) {
 
 func TestBenchBetweenHosts(t *testing.T) {
 	addr := testnet.Addr(t)
-	server := startJob(t, fmt.Sprintf("bench --listen --addr %v", addr)).await(benchListening)
+	server := startJob(t, fmt.Sprintf("bench --listen --addr %v", addr)).await("listening on ")
 	client := startJob(t, fmt.Sprintf("bench send --addr %v --peer %v --all-sizes --duration 1ms", testnet.Addr(t), addr)).ends(0, "MiB/s")
 	require.Equal(t, 23, strings.Count(client.stdout.String(), "true\n"))
 	server.ends(0)

@@ -11,8 +11,8 @@ import (
 
 	"github.com/gorxe/gorxe/internal/provider/check/finding"
 	"github.com/gorxe/gorxe/internal/provider/check/timeline"
+	"github.com/gorxe/gorxe/internal/tool/cluster"
 	"github.com/gorxe/gorxe/internal/tool/output"
-	"github.com/gorxe/gorxe/trace"
 )
 
 // exitFindings is the exit status of run when its program succeeded, but --check found an error.
@@ -73,10 +73,10 @@ func (r *review) discardUnwritten() {
 }
 
 // conclude returns the exit status for a program that has succeeded.
-func (r *review) conclude(failed bool, c *cluster, stats bool) (status int) {
+func (r *review) conclude(failed bool, c *cluster.Cluster, stats bool) (status int) {
 	r.failed = failed
 	r.log.Conclude(failed)
-	if (stats || r.log.Checking) && !c.hadTraffic() {
+	if (stats || r.log.Checking) && !c.HadTraffic() {
 		opened := "opened no RDMA device, and so"
 		if r.log.Opened() {
 			opened = "opened an RDMA device, but"
@@ -94,13 +94,4 @@ func (r *review) conclude(failed bool, c *cluster, stats bool) (status int) {
 		return exitCannotSupervise
 	}
 	return status
-}
-
-func (c *cluster) hadTraffic() bool {
-	for _, d := range c.devices {
-		if counters := d.Counters(); counters[trace.PacketSent]+counters[trace.PacketReceived] > 0 {
-			return true
-		}
-	}
-	return false
 }

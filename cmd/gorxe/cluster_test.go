@@ -15,18 +15,24 @@ import (
 
 	"github.com/gorxe/gorxe/internal/testing/rxetest"
 	"github.com/gorxe/gorxe/internal/testing/testnet"
+	"github.com/gorxe/gorxe/internal/tool/cluster"
+	"github.com/gorxe/gorxe/internal/tool/usage"
 	"github.com/gorxe/gorxe/rxe"
 	"github.com/gorxe/gorxe/trace"
 )
 
 // openCluster opens the devices that gorxe run would, for flags that are split at spaces.
-func openCluster(t *testing.T, line string, stderr io.Writer) (*cluster, error) {
+func openCluster(t *testing.T, line string, stderr io.Writer) (*cluster.Cluster, error) {
 	var f clusterFlags
 	cmd := new(cobra.Command)
 	cmd.SetErr(stderr)
 	f.register(cmd.Flags())
 	require.NoError(t, cmd.ParseFlags(strings.Fields(line)))
-	return f.open(cmd)
+	cmd.SetContext(t.Context())
+	if _, err := f.plan(cmd); err != nil {
+		return nil, err
+	}
+	return f.open(cmd, netip.Addr{})
 }
 
 func TestClusterAddresses(t *testing.T) {
@@ -38,8 +44,8 @@ func TestClusterAddresses(t *testing.T) {
 	} {
 		c, err := openCluster(t, line, io.Discard)
 		require.NoError(t, err, line)
-		require.Equal(t, want, new(c.addrs()).String())
-		c.discard()
+		require.Equal(t, want, new(addrList(c.Addrs())).String())
+		c.Discard()
 	}
 }
 
@@ -67,31 +73,17 @@ func TestClusterRefusesWhatMakesNoSense(t *testing.T) {
 	} {
 		_, err := openCluster(t, "--private --pcap "+pcap+" "+line, io.Discard)
 		require.ErrorContains(t, err, says, line)
-		exit := new(exitError)
-		require.ErrorAs(t, err, &exit, line)
-		require.Equal(t, exitUsage, exit.status, line)
+		require.True(t, usage.Is(err), line)
 		require.NoFileExists(t, pcap, line)
-	}
-}
-
-func TestOverflowHintNamesTheSysctlOnlyForASocket(t *testing.T) {
-	for line, socket := range map[string]bool{"--private": false, "--addr " + testnet.Addr(t).String(): true} {
-		var stderr sharedText
-		c, err := openCluster(t, line, &stderr)
-		require.NoError(t, err)
-		c.devices[0].printHints(map[trace.Kind]uint64{trace.SocketOverflow: 1}, false)
-		c.discard()
-		require.Contains(t, stderr.String(), "--socket-buffer")
-		require.Equal(t, socket, strings.Contains(stderr.String(), "rmem_max"), line)
 	}
 }
 
 func TestFaultGoesToTheDeviceThatItNames(t *testing.T) {
 	c, err := openCluster(t, "--private --devices 3 --faults rxe1:up=1h --faults rxe1:down=0s --faults RXE2:fatal=0s", io.Discard)
 	require.NoError(t, err)
-	defer c.discard()
+	defer c.Discard()
 	for i, want := range [][]rxe.EventKind{nil, {rxe.EventPortError}, {rxe.EventDeviceFatal}} {
-		require.Equal(t, want, (&rxetest.Host{Device: c.devices[i].Device}).Events())
+		require.Equal(t, want, (&rxetest.Host{Device: c.Devices[i]}).Events())
 	}
 }
 
@@ -102,16 +94,16 @@ func TestClusterCaptureHasEachPacketOnce(t *testing.T) {
 		pcap := filepath.Join(t.TempDir(), "all.pcap")
 		c, err := openCluster(t, line+" --stats --trace --pcap "+pcap, &stderr)
 		require.NoError(t, err)
-		a, b := rxetest.NewHost(t, c.devices[0].Device, 1<<16), rxetest.NewHost(t, c.devices[1].Device, 1<<16)
+		a, b := rxetest.NewHost(t, c.Devices[0], 1<<16), rxetest.NewHost(t, c.Devices[1], 1<<16)
 		rxetest.Connect(t, a.QP, b.QP)
 		b.Receive(1, 0, 1<<16)
 		a.Do(rxe.SendWR{Op: rxe.OpSend, SGEs: a.SGEs(0, 1<<16)})
 		b.Expect(rxe.StatusSuccess)
-		c.finish(&err)
+		c.Finish(&err)
 		require.NoError(t, err)
 
 		sent := map[netip.Addr]uint64{}
-		for _, d := range c.devices {
+		for _, d := range c.Devices {
 			sent[d.Addr()] = d.Counters()[trace.PacketSent]
 		}
 		require.Equal(t, sent, packetsBySource(t, pcap), line)

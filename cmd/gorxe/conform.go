@@ -21,7 +21,9 @@ import (
 	"github.com/gorxe/gorxe/internal/agent"
 	"github.com/gorxe/gorxe/internal/link"
 	"github.com/gorxe/gorxe/internal/link/stream"
+	"github.com/gorxe/gorxe/internal/tool/cluster"
 	"github.com/gorxe/gorxe/internal/tool/output"
+	"github.com/gorxe/gorxe/internal/tool/usage"
 )
 
 func init() { commands = append(commands, newConformCommand) }
@@ -98,7 +100,7 @@ func (f *conformFlags) run(cmd *cobra.Command, paths []string) error {
 		return listCases(cmd.OutOrStdout(), cases, f.json)
 	}
 	f.config.Fixed, err = f.fixed.configure(shell{cmd.ErrOrStderr(), f.config.TimeScale})
-	if err := cmp.Or(f.configureTester(), err, mergeRepeats("--known", f.known, f.addKnown)); err != nil {
+	if err := cmp.Or(f.configureTester(), err, usage.MergeRepeats("--known", f.known, f.addKnown)); err != nil {
 		return err
 	}
 	junit, err := output.Open("--junit", f.junit, output.Shared)
@@ -135,7 +137,7 @@ func (f *conformFlags) run(cmd *cobra.Command, paths []string) error {
 }
 
 func (f *conformFlags) test(ctx context.Context, cases []conformance.Case, report *conformReport, progress io.Writer) error {
-	announceStream(progress, f.config.Stream)
+	cluster.AnnounceStream(progress, f.config.Stream)
 	tester, err := conformance.Open(ctx, f.config)
 	if err != nil {
 		return err
@@ -159,7 +161,7 @@ func (f *conformFlags) test(ctx context.Context, cases []conformance.Case, repor
 // cases returns those that any --run matches, or all if there is none.
 func (f *conformFlags) cases() ([]conformance.Case, error) {
 	cases, chosen := slices.Clone(f.all), map[string]bool{}
-	err := mergeRepeats("--run", f.patterns, func(text string) error {
+	err := usage.MergeRepeats("--run", f.patterns, func(text string) error {
 		pattern, err := regexp.Compile(text)
 		if err != nil {
 			return err

@@ -10,8 +10,8 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/gorxe/gorxe/internal/draw/ladder"
+	"github.com/gorxe/gorxe/internal/tool/cluster"
 	"github.com/gorxe/gorxe/internal/tool/demo"
-	"github.com/gorxe/gorxe/rxe"
 	"github.com/gorxe/gorxe/rxe/sim"
 )
 
@@ -59,34 +59,35 @@ bytes and draw the packets. Off Linux, the devices are on a simulated network.
 }
 
 func runDemo(cmd *cobra.Command, d *demo.Demo, flags deviceFlags, simulated bool) (err error) {
-	if addr := flags.config.Addr.Unmap(); addr.Is6() {
+	if addr := flags.addr.Unmap(); addr.Is6() {
 		return usageErrorf("--addr %v is IPv6, and the server takes an IPv4 loopback address; give one such as 127.0.0.5", addr)
 	}
-	if flags.onStream() {
+	if flags.OnStream() {
 		return usageErrorf("the demo plays both ends, so it has no use for a stream link; `gorxe peer` talks to a simulator")
 	}
-	open := rxe.Open
 	if simulated {
 		network, err := sim.New(sim.Config{})
 		if err != nil {
 			return err
 		}
-		open = network.Open
+		flags.Open = network.Open
 	}
-	flags.config.Tracer = d.Tracer(ladder.Left)
-	client, err := flags.openWith(cmd, netip.Addr{}, open)
+	flags.Config.Tracer = d.Tracer(ladder.Left)
+	client, err := flags.open(cmd, netip.Addr{})
 	if err != nil {
 		return err
 	}
-	defer client.finish(&err)
+	defer client.Finish(&err)
 
-	flags.config.Addr, flags.config.Tracer, flags.pcap, flags.trace = netip.Addr{}, d.Tracer(ladder.Right), "", false
-	silent := &cobra.Command{}
-	silent.SetErr(io.Discard)
-	server, err := flags.openWith(silent, netip.Addr{}, open)
+	quiet := flags.options(netip.Addr{})
+	quiet.Addrs = nil
+	quiet.Config.Tracer = d.Tracer(ladder.Right)
+	quiet.Pcap = ""
+	quiet.Trace = false
+	server, err := cluster.Open(cmd.Context(), quiet, io.Discard)
 	if err != nil {
 		return err
 	}
-	defer server.finish(&err)
-	return d.Run(cmd.Context(), client.Device, server.Device)
+	defer server.Finish(&err)
+	return d.Run(cmd.Context(), client.Device(), server.Device())
 }

@@ -2,7 +2,6 @@ package main
 
 import (
 	"cmp"
-	"errors"
 	"fmt"
 	"io"
 	"net/netip"
@@ -14,6 +13,7 @@ import (
 	"github.com/gorxe/gorxe/internal/engine/bridge"
 	"github.com/gorxe/gorxe/internal/link"
 	"github.com/gorxe/gorxe/internal/tool/doctor"
+	"github.com/gorxe/gorxe/internal/tool/usage"
 )
 
 func init() { commands = append(commands, newDoctorCommand) }
@@ -67,19 +67,19 @@ The exit status is 1 if a check fails; a warning does not count.`,
 // examineDevice makes the checks that depend on an address. Only bad usage is an error.
 func examineDevice(cmd *cobra.Command, flags *deviceFlags, peer netip.Addr) (findings []doctor.Finding, err error) {
 	d, err := flags.open(cmd, peer)
-	if _, usage := errors.AsType[*exitError](err); usage {
+	if usage.Is(err) {
 		return nil, err
 	}
 	if err != nil {
-		addr := flags.config.Addr
+		addr := flags.addr
 		if !addr.IsValid() && peer.IsValid() {
 			addr, _ = link.SourceFor(peer)
 		}
 		return []doctor.Finding{doctor.KernelDevices(os.DirFS("/"), interfaceName(addr)), doctor.Failure(doctor.PortCheck, err)}, nil
 	}
-	defer d.finish(&err)
-	device := bridge.Engine(d.Device)
-	findings = append(findings, doctor.KernelDevices(os.DirFS("/"), interfaceName(d.Addr())))
+	defer d.Finish(&err)
+	device := bridge.Engine(d.Device())
+	findings = append(findings, doctor.KernelDevices(os.DirFS("/"), interfaceName(d.Device().Addr())))
 	findings = append(findings, doctor.Link(device.Info(), device.ActiveMTU(), cmp.Or(int(flags.socketBuffer), link.DefaultBuffer))...)
 	if peer.IsValid() {
 		findings = append(findings, doctor.Peer(cmd.Context(), device, peer))

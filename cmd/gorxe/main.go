@@ -16,7 +16,7 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/gorxe/gorxe/internal/tool/output"
+	"github.com/gorxe/gorxe/internal/tool/usage"
 )
 
 // Exit statuses.
@@ -70,7 +70,7 @@ func execute(ctx context.Context, args []string, stdout, stderr io.Writer) int {
 	if !started {
 		exit = &exitError{exitUsage, fmt.Errorf("%w\nRun '%s --help' for usage", err, cmd.CommandPath())}
 	}
-	if errors.Is(err, output.ErrOpen) {
+	if usage.Is(err) {
 		exit.status = exitUsage
 	}
 	errors.As(err, &exit)
@@ -118,9 +118,7 @@ func (e *exitError) Error() string {
 func (e *exitError) Unwrap() error { return e.err }
 
 // usageErrorf reports bad usage or unreadable input.
-func usageErrorf(format string, args ...any) error {
-	return &exitError{exitUsage, fmt.Errorf(format, args...)}
-}
+var usageErrorf = usage.Errorf
 
 func buildVersion() string {
 	if version != "" {

@@ -58,7 +58,7 @@ With operations, issue --count of each in turn, carrying the pattern. --rkey, --
 	flags.BoolVar(&c.Verify, "verify", false, "compare the data that arrives with the pattern")
 	flags.StringVar(&f.dump, "dump", "", "at the end, save the target's region, or what the READs fetched, to `FILE`")
 	flags.BoolVar(&f.json, "json", false, "print a summary as JSON, and the rest to standard error")
-	f.device.config.Recovery = rxe.RecoveryClassic // a device in bring-up should see only the resends that its own faults cause
+	f.device.Config.Recovery = rxe.RecoveryClassic // a device in bring-up should see only the resends that its own faults cause
 	f.device.register(flags)
 	return cmd
 }
@@ -108,7 +108,7 @@ func (f *peerFlags) settle(given func(flag string) bool, args []string) (ops []r
 	if target && !given("rkey") {
 		c.Region.Key = rxe.Key(rand.Uint32())
 	}
-	f.device.config.PKey = x.pkey
+	f.device.Config.PKey = x.pkey
 	return ops, err
 }
 
@@ -126,7 +126,7 @@ func (f *peerFlags) run(cmd *cobra.Command, args []string) (err error) {
 	f.config.Report = func(op peer.Operation) { fmt.Fprintln(text, op) }
 	target := peer.NewTarget(f.config)
 	explain := explainFirstTrouble(cmd.ErrOrStderr())
-	f.device.config.Tracer = func(e trace.Event) {
+	f.device.Config.Tracer = func(e trace.Event) {
 		if explain(e); len(ops) == 0 {
 			target.Trace(e)
 		}
@@ -135,14 +135,14 @@ func (f *peerFlags) run(cmd *cobra.Command, args []string) (err error) {
 	if err != nil {
 		return err
 	}
-	defer d.finish(&err)
+	defer d.Finish(&err)
 
 	work := target.Serve
 	if len(ops) == 0 {
-		f.config.Region, err = target.Start(d.Device)
+		f.config.Region, err = target.Start(d.Device())
 	} else {
 		var initiator *peer.Initiator
-		initiator, err = peer.NewInitiator(d.Device, f.config, ops)
+		initiator, err = peer.NewInitiator(d.Device(), f.config, ops)
 		work = initiator.Issue
 	}
 	if errors.Is(err, rxe.ErrMTU) || errors.Is(err, rxe.ErrInvalid) || errors.Is(err, rxe.ErrUnreachable) {
@@ -156,7 +156,7 @@ func (f *peerFlags) run(cmd *cobra.Command, args []string) (err error) {
 		return err
 	}
 
-	report := f.newReport(d.Addr())
+	report := f.newReport(d.Device().Addr())
 	f.printSettings(text, report)
 	if len(ops) == 0 {
 		fmt.Fprintln(cmd.ErrOrStderr(), "waiting for requests; stop with Ctrl-C")

@@ -95,8 +95,8 @@ func (f *pingpongFlags) run(cmd *cobra.Command, args []string) (err error) {
 	if err != nil {
 		return err
 	}
-	defer d.finish(&err)
-	player, err := pingpong.New(d.Device, f.config)
+	defer d.Finish(&err)
+	player, err := pingpong.New(d.Device(), f.config)
 	if errors.Is(err, rxe.ErrMTU) {
 		return usageErrorf("%w", err)
 	}
@@ -112,7 +112,7 @@ func (f *pingpongFlags) run(cmd *cobra.Command, args []string) (err error) {
 	if server.IsValid() {
 		err = player.Dial(ctx, netip.AddrPortFrom(server, f.port))
 	} else {
-		err = awaitPingpongClient(ctx, player, netip.AddrPortFrom(d.tcpAddr(d.Addr()), f.port), cmd.ErrOrStderr())
+		err = awaitPingpongClient(ctx, player, netip.AddrPortFrom(d.TCPAddr(), f.port), cmd.ErrOrStderr())
 	}
 	if err != nil {
 		return err

@@ -12,22 +12,6 @@ import (
 // A repeated flag loses nothing in silence. Values that can be merged are, and
 // where only one can count, the last does and the command says so.
 
-// mergeRepeats calls add for each value of a flag. An empty value cancels those before it.
-func mergeRepeats(flag string, values []string, add func(string) error) error {
-	for i := len(values) - 1; i >= 0; i-- {
-		if values[i] == "" {
-			values = values[i+1:]
-			break
-		}
-	}
-	for _, value := range values {
-		if err := add(value); err != nil {
-			return usageErrorf("%s: %w", flag, err)
-		}
-	}
-	return nil
-}
-
 // reportOverrides names each flag that takes one value and was given several.
 // It does not show them, since one may be a secret.
 func reportOverrides(cmd *cobra.Command, commandLine []string) {

@@ -1,21 +1,17 @@
 package main
 
 import (
-	"context"
 	"errors"
 	"fmt"
 	"net"
 	"net/netip"
 	"strings"
 	"sync"
-	"time"
 	"unicode"
 
 	"github.com/spf13/cobra"
 
-	"github.com/gorxe/gorxe/internal/tool/idle"
 	"github.com/gorxe/gorxe/internal/tool/rping"
-	"github.com/gorxe/gorxe/rxe"
 	"github.com/gorxe/gorxe/rxe/cm"
 )
 
@@ -24,7 +20,6 @@ func init() { commands = append(commands, newRpingCommand) }
 type rpingCommand struct {
 	*cobra.Command
 	device  deviceFlags
-	opened  *rxe.Device
 	options rping.Options
 
 	server, client, persistent bool
@@ -33,21 +28,6 @@ type rpingCommand struct {
 	port                       uint16
 
 	output sync.Mutex // a persistent server's clients print at once
-}
-
-// A side that waits for the other's turn has no timer running, so a peer that crashes would hang it.
-const rpingPatience = 30 * time.Second
-
-var errRpingSilence = fmt.Errorf("the peer has sent nothing for %v; check that it is still running", rpingPatience)
-
-// rpingResult is what --json prints for each connection.
-type rpingResult struct {
-	Role      string         `json:"role"`
-	Peer      netip.AddrPort `json:"peer"`
-	Pings     int            `json:"pings"`
-	Validated bool           `json:"validated"`
-	Seconds   float64        `json:"seconds"`
-	Error     string         `json:"error,omitempty"`
 }
 
 func newRpingCommand() *cobra.Command {
@@ -103,10 +83,10 @@ func (r *rpingCommand) check() (server netip.Addr, err error) {
 		return server, nil
 	}
 	addr, err := r.lookUp(ownFlag, own)
-	if given := r.device.config.Addr; err == nil && given.IsValid() && given != addr {
+	if given := r.device.addr; err == nil && given.IsValid() && given != addr {
 		err = usageErrorf("-a is %v but --addr is %v; for a server they mean the same, so give one", addr, given)
 	}
-	r.device.config.Addr = addr
+	r.device.addr = addr
 	return server, err
 }
 
@@ -129,90 +109,41 @@ func (r *rpingCommand) run() (err error) {
 	if r.verbose {
 		r.options.Show = r.show
 	}
-	r.device.trace = r.device.trace || r.debug
+	r.device.Trace = r.device.Trace || r.debug
 	d, err := r.device.open(r.Command, server)
 	if err != nil {
 		return err
 	}
-	defer d.finish(&err)
-	r.opened = d.Device
-	pd, err := d.AllocPD()
+	defer d.Finish(&err)
+	pd, err := d.Device().AllocPD()
 	if err != nil {
 		return err
 	}
 	ctx, stop := untilInterrupted(r.Context())
 	defer stop()
-	if r.server {
-		return r.serve(ctx, pd)
+	if r.client {
+		return rping.Call(ctx, pd, netip.AddrPortFrom(server, r.port), r.options, r.report)
 	}
-	conn, err := cm.Dial(ctx, pd, netip.AddrPortFrom(server, r.port), cm.Config{})
-	if err != nil {
-		return err
-	}
-	return r.converse(ctx, "client", conn, rping.Ping)
-}
-
-func (r *rpingCommand) serve(ctx context.Context, pd *rxe.PD) error {
 	listener, err := cm.Listen(pd, r.port, cm.Config{})
 	if err != nil {
 		return err
 	}
 	defer listener.Close()
 	fmt.Fprintf(r.ErrOrStderr(), "listening on %v\n", listener.Addr())
-	var clients sync.WaitGroup
-	defer clients.Wait()
-	for {
-		conn, err := listener.Accept(ctx)
-		if errors.Is(err, context.Canceled) {
-			return nil
-		} else if err != nil {
-			return err
-		}
-		if !r.persistent {
-			_ = listener.Close() // so that a second client is refused, not left waiting
-			return r.converse(ctx, "server", conn, rping.Serve)
-		}
-		clients.Go(func() {
-			if err := r.converse(ctx, "server", conn, rping.Serve); err != nil {
-				r.output.Lock()
-				defer r.output.Unlock()
-				fmt.Fprintln(r.ErrOrStderr(), err)
-			}
-		})
-	}
+	return rping.Answer(ctx, pd, listener, r.persistent, r.options, r.report)
 }
 
-// converse plays one role on a connection, ends it, and reports.
-func (r *rpingCommand) converse(ctx context.Context, role string, conn *cm.Conn, play func(context.Context, *cm.Conn, rping.Options) (int, error)) error {
-	defer conn.Close()
-	start := time.Now()
-	talking, stop := idle.Context(ctx, r.opened, rpingPatience, errRpingSilence)
-	defer stop()
-	pings, err := play(talking, conn, r.options)
-	if errors.Is(err, context.Canceled) && ctx.Err() == nil {
-		err = context.Cause(talking)
-	}
-	result := rpingResult{Role: role, Peer: conn.RemoteAddr(), Pings: pings, Seconds: time.Since(start).Seconds()}
-	if errors.Is(err, context.Canceled) && (r.server || r.options.Count == 0) {
-		err = nil // that is how an endless run ends
-	}
-	if result.Validated = r.options.Validate && err == nil; err != nil {
-		err = fmt.Errorf("after %d pings with %v: %w", pings, result.Peer, err)
-		result.Error = err.Error()
-	} else {
-		// The pings are done either way; waiting only lets a lost DREQ be sent again.
-		patience, cancel := context.WithTimeout(ctx, 5*time.Second)
-		defer cancel()
-		_ = conn.Disconnect(patience)
-	}
+func (r *rpingCommand) report(result rping.Result, err error) error {
 	r.output.Lock()
 	defer r.output.Unlock()
 	if r.json {
-		return errors.Join(err, printJSON(r.OutOrStdout(), result))
-	}
-	if err == nil {
+		err = errors.Join(err, printJSON(r.OutOrStdout(), result))
+	} else if err == nil {
 		checked := map[bool]string{true: ", data validated"}[result.Validated]
-		fmt.Fprintf(r.OutOrStdout(), "%d pings with %v in %.3f s%s\n", pings, result.Peer, result.Seconds, checked)
+		fmt.Fprintf(r.OutOrStdout(), "%d pings with %v in %.3f s%s\n", result.Pings, result.Peer, result.Seconds, checked)
+	}
+	if err != nil && r.persistent {
+		fmt.Fprintln(r.ErrOrStderr(), err)
 	}
 	return err
 }

@@ -1,15 +1,17 @@
 package main
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
+	"net/netip"
 	"path/filepath"
 	"slices"
 
 	"github.com/spf13/cobra"
 
 	"github.com/gorxe/gorxe/internal/provider"
-	"github.com/gorxe/gorxe/internal/tool/output"
+	"github.com/gorxe/gorxe/internal/tool/usage"
 	"github.com/gorxe/gorxe/rxe"
 )
 
@@ -78,11 +80,12 @@ func (f *runFlags) run(cmd *cobra.Command, argv []string) (provider.Exit, error)
 	switch {
 	case !slices.Contains([]provider.Intercept{provider.InterceptAuto, provider.InterceptLibrary, provider.InterceptSeccomp}, f.intercept):
 		return 0, usageErrorf("--intercept is %q; it must be auto, library or seccomp", f.intercept)
-	case provider.IsSupervisor():
-		return f.supervise(cmd, argv)
-	case !provider.Nested():
+	case provider.IsSupervisor() || !provider.Nested():
 		if _, err := f.cluster.plan(cmd); err != nil {
 			return 0, err
+		}
+		if provider.IsSupervisor() {
+			return f.supervise(cmd, argv)
 		}
 		if err := provider.CheckHost(); err != nil {
 			return 0, err
@@ -103,37 +106,34 @@ func (f *runFlags) supervise(cmd *cobra.Command, argv []string) (provider.Exit, 
 		return 0, err
 	}
 	defer review.discardUnwritten()
-	if f.cluster.config.Recovery == "" && filepath.Base(argv[0]) == "gorxe-agent" {
-		f.cluster.config.Recovery = rxe.RecoveryClassic // it serves the conformance suite, whose cases time retries
+	if f.cluster.Config.Recovery == "" && filepath.Base(argv[0]) == "gorxe-agent" {
+		f.cluster.Config.Recovery = rxe.RecoveryClassic // it serves the conformance suite, whose cases time retries
 	}
-	c, err := f.cluster.open(cmd)
+	c, err := f.cluster.open(cmd, netip.Addr{})
 	if err != nil {
 		return 0, err
 	}
-	stderr, addrs := cmd.ErrOrStderr(), c.addrs()
+	stderr, addrs := cmd.ErrOrStderr(), addrList(c.Addrs())
 	exit, err := provider.Supervise(provider.Config{
-		Argv: argv, Devices: c.engines(), Private: f.cluster.isPrivate(), Intercept: f.intercept,
+		Argv: argv, Devices: c.Engines(), Private: f.cluster.Private, Intercept: f.intercept,
 		Explain:  func(err error) { fmt.Fprintf(stderr, "%s (--addr %v): %v\n", cmd.CommandPath(), &addrs, err) },
 		Findings: review.log, Timeline: review.timeline,
-		Conclude: func(failed bool) int { return review.conclude(failed, c, f.cluster.stats) },
+		Conclude: func(failed bool) int { return review.conclude(failed, c, f.cluster.Stats) },
 		OnDetach: func() {
-			c.printStats()
-			if f.cluster.pcap != "" {
-				fmt.Fprintf(stderr, "%s: the program left processes running; %s will be complete when they end\n", cmd.CommandPath(), f.cluster.pcap)
+			c.PrintStats()
+			if f.cluster.Pcap != "" {
+				fmt.Fprintf(stderr, "%s: the program left processes running; %s will be complete when they end\n", cmd.CommandPath(), f.cluster.Pcap)
 			}
 		},
 	})
-	if err == nil && exit != 0 && review.failed {
-		failure := error(&exitError{status: exitFailed}) // so that finish says what the counters suggest
-		c.finish(&failure)
-		return exit, nil
+	if closeErr := c.Close(err != nil || review.failed); exit == 0 {
+		err = cmp.Or(err, closeErr)
 	}
-	c.finish(&err)
 	return exit, err
 }
 
 func startFailure(err error) error {
-	if _, ok := errors.AsType[*exitError](err); ok || errors.Is(err, output.ErrOpen) {
+	if usage.Is(err) {
 		return err
 	}
 	switch start, ok := errors.AsType[*provider.StartError](err); {

@@ -11,6 +11,8 @@ import (
 	"fmt"
 	"io"
 	"os"
+
+	"github.com/gorxe/gorxe/internal/tool/usage"
 )
 
 // An Access says who may read a new file. One that exists keeps its permissions.
@@ -21,9 +23,6 @@ const (
 	Shared  Access = 0o666 // whoever the umask allows
 	Private Access = 0o600 // its owner alone: what a live device did shows its keys and data
 )
-
-// ErrOpen is wrapped by every error from Open.
-var ErrOpen = errors.New("cannot open the file")
 
 // A File is the file of one flag. A nil File stands for a flag that was not given: Save, Close and Discard do nothing.
 type File struct {
@@ -41,7 +40,7 @@ func Open(flag, name string, access Access) (*File, error) {
 	_, statErr := os.Lstat(name)
 	file, err := os.OpenFile(name, os.O_WRONLY|os.O_CREATE, os.FileMode(access))
 	if err != nil {
-		return nil, fmt.Errorf("%w of %s: %w; give a file in a folder that you can write to", ErrOpen, flag, err)
+		return nil, usage.Errorf("%s: %w; give a file in a folder that you can write to", flag, err)
 	}
 	return &File{flag: flag, file: file, created: statErr != nil}, nil
 }

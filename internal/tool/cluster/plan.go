@@ -1,0 +1,86 @@
+package cluster
+
+import (
+	"cmp"
+	"net/netip"
+	"slices"
+
+	"github.com/gorxe/gorxe/fault"
+	"github.com/gorxe/gorxe/internal/link"
+	"github.com/gorxe/gorxe/internal/link/stream"
+	"github.com/gorxe/gorxe/internal/provider"
+	"github.com/gorxe/gorxe/internal/tool/usage"
+	"github.com/gorxe/gorxe/rxe"
+)
+
+var firstLoopback = netip.AddrFrom4([4]byte{127, 0, 0, 1})
+
+// Addr returns the first address that was given, or the zero Addr.
+func (o *Options) Addr() netip.Addr {
+	if len(o.Addrs) == 0 {
+		return netip.Addr{}
+	}
+	return o.Addrs[0]
+}
+
+// Plan checks the options, and returns each device's configuration. It opens nothing.
+func (o *Options) Plan() ([]rxe.Config, error) {
+	addrs, err := o.planAddrs()
+	if err != nil {
+		return nil, err
+	}
+	out, err := mergeFaults("--faults", o.Faults, len(addrs), fault.Spec.Check)
+	if err != nil {
+		return nil, err
+	}
+	in, err := mergeFaults("--faults-in", o.FaultsIn, len(addrs), fault.Spec.CheckPackets)
+	if err != nil {
+		return nil, err
+	}
+	configs := slices.Repeat([]rxe.Config{o.Config}, len(addrs))
+	for i := range configs {
+		configs[i].Addr = addrs[i]
+		configs[i].Faults = out[i]
+		configs[i].FaultsIn = in[i]
+	}
+	return configs, nil
+}
+
+// planAddrs returns each device's address. One that is not valid is left for the device to choose.
+func (o *Options) planAddrs() ([]netip.Addr, error) {
+	addrs, server := slices.Clone(o.Addrs), o.Server.Unmap()
+	count := cmp.Or(o.Devices, len(addrs), 1)
+	switch {
+	case count > provider.MaxDevices:
+		return nil, usage.Errorf("a run cannot have %d devices; --devices must be from 1 to %d", count, provider.MaxDevices)
+	case len(addrs) > 1 && len(addrs) != count:
+		return nil, usage.Errorf("--addr has %d addresses, but --devices is %d; give one for each device, or only the first", len(addrs), count)
+	case o.Private && o.Config.Link != rxe.LinkUDP:
+		return nil, usage.Errorf("a private network has a link of its own; leave out --link")
+	case count > 1 && o.OnStream():
+		return nil, usage.Errorf("a stream link carries one device, not %d; leave out --devices", count)
+	case len(addrs) > 0:
+	case o.Private:
+		addrs = append(addrs, firstLoopback)
+	case o.OnStream():
+		addrs = append(addrs, stream.DefaultAddr(server))
+	case server.IsValid() && (!server.IsLoopback() || server.Is6()):
+		addr, err := link.SourceFor(server)
+		return []netip.Addr{addr}, err
+	default:
+		return make([]netip.Addr, count), nil
+	}
+	for len(addrs) < count {
+		next := addrs[len(addrs)-1].Next()
+		if !next.IsValid() {
+			return nil, usage.Errorf("too few addresses follow %v for %d devices; give --addr a lower one", addrs[0], count)
+		}
+		addrs = append(addrs, next)
+	}
+	for i, addr := range addrs {
+		if slices.Contains(addrs[:i], addr) {
+			return nil, usage.Errorf("--addr has %v twice; each device needs its own", addr)
+		}
+	}
+	return addrs, nil
+}

@@ -1,0 +1,113 @@
+package cluster
+
+import (
+	"fmt"
+	"io"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/gorxe/gorxe/internal/engine"
+	"github.com/gorxe/gorxe/internal/engine/bridge"
+	"github.com/gorxe/gorxe/trace"
+)
+
+// say prints a line about one device.
+func (c *Cluster) say(device int, format string, args ...any) {
+	fmt.Fprintf(c.stderr, "%s%s\n", c.label(device), fmt.Sprintf(format, args...))
+}
+
+// label starts each line about a device, where there are several.
+func (c *Cluster) label(device int) string {
+	if c.options.Devices == 1 {
+		return ""
+	}
+	return deviceNames(c.options.Devices)[device] + ": "
+}
+
+// PrintStats prints the counters, if the options ask for them.
+func (c *Cluster) PrintStats() {
+	for i, d := range c.Devices {
+		counters := d.Counters()
+		for _, kind := range trace.Kinds() {
+			if c.options.Stats && (counters[kind] > 0 || kind <= trace.RecvCompleted) { // rxe's counters always show
+				c.say(i, "%-24v %d", kind, counters[kind])
+			}
+		}
+	}
+}
+
+// HadTraffic reports whether any device has sent or received a packet.
+func (c *Cluster) HadTraffic() bool {
+	return slices.ContainsFunc(c.Engines(), func(e *engine.Device) bool {
+		return e.Counter(trace.PacketSent)+e.Counter(trace.PacketReceived) > 0
+	})
+}
+
+func (c *Cluster) printHints(device int, counters map[trace.Kind]uint64, failed bool) {
+	hint := func(kind trace.Kind, fix string) {
+		if counters[kind] > 0 {
+			c.say(device, "hint: %v is %d: %s", kind, counters[kind], fix)
+		}
+	}
+	if c.options.Private {
+		hint(trace.SocketOverflow, "the device's queue overflowed, so packets were lost; raise --socket-buffer")
+	} else {
+		hint(trace.SocketOverflow, "the socket buffer overflowed, so packets had to be sent again; raise net.core.rmem_max with sysctl, and --socket-buffer")
+	}
+	e := bridge.Engine(c.Devices[device])
+	if err := e.SendError(); err != nil {
+		c.say(device, "hint: the host refused %d packets, last: %v; check the route, its MTU and the firewall", counters[trace.SendError], err)
+	}
+	if !failed {
+		return
+	}
+	for _, h := range hints {
+		hint(h.kind, h.fix)
+	}
+	if cable := e.Info().Cable; cable != nil && cable.Trouble() != "" {
+		c.say(device, "hint: %s", cable.Trouble())
+	}
+}
+
+var hints = []struct {
+	kind trace.Kind
+	fix  string
+}{
+	{trace.DropICRC, "packets came with a wrong ICRC; NAT causes that, and `gorxe analyze` on a capture names other mistakes; --icrc off admits them"},
+	{trace.DropNoQP, "packets came for a QPN that does not exist here; check the peer's destination QPN"},
+	{trace.DropAddress, "packets came from another address than the peer's GID; have the peer use the GID of the address that it sends from"},
+	{trace.DropPKey, "packets came with another P_Key; use the same one at both ends"},
+	{trace.DropQKey, "datagrams came with another Q_Key; use the same one at both ends"},
+}
+
+// A tracePrinter prints the events of all the devices, on one time line.
+type tracePrinter struct {
+	mu    sync.Mutex
+	out   io.Writer
+	start time.Time
+}
+
+func (p *tracePrinter) tracer(label string) trace.Tracer {
+	return func(e trace.Event) {
+		p.mu.Lock()
+		defer p.mu.Unlock()
+		if p.start.IsZero() {
+			p.start = e.Time
+		}
+		if e.Kind != trace.ResponseQueued { // the packet's own line says as much
+			fmt.Fprintf(p.out, "%s%11.6f %v\n", label, e.Time.Sub(p.start).Seconds(), e)
+		}
+	}
+}
+
+// both returns a tracer that calls first, and then next unless it is nil.
+func both(first, next trace.Tracer) trace.Tracer {
+	if next == nil {
+		return first
+	}
+	return func(e trace.Event) {
+		first(e)
+		next(e)
+	}
+}
