@@ -6,6 +6,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/gorxe/gorxe/internal/transport/errs"
 	"github.com/gorxe/gorxe/packet"
 )
 
@@ -167,12 +168,19 @@ const (
 var attrNames = strings.Fields(`State CurrentState NotifyDrain Access PKeyIndex Port QKey Path PathMTU Timeout
 	RetryCount RNRRetry RecvPSN InitiatorDepth AltPath MinRNRTimer SendPSN ResponderDepth MigrationState Capacity DestQPN`)
 
-func (m AttrMask) String() string {
+var verbsAttrNames = strings.Fields(`STATE CUR_STATE EN_SQD_ASYNC_NOTIFY ACCESS_FLAGS PKEY_INDEX PORT QKEY AV PATH_MTU TIMEOUT RETRY_CNT
+	RNR_RETRY RQ_PSN MAX_QP_RD_ATOMIC ALT_PATH MIN_RNR_TIMER SQ_PSN MAX_DEST_RD_ATOMIC PATH_MIG_STATE CAP DEST_QPN`)
+
+func (m AttrMask) String() string { return m.list("", attrNames) }
+
+func (m AttrMask) term() errs.Term { return errs.Named(m.String(), m.list("IBV_QP_", verbsAttrNames)) }
+
+func (m AttrMask) list(prefix string, known []string) string {
 	var names []string
 	for ; m != 0; m &= m - 1 {
 		name := "an unknown attribute"
-		if bit := bits.TrailingZeros32(uint32(m)); bit < len(attrNames) {
-			name = attrNames[bit]
+		if bit := bits.TrailingZeros32(uint32(m)); bit < len(known) {
+			name = prefix + known[bit]
 		}
 		names = append(names, name)
 	}

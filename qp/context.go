@@ -1,9 +1,9 @@
 package qp
 
 import (
-	"fmt"
 	"sync/atomic"
 
+	"github.com/gorxe/gorxe/internal/transport/errs"
 	"github.com/gorxe/gorxe/internal/transport/protection"
 	"github.com/gorxe/gorxe/packet"
 )
@@ -90,7 +90,8 @@ func (c *Context) Fail(to State) bool {
 // CheckPostSend says whether sends may be posted. In SQE and Error they may, and are flushed.
 func (c *Context) CheckPostSend() error {
 	if state := c.State(); state < RTS {
-		return fmt.Errorf("%w: QP %v is in %v, and sends can be posted from RTS on; connect it first", ErrState, c.Number, state)
+		return errs.New(ErrState, "QP %v is in %v, and sends can be posted from RTS on; %v first", c.Number, state,
+			errs.Named("connect it", "move it through INIT and RTR to RTS"))
 	}
 	return nil
 }
@@ -98,7 +99,7 @@ func (c *Context) CheckPostSend() error {
 // CheckPostRecv says whether receives may be posted.
 func (c *Context) CheckPostRecv() error {
 	if c.State() == Reset {
-		return fmt.Errorf("%w: QP %v is in RESET, and receives can be posted from INIT on; call Init or Connect first", ErrState, c.Number)
+		return errs.New(ErrState, "QP %v is in RESET, and receives can be posted from INIT on; call Init or Connect first", c.Number)
 	}
 	return nil
 }

@@ -12,6 +12,8 @@ package qp
 import (
 	"errors"
 	"fmt"
+
+	"github.com/gorxe/gorxe/internal/transport/errs"
 )
 
 // Errors for errors.Is.
@@ -29,7 +31,7 @@ const (
 )
 
 func invalidf(format string, args ...any) error {
-	return fmt.Errorf("%w: %s", ErrInvalid, fmt.Sprintf(format, args...))
+	return errs.New(ErrInvalid, format, args...)
 }
 
 // nameOf returns the name of an enumerated value, or its number if it has none.

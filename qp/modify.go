@@ -2,10 +2,10 @@ package qp
 
 import (
 	"errors"
-	"fmt"
 	"math/bits"
 	"strings"
 
+	"github.com/gorxe/gorxe/internal/transport/errs"
 	"github.com/gorxe/gorxe/packet"
 )
 
@@ -16,13 +16,14 @@ func (a Attr) modified(t Type, change Attr, mask AttrMask) (Attr, error) {
 		to = change.State
 	}
 	if mask&AttrCurrentState != 0 && change.CurrentState != from {
-		return a, fmt.Errorf("%w: CurrentState is %v, but the QP is in %v", ErrState, change.CurrentState, from)
+		return a, errs.New(ErrState, "%v is %v, but the QP is in %v", errs.Named("CurrentState", "cur_qp_state"), change.CurrentState, from)
 	}
 	if err := checkTransition(t, from, to, mask); err != nil {
 		return a, err
 	}
 	if a.Draining && to != Error && to != Reset {
-		return a, fmt.Errorf("%w: the send queue is still draining; wait for EventSQDrained, or for Query to show Draining false", ErrState)
+		return a, errs.New(ErrState, "the send queue is still draining; wait for %v",
+			errs.Named("EventSQDrained, or for Query to show Draining false", "IBV_EVENT_SQ_DRAINED, or for ibv_query_qp to show sq_draining 0"))
 	}
 	if to == Reset {
 		return Attr{Capacity: a.Capacity}, nil
@@ -45,13 +46,17 @@ func checkTransition(t Type, from, to State, mask AttrMask) error {
 				allowed = append(allowed, next.String())
 			}
 		}
-		return fmt.Errorf("%w: a QP cannot go from %v to %v, only to %s", ErrState, from, to, strings.Join(allowed, ", "))
+		return errs.New(ErrState, "a QP cannot go from %v to %v, only to %s", from, to, strings.Join(allowed, ", "))
+	}
+	article := "a"
+	if t == RC {
+		article = "an"
 	}
 	if missing := required &^ mask; missing != 0 {
-		return invalidf("taking a %v QP from %v to %v also needs %v", t, from, to, missing)
+		return invalidf("taking %s %v QP from %v to %v also needs %v", article, t, from, to, missing.term())
 	}
 	if extra := mask &^ (required | optional | AttrState); extra != 0 {
-		return invalidf("taking a %v QP from %v to %v cannot set %v; it can set %v", t, from, to, extra, required|optional)
+		return invalidf("taking %s %v QP from %v to %v cannot set %v; it can set %v", article, t, from, to, extra.term(), (required | optional).term())
 	}
 	return nil
 }
@@ -87,38 +92,41 @@ func take[T any](masked AttrMask, field *T, value T) {
 
 // check reports each field that is out of range. Fields never set are 0, which most allow.
 func (a *Attr) check(mask AttrMask) error {
-	errs := []error{
-		within("PKeyIndex", a.PKeyIndex, 0, 0),
-		within("AltPKeyIndex", a.AltPKeyIndex, 0, 0),
-		within("DestQPN", a.DestQPN, 0, packet.MulticastQPN),
-		within("SendPSN", a.SendPSN, 0, packet.MaxPSN),
-		within("RecvPSN", a.RecvPSN, 0, packet.MaxPSN),
-		within("Timeout", a.Timeout, 0, 31),
-		within("AltTimeout", a.AltTimeout, 0, 31),
-		within("RetryCount", a.RetryCount, 0, 7),
-		within("RNRRetry", a.RNRRetry, 0, 7),
-		within("MinRNRTimer", a.MinRNRTimer, 0, 31),
-		within("InitiatorDepth", a.InitiatorDepth, 0, MaxReadDepth),
-		within("ResponderDepth", a.ResponderDepth, 0, MaxReadDepth),
-		within("MigrationState", a.MigrationState, Migrated, Armed),
+	problems := []error{
+		within("PKeyIndex", "pkey_index", a.PKeyIndex, 0, 0),
+		within("AltPKeyIndex", "alt_pkey_index", a.AltPKeyIndex, 0, 0),
+		within("DestQPN", "dest_qp_num", a.DestQPN, 0, packet.MulticastQPN),
+		within("SendPSN", "sq_psn", a.SendPSN, 0, packet.MaxPSN),
+		within("RecvPSN", "rq_psn", a.RecvPSN, 0, packet.MaxPSN),
+		within("Timeout", "timeout", a.Timeout, 0, 31),
+		within("AltTimeout", "alt_timeout", a.AltTimeout, 0, 31),
+		within("RetryCount", "retry_cnt", a.RetryCount, 0, 7),
+		within("RNRRetry", "rnr_retry", a.RNRRetry, 0, 7),
+		within("MinRNRTimer", "min_rnr_timer", a.MinRNRTimer, 0, 31),
+		within("InitiatorDepth", "max_rd_atomic", a.InitiatorDepth, 0, MaxReadDepth),
+		within("ResponderDepth", "max_dest_rd_atomic", a.ResponderDepth, 0, MaxReadDepth),
+		within("MigrationState", "path_mig_state", a.MigrationState, Migrated, Armed),
 	}
 	if mask&AttrPort != 0 {
-		errs = append(errs, within("Port", a.Port, 1, 1))
+		problems = append(problems, within("Port", "port_num", a.Port, 1, 1))
 	}
 	if mask&AttrAltPath != 0 {
-		errs = append(errs, within("AltPort", a.AltPort, 1, 1))
+		problems = append(problems, within("AltPort", "alt_port_num", a.AltPort, 1, 1))
 	}
 	if mtu := a.PathMTU; mask&AttrPathMTU != 0 && (mtu < 256 || mtu > packet.MaxPayloadLen || bits.OnesCount(uint(mtu)) != 1) {
-		errs = append(errs, invalidf("PathMTU is %d; it must be 256, 512, 1024, 2048 or 4096", mtu))
+		problems = append(problems, invalidf("%v is %d; it must be %v", errs.Named("PathMTU", "path_mtu"), mtu,
+			errs.Named("256, 512, 1024, 2048 or 4096", "one of IBV_MTU_256 to IBV_MTU_4096, not a number of bytes")))
 	}
 	// Programs commonly pass a region's flags here too. Those that mean nothing on a QP are harmless.
 	if unknown := a.Access &^ (RemoteAccess | FlushPersistent | LocalWrite | BindWindows); unknown != 0 {
-		errs = append(errs, invalidf("Access has the bits %#x; a QP takes only those of RemoteAccess", uint32(unknown)))
+		problems = append(problems, invalidf("%v has the bits %#x; a QP takes only %v", errs.Named("Access", "qp_access_flags"), uint32(unknown),
+			errs.Named("those of RemoteAccess", "the IBV_ACCESS_REMOTE flags")))
 	}
-	return errors.Join(errs...)
+	return errors.Join(problems...)
 }
 
-func within[T ~uint8 | ~uint16 | ~uint32](field string, value, low, high T) error {
+func within[T ~uint8 | ~uint16 | ~uint32](name, verbsName string, value, low, high T) error {
+	field := errs.Named(name, verbsName)
 	switch {
 	case value >= low && value <= high:
 		return nil

@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"sync/atomic"
 
+	"github.com/gorxe/gorxe/internal/transport/errs"
 	"github.com/gorxe/gorxe/internal/transport/work"
 	"github.com/gorxe/gorxe/qp"
 )
@@ -89,7 +90,7 @@ func retire(object string, gone *bool, users int, who string) error {
 	case *gone:
 		return fmt.Errorf("%w: the %s no longer exists", ErrClosed, object)
 	case users > 0:
-		return fmt.Errorf("%w: the %s still has %s; close them first", ErrBusy, object, who)
+		return errs.New(ErrBusy, "the %s still has %s; %v them first", object, who, errs.Named("close", "destroy"))
 	}
 	*gone = true
 	return nil

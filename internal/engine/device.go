@@ -290,5 +290,5 @@ func (d *Device) closeServices() {
 }
 
 func invalidf(format string, args ...any) error {
-	return fmt.Errorf("%w: %s", qp.ErrInvalid, fmt.Sprintf(format, args...))
+	return errs.New(qp.ErrInvalid, format, args...)
 }

@@ -60,7 +60,7 @@ func (d *Device) Watch(onIncident func(*incident.Incident), tracer trace.Tracer)
 
 func (d *Device) handleIncident(i *incident.Incident) {
 	if i.Ends() && d.FailureOf(i.QP.Number) == nil {
-		d.failures.LoadOrStore(i.QP.Number, &Failure{i.Status, i.Explain().Text})
+		d.failures.LoadOrStore(i.QP.Number, &Failure{i.Status, i.Explain().Text.String()})
 	}
 	if d.onIncident != nil {
 		d.onIncident(i)

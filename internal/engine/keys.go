@@ -3,6 +3,7 @@ package engine
 import (
 	"fmt"
 
+	"github.com/gorxe/gorxe/internal/transport/errs"
 	"github.com/gorxe/gorxe/internal/transport/memory"
 	"github.com/gorxe/gorxe/internal/transport/protection"
 	"github.com/gorxe/gorxe/packet"
@@ -72,7 +73,7 @@ func (d *Device) checkUnused(o *memory.Object) error {
 	case d.keys.Find(o.Key) != o:
 		return fmt.Errorf("%w: the region or window with key %v no longer exists", ErrClosed, o.Key)
 	case o.HasWindows():
-		return fmt.Errorf("%w: windows are bound to the region with key %v; invalidate or close them first", ErrBusy, o.Key)
+		return errs.New(ErrBusy, "windows are bound to the region with key %v; invalidate or %v them first", o.Key, errs.Named("close", "destroy"))
 	}
 	return nil
 }

@@ -6,6 +6,7 @@ import (
 
 	"github.com/gorxe/gorxe/internal/link"
 	"github.com/gorxe/gorxe/internal/transport/congestion"
+	"github.com/gorxe/gorxe/internal/transport/errs"
 	"github.com/gorxe/gorxe/packet"
 	"github.com/gorxe/gorxe/qp"
 )
@@ -51,10 +52,10 @@ func (d *Device) Route(path qp.Path) (*packet.Envelope, error) {
 
 func (d *Device) route(path qp.Path) (route packet.Envelope, ipMTU int, err error) {
 	if path.SourceIndex < 0 || path.SourceIndex >= len(d.info.Addrs) {
-		return route, 0, invalidf("Path.SourceIndex is %d; it must be from 0 to %d", path.SourceIndex, len(d.info.Addrs)-1)
+		return route, 0, invalidf("%v is %d; it must be from 0 to %d", errs.Named("Path.SourceIndex", "sgid_index"), path.SourceIndex, len(d.info.Addrs)-1)
 	}
 	if path.FlowLabel >= 1<<20 {
-		return route, 0, invalidf("Path.FlowLabel is %#x; it must fit in 20 bits", path.FlowLabel)
+		return route, 0, invalidf("%v is %#x; it must fit in 20 bits", errs.Named("Path.FlowLabel", "flow_label"), path.FlowLabel)
 	}
 	src, dst := d.info.Addrs[path.SourceIndex], path.Dest.Unmap().WithZone("")
 	if err = checkPeer(src, dst); err != nil {
@@ -110,7 +111,7 @@ func (d *Device) connectedRoute(c *qp.Context, attr *qp.Attr) (packet.Envelope, 
 		return route, err
 	}
 	if route.Dst.IsMulticast() {
-		return route, invalidf("Path.Dest is the group %v; only a UD QP can use multicast", route.Dst)
+		return route, invalidf("%v is the group %v; only a UD QP can use multicast", errs.Named("Path.Dest", "ah_attr.grh.dgid"), route.Dst)
 	}
 	if need := attr.PathMTU + link.Overhead(route.Dst); need > ipMTU {
 		return route, fmt.Errorf("%w: path MTU %d makes IP packets of %d bytes, but the link to %v carries %d; "+

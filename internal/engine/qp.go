@@ -6,6 +6,7 @@ import (
 	"sync/atomic"
 
 	"github.com/gorxe/gorxe/internal/transport/clock"
+	"github.com/gorxe/gorxe/internal/transport/errs"
 	"github.com/gorxe/gorxe/internal/transport/protection"
 	"github.com/gorxe/gorxe/internal/transport/work"
 	"github.com/gorxe/gorxe/packet"
@@ -50,15 +51,15 @@ type QP struct {
 // CheckCapacity says whether a queue pair can have queues of this size. Call it before making them.
 func CheckCapacity(c qp.Capacity) error {
 	for _, field := range []struct {
-		name       string
-		value, max int
+		name, verbsName string
+		value, max      int
 	}{
-		{"SendWRs", c.SendWRs, MaxWRs}, {"RecvWRs", c.RecvWRs, MaxWRs},
-		{"SendSGEs", c.SendSGEs, qp.MaxSGEs}, {"RecvSGEs", c.RecvSGEs, qp.MaxSGEs},
-		{"InlineLen", c.InlineLen, qp.MaxInlineLen},
+		{"SendWRs", "max_send_wr", c.SendWRs, MaxWRs}, {"RecvWRs", "max_recv_wr", c.RecvWRs, MaxWRs},
+		{"SendSGEs", "max_send_sge", c.SendSGEs, qp.MaxSGEs}, {"RecvSGEs", "max_recv_sge", c.RecvSGEs, qp.MaxSGEs},
+		{"InlineLen", "max_inline_data", c.InlineLen, qp.MaxInlineLen},
 	} {
 		if field.value < 0 || field.value > field.max {
-			return invalidf("%s is %d; it must be from 0 to %d", field.name, field.value, field.max)
+			return invalidf("%s is %d; it must be from 0 to %d", errs.Named(field.name, field.verbsName), field.value, field.max)
 		}
 	}
 	return nil

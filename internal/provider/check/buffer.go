@@ -84,7 +84,7 @@ func (q *QP) mayBeInUse(p *post) bool {
 // checkContents must be called before the program can have acted on the completion of p.
 func (q *QP) checkContents(p *post) {
 	if p.known && q.mayBeInUse(p) {
-		q.compare(p, q.readContents(p.buffers))
+		q.compare(p, q.checker.readContents(p.buffers))
 	}
 }
 
@@ -104,10 +104,10 @@ func (q *QP) compare(p *post, now contents) {
 		return
 	}
 	p.known = false
-	if q.writes.touchedSince(p.writes, p.buffers) || q.log.Repeat(finding.BufferChanged, finding.Error, "", p.stack) {
+	if q.checker.writes.touchedSince(p.writes, p.buffers) || q.checker.log.Repeat(finding.BufferChanged, finding.Error, "", p.stack) {
 		return
 	}
-	q.report(q, p.step, finding.Finding{
+	q.checker.report(q, p.step, finding.Finding{
 		Rule: finding.BufferChanged, Severity: finding.Error,
 		What:   fmt.Sprintf("ibv_post_send: the buffer of %v changed before its completion was polled", p),
 		Why:    []string{fmt.Sprintf("a NIC reads %#x..%#x at any time until then, so the peer may get the new bytes", p.buffers[0].start, p.buffers[0].end)},

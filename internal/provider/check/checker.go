@@ -52,7 +52,7 @@ func (c *Checker) Watching() bool { return c.log.Checking || c.timeline != nil }
 
 // A Device is the checker's record of one.
 type Device struct {
-	*Checker
+	checker      *Checker
 	addr         netip.Addr
 	qps          map[packet.QPN]*QP
 	byPeer       map[endpoint]*QP
@@ -63,7 +63,7 @@ type Device struct {
 
 // Add starts to look after a device.
 func (c *Checker) Add(e *engine.Device) (*Device, error) {
-	d := &Device{Checker: c, addr: e.Addrs()[0], qps: map[packet.QPN]*QP{}, byPeer: map[endpoint]*QP{}, regions: map[packet.Key]*Region{}}
+	d := &Device{checker: c, addr: e.Addrs()[0], qps: map[packet.QPN]*QP{}, byPeer: map[endpoint]*QP{}, regions: map[packet.Key]*Region{}}
 	c.mu.Lock()
 	c.devices[d.addr] = d
 	c.mu.Unlock()

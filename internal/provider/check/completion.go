@@ -16,7 +16,8 @@ import (
 
 // A CQ is the record of an ibv_cq.
 type CQ struct {
-	*Context
+	checker *Checker
+	device  *Device
 	ring    *queue.Completions
 	asked   uint32
 	created *stack.Stack
@@ -40,7 +41,7 @@ const cqFix = "give ibv_create_cq an entry for each signalled send and each rece
 
 // NewCQ begins the record of a completion queue.
 func (c *Context) NewCQ(call Call, ring *queue.Completions, handle uint32, in abi.CQInit) *CQ {
-	return &CQ{Context: c, ring: ring, asked: in.Entries, created: call.stack, handle: handle, object: in.UserHandle}
+	return &CQ{checker: c.checker, device: c.device, ring: ring, asked: in.Entries, created: call.stack, handle: handle, object: in.UserHandle}
 }
 
 // learnKind must wait until the CQ is used, because the same command makes both kinds.
@@ -51,7 +52,7 @@ func (cq *CQ) learnKind(site Site) {
 
 // Sink returns where the engine is to push completions.
 func (cq *CQ) Sink() work.Sink {
-	if !cq.Watching() {
+	if !cq.checker.Watching() {
 		return cq.ring
 	}
 	return (*sink)(cq)
@@ -59,8 +60,8 @@ func (cq *CQ) Sink() work.Sink {
 
 // Resized is told of ibv_resize_cq.
 func (cq *CQ) Resized(call Call, asked uint32) {
-	cq.mu.Lock()
-	defer cq.mu.Unlock()
+	cq.checker.mu.Lock()
+	defer cq.checker.mu.Unlock()
 	cq.asked, cq.created = asked, call.stack
 }
 
@@ -69,10 +70,10 @@ type sink CQ
 // Push implements work.Sink.
 func (s *sink) Push(c *qp.Completion) bool {
 	cq := (*CQ)(s)
-	cq.mu.Lock()
-	defer cq.mu.Unlock()
+	cq.checker.mu.Lock()
+	defer cq.checker.mu.Unlock()
 	cq.catchUp(false)
-	q, p := cq.qps[c.QPN], new(post)
+	q, p := cq.device.qps[c.QPN], new(post)
 	switch {
 	case q == nil:
 	case c.Op >= qp.Recv:
@@ -85,7 +86,7 @@ func (s *sink) Push(c *qp.Completion) bool {
 	if c.Status != qp.Success {
 		tone = ladder.Fault
 	}
-	p.step = cq.note(q, p.step, nil, tone, func() string { return fmt.Sprintf("completion: wr_id %d, %s", c.ID, statusName(c.Status)) })
+	p.step = cq.checker.note(q, p.step, nil, tone, func() string { return fmt.Sprintf("completion: wr_id %d, %s", c.ID, statusName(c.Status)) })
 	pushed := cq.ring.Push(c)
 	if pushed && !cq.extended {
 		cq.waiting = append(cq.waiting, completion{q, p})
@@ -115,11 +116,11 @@ func (q *QP) completeSend(last *post) {
 
 // Polled is told that ibv_poll_cq is about to return completions.
 func (cq *CQ) Polled(call Call) {
-	cq.mu.Lock()
-	defer cq.mu.Unlock()
+	cq.checker.mu.Lock()
+	defer cq.checker.mu.Unlock()
 	cq.announcesPolls = !cq.extended
 	for _, c := range cq.waiting[:max(0, len(cq.waiting)-cq.ring.Len())] {
-		cq.note(c.qp, c.post.step, call.stack, ladder.Quiet, func() string { return fmt.Sprintf("ibv_poll_cq: wr_id %d", c.post.id) })
+		cq.checker.note(c.qp, c.post.step, call.stack, ladder.Quiet, func() string { return fmt.Sprintf("ibv_poll_cq: wr_id %d", c.post.id) })
 	}
 	cq.catchUp(true)
 }
@@ -140,10 +141,10 @@ func (cq *CQ) checkRoom(q *QP, p *post, verb string) {
 	if p.op != qp.Recv && certain > cq.ring.Depth() {
 		severity = finding.Error
 	}
-	if possible <= int(cq.asked) || cq.log.Repeat(finding.CQTooSmall, severity, "", p.stack) {
+	if possible <= int(cq.asked) || cq.checker.log.Repeat(finding.CQTooSmall, severity, "", p.stack) {
 		return
 	}
-	cq.report(q, p.step, finding.Finding{
+	cq.checker.report(q, p.step, finding.Finding{
 		Rule: finding.CQTooSmall, Severity: severity, Fix: cqFix,
 		What: fmt.Sprintf("%s: with %v, %d completions can be waiting in the CQ", verb, p, possible),
 		Why: []string{fmt.Sprintf("the program asked for %d entries, and this device gave %d; if they come before it polls, the CQ overruns",

@@ -16,8 +16,8 @@ import (
 
 // handleIncident runs inside one of the engine's tasks.
 func (d *Device) handleIncident(i *incident.Incident) {
-	d.mu.Lock()
-	defer d.mu.Unlock()
+	d.checker.mu.Lock()
+	defer d.checker.mu.Unlock()
 	if i.QP == nil {
 		d.droppedForNoQP(i)
 		return
@@ -61,7 +61,7 @@ func (q *QP) sendFailed(i *incident.Incident) {
 	switch reason := i.Explain(); {
 	case peer != nil && peer.refusal != nil && (reason.Cause == incident.PeerRefused || reason.Cause == incident.NoAnswer):
 		f, peer.refusal = *peer.refusal, nil
-		delete(q.refusing, peer)
+		delete(q.checker.refusing, peer)
 		defer func() { peer.cause = q.cause }()
 	case reason.Cause == incident.NoAnswer:
 		f = q.explainSilence(reason)
@@ -70,7 +70,7 @@ func (q *QP) sendFailed(i *incident.Incident) {
 	}
 	f.What, f.Sort = describeSend(i)+" ended in "+statusName(i.Status), statusName(i.Status)
 	f.Places = append([]finding.Place{place("posted at", p.stack)}, f.Places...)
-	q.failed, q.cause = true, q.report(q, p.step, f)
+	q.failed, q.cause = true, q.checker.report(q, p.step, f)
 }
 
 // requestRefused keeps the reason for the failure of its requester, if that is in the run and will hear of it.
@@ -89,14 +89,14 @@ func (q *QP) requestRefused(i *incident.Incident) {
 	}
 	switch {
 	case !i.Ends():
-		q.report(q, nil, f)
+		q.checker.report(q, nil, f)
 	case q.qpType == qp.RC && q.partner() != nil:
-		q.failed, q.refusal, q.refusing[q] = true, &f, true
+		q.failed, q.refusal, q.checker.refusing[q] = true, &f, true
 		if i.Packet != nil {
 			q.refusedPost = q.partner().startedAt(i.Packet.PSN).stack
 		}
 	default:
-		q.failed, q.cause = true, q.report(q, nil, f)
+		q.failed, q.cause = true, q.checker.report(q, nil, f)
 	}
 }
 
@@ -104,19 +104,19 @@ func (q *QP) requestRefused(i *incident.Incident) {
 func (q *QP) reportRefusal() {
 	if q.refusal != nil {
 		q.refusal.Places = append([]finding.Place{place("posted at", q.refusedPost)}, q.refusal.Places...)
-		q.cause, q.refusal = q.report(q, nil, *q.refusal), nil
-		delete(q.refusing, q)
+		q.cause, q.refusal = q.checker.report(q, nil, *q.refusal), nil
+		delete(q.checker.refusing, q)
 	}
 }
 
 // findingFor adds to a reason its rule, its fix, and what the records know.
 func (q *QP) findingFor(reason incident.Reason, i *incident.Incident) finding.Finding {
-	f := finding.Finding{Rule: finding.BadRequest, Severity: finding.Error, Why: []string{inVerbsTerms(reason.Text)}}
-	region, peer := q.regions[reason.Target.Key], cmp.Or(q.partner(), new(QP))
+	f := finding.Finding{Rule: finding.BadRequest, Severity: finding.Error, Why: []string{reason.Text.InVerbs()}}
+	region, peer := q.device.regions[reason.Target.Key], cmp.Or(q.partner(), new(QP))
 	switch reason.Cause {
 	case incident.UnknownKey:
 		f.Rule, f.Fix = finding.UnknownKey, "take an lkey from the buffer's own ibv_mr, and an rkey from the peer's"
-		if gone, found := q.deregistered.get(reason.Target.Key); found && region == nil {
+		if gone, found := q.device.deregistered.get(reason.Target.Key); found && region == nil {
 			f.Why, f.Fix = append(f.Why, "its region has been deregistered"), "call ibv_dereg_mr only when neither end will use the key again"
 			f.Places, region = append(f.Places, place("deregistered at", gone.deregisteredAt)), gone
 		}
@@ -184,13 +184,13 @@ func (q *QP) flushed(i *incident.Incident) {
 	case q.refusal != nil:
 		q.refusal.Flushed++
 	case q.cause != nil:
-		q.log.AddFlush(q.cause)
-	case !q.failed && !q.log.Repeat(finding.Flushed, finding.Note, "", p.stack):
+		q.checker.log.AddFlush(q.cause)
+	case !q.failed && !q.checker.log.Repeat(finding.Flushed, finding.Note, "", p.stack):
 		what := describeSend
 		if i.Send == nil {
 			what = q.describeReceive
 		}
-		q.report(q, p.step, finding.Finding{
+		q.checker.report(q, p.step, finding.Finding{
 			Rule: finding.Flushed, Severity: finding.Note, What: what(i) + " ended in " + statusName(qp.Flushed),
 			Why:    []string{fmt.Sprintf("the program had moved QP %v to ERR, by ibv_modify_qp or rdma_disconnect", i.QP.Number)},
 			Fix:    "wait for completions before that, or take this status as the end of the connection",
@@ -207,7 +207,7 @@ func (q *QP) overrun(i *incident.Incident) {
 	if i.Completion.Status == qp.Flushed {
 		severity = finding.Warning // a program that is closing may not care
 	}
-	cause := q.report(q, nil, finding.Finding{
+	cause := q.checker.report(q, nil, finding.Finding{
 		Rule: finding.CQOverrun, Severity: severity,
 		What:   fmt.Sprintf("IBV_EVENT_CQ_ERR: the completion of wr_id %d on QP %v was lost, and the QP has failed", i.Completion.ID, i.QP.Number),
 		Why:    []string{fmt.Sprintf("the CQ holds %d, and that many were waiting to be polled", cq.ring.Depth())},
@@ -219,7 +219,7 @@ func (q *QP) overrun(i *incident.Incident) {
 
 func (q *QP) oversize(i *incident.Incident) {
 	p := q.nextToStart()
-	q.report(q, p.step, finding.Finding{
+	q.checker.report(q, p.step, finding.Finding{
 		Rule: finding.DatagramTooLong, Severity: finding.Error, What: describeSend(i) + " was not sent, although it ends in IBV_WC_SUCCESS",
 		Why:    []string{fmt.Sprintf("a datagram is one packet, and the port's active_mtu is %d", i.QP.Attr.PathMTU)},
 		Fix:    "send at most the active_mtu of ibv_query_port at a time",
@@ -231,10 +231,10 @@ func (q *QP) oversize(i *incident.Incident) {
 func (q *QP) waiting(i *incident.Incident) {
 	p := q.oldest()
 	p.waited += i.Wait
-	if q.log.Repeat(finding.NoReceive, finding.Note, "", p.stack) {
+	if q.checker.log.Repeat(finding.NoReceive, finding.Note, "", p.stack) {
 		return
 	}
-	q.report(q, p.step, finding.Finding{
+	q.checker.report(q, p.step, finding.Finding{
 		Rule: finding.NoReceive, Severity: finding.Note, What: describeSend(i) + " had to wait", Fix: receiveFix,
 		Why:    []string{fmt.Sprintf("%v had no receive posted; with rnr_retry %d, the wait is for ever", q.peer, qp.RNRRetryForever)},
 		Places: []finding.Place{place("posted at", p.stack)},
@@ -244,7 +244,7 @@ func (q *QP) waiting(i *incident.Incident) {
 // senderOf returns the queue pair in the run that sent a packet, or nil, and its request if that is known.
 func (d *Device) senderOf(i *incident.Incident) (*QP, *post) {
 	var sender *QP
-	switch from := d.devices[i.Source]; {
+	switch from := d.checker.devices[i.Source]; {
 	case from == nil:
 	case i.Packet.Opcode.Has(packet.HasDETH):
 		sender = from.qps[i.Packet.DETH.SourceQP]

@@ -17,7 +17,8 @@ import (
 
 // A Context is the record of an ibv_context.
 type Context struct {
-	*Device
+	checker *Checker
+	device  *Device
 	pid     int
 	opened  *stack.Stack
 	ownQPs  map[*QP]bool
@@ -27,10 +28,10 @@ type Context struct {
 
 // Open is told of ibv_open_device.
 func (d *Device) Open(call Call) *Context {
-	d.log.NoteOpened()
-	c := &Context{Device: d, ownQPs: map[*QP]bool{}}
-	if d.Watching() {
-		c.pid, c.opened = call.site.Thread.PID(), d.walk(call.site, true)
+	d.checker.log.NoteOpened()
+	c := &Context{checker: d.checker, device: d, ownQPs: map[*QP]bool{}}
+	if d.checker.Watching() {
+		c.pid, c.opened = call.site.Thread.PID(), d.checker.walk(call.site, true)
 	}
 	return c
 }
@@ -43,13 +44,13 @@ func (c *Context) Probed() { c.probed = true }
 
 // CheckCaller looks for a call from another process than the one that opened the context.
 func (c *Context) CheckCaller(call Call) {
-	if !c.Watching() {
+	if !c.checker.Watching() {
 		return
 	}
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	if pid := c.pidOf(call.site.Thread, c.pid); pid != c.pid && pid != 0 {
-		c.report(nil, nil, finding.Finding{
+	c.checker.mu.Lock()
+	defer c.checker.mu.Unlock()
+	if pid := c.checker.pidOf(call.site.Thread, c.pid); pid != c.pid && pid != 0 {
+		c.checker.report(nil, nil, finding.Finding{
 			Rule: finding.UsedAfterFork, Severity: finding.Warning,
 			What:   fmt.Sprintf("%s: process %d uses a context that process %d opened", call.verb, pid, c.pid),
 			Why:    []string{"a child has its own copy of the library's record of each queue, and its parent's regions still mean the parent's memory"},
@@ -69,7 +70,9 @@ func (e endpoint) String() string { return fmt.Sprintf("QP %v at %v", e.qpn, e.a
 
 // A QP is the record of an ibv_qp.
 type QP struct {
-	*Context
+	checker        *Checker
+	device         *Device
+	context        *Context
 	engine         *engine.QP
 	order          int // of creation
 	qpType         qp.Type
@@ -108,7 +111,7 @@ func (q *QP) sideOnPage() *ladder.Side {
 	return &q.side
 }
 
-func (q *QP) self() endpoint { return endpoint{q.addr, q.engine.Number()} }
+func (q *QP) self() endpoint { return endpoint{q.device.addr, q.engine.Number()} }
 
 // find returns the queue pair at an endpoint, if it is in the run.
 func (c *Checker) find(e endpoint) *QP {
@@ -120,7 +123,7 @@ func (c *Checker) find(e endpoint) *QP {
 
 // partner returns the queue pair's peer, if that is in the run and is connected to it in turn.
 func (q *QP) partner() *QP {
-	if peer := q.find(q.peer); q.connected && peer != nil && peer.connected && peer.peer == q.self() {
+	if peer := q.checker.find(q.peer); q.connected && peer != nil && peer.connected && peer.peer == q.self() {
 		return peer
 	}
 	return nil
@@ -128,25 +131,26 @@ func (q *QP) partner() *QP {
 
 // NewQP begins the record of a queue pair that the engine is about to make.
 func (c *Context) NewQP(call Call, in abi.QPInit, granted abi.QPCaps, sendCQ, recvCQ *CQ, receives *Receives) *QP {
-	if c.Watching() {
-		c.mu.Lock()
-		defer c.mu.Unlock()
+	if c.checker.Watching() {
+		c.checker.mu.Lock()
+		defer c.checker.mu.Unlock()
 		sendCQ.learnKind(call.site)
 		recvCQ.learnKind(call.site)
 	}
 	return &QP{
-		Context: c, qpType: qp.Type(in.Type), signalAll: in.SignalAll != 0, asked: in.Caps, granted: granted,
+		checker: c.checker, device: c.device, context: c,
+		qpType: qp.Type(in.Type), signalAll: in.SignalAll != 0, asked: in.Caps, granted: granted,
 		sendCQ: sendCQ, recvCQ: recvCQ, receives: receives, created: call.stack,
 	}
 }
 
 // Created is told that the engine has made it.
 func (q *QP) Created(e *engine.QP) {
-	q.mu.Lock()
-	defer q.mu.Unlock()
-	q.lastQP++
-	q.engine, q.order = e, q.lastQP
-	q.qps[e.Number()], q.ownQPs[q] = q, true
+	q.checker.mu.Lock()
+	defer q.checker.mu.Unlock()
+	q.checker.lastQP++
+	q.engine, q.order = e, q.checker.lastQP
+	q.device.qps[e.Number()], q.context.ownQPs[q] = q, true
 	if !q.receives.shared {
 		q.receives.owner = q
 	}
@@ -154,8 +158,8 @@ func (q *QP) Created(e *engine.QP) {
 
 // Modifying is told of ibv_modify_qp before the engine is, since a flush happens inside the call.
 func (q *QP) Modifying(call Call, in abi.ModifyQP) {
-	q.mu.Lock()
-	defer q.mu.Unlock()
+	q.checker.mu.Lock()
+	defer q.checker.mu.Unlock()
 	if qp.AttrMask(in.Mask) == qp.AttrState && qp.State(in.State) == qp.Error && q.engine.State() != qp.Reset {
 		q.stoppedAt = call.stack
 	}
@@ -163,8 +167,8 @@ func (q *QP) Modifying(call Call, in abi.ModifyQP) {
 
 // Modified is told that it has succeeded.
 func (q *QP) Modified(call Call, in abi.ModifyQP) {
-	q.mu.Lock()
-	defer q.mu.Unlock()
+	q.checker.mu.Lock()
+	defer q.checker.mu.Unlock()
 	has := func(bits qp.AttrMask) bool { return qp.AttrMask(in.Mask)&bits != 0 }
 	if has(qp.AttrState) && qp.State(in.State) == qp.Reset {
 		if q.connected {
@@ -195,8 +199,8 @@ func (q *QP) Modified(call Call, in abi.ModifyQP) {
 func (q *QP) connect(call Call, in abi.ModifyQP) {
 	q.peer = endpoint{netip.AddrFrom16(in.Dest.DGID).Unmap(), packet.QPN(in.DestQPN) & packet.MulticastQPN}
 	q.given.RecvPSN, q.given.PathMTU = in.RecvPSN&uint32(packet.MaxPSN), in.PathMTU
-	q.connected, q.rtr, q.byPeer[q.peer] = true, call.stack, q
-	if peer := q.find(q.peer); peer != nil && peer.order < q.order {
+	q.connected, q.rtr, q.device.byPeer[q.peer] = true, call.stack, q
+	if peer := q.checker.find(q.peer); peer != nil && peer.order < q.order {
 		q.side = ladder.Right
 	}
 }
@@ -205,19 +209,19 @@ func (q *QP) forgetConnection() {
 	q.reportRefusal()
 	q.forgetSends()
 	q.receives.forget(q)
-	if q.byPeer[q.peer] == q {
-		delete(q.byPeer, q.peer)
+	if q.device.byPeer[q.peer] == q {
+		delete(q.device.byPeer, q.peer)
 	}
 }
 
 // Destroyed is told that the queue pair has gone. With its process, call is the zero Call.
 func (q *QP) Destroyed(call Call) {
-	q.mu.Lock()
-	defer q.mu.Unlock()
+	q.checker.mu.Lock()
+	defer q.checker.mu.Unlock()
 	q.forgetConnection()
-	delete(q.ownQPs, q)
-	delete(q.qps, q.engine.Number())
-	q.destroyed.put(q.engine.Number(), &QP{destroyedAt: call.stack})
+	delete(q.context.ownQPs, q)
+	delete(q.device.qps, q.engine.Number())
+	q.device.destroyed.put(q.engine.Number(), &QP{destroyedAt: call.stack})
 }
 
 // What common NICs report. docs/check.md has the sources.
@@ -229,22 +233,22 @@ const (
 
 // checkLimits waits until a queue pair is put to use, because libraries make some only to see if they can.
 func (q *QP) checkLimits(call Call) {
-	if !q.Watching() {
+	if !q.checker.Watching() {
 		return
 	}
 	beyond := func(field string, value, common uint32, verb, fix string, at *stack.Stack) {
 		if value > common {
-			q.report(q, nil, finding.Finding{
+			q.checker.report(q, nil, finding.Finding{
 				Rule: finding.NICLimits, Severity: finding.Warning, Sort: field, Fix: fix,
 				What:   fmt.Sprintf("%s: %s is %d, and common NICs refuse more than %d", verb, field, value, common),
 				Places: []finding.Place{place("called at", at)},
 			})
 		}
 	}
-	if !q.probed {
+	if !q.context.probed {
 		beyond("max_inline_data", q.asked.Inline, commonInline, "ibv_create_qp", "ask for less, or try again with less if the call fails", q.created)
 	}
-	if q.queried {
+	if q.context.queried {
 		return
 	}
 	beyond("max_send_sge", q.asked.SendSGE, commonSGEs, "ibv_create_qp", "stay within the max_sge of ibv_query_device", q.created)

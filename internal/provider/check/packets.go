@@ -11,12 +11,12 @@ import (
 
 // handleEvent is the device's tracer, while the checker is watching.
 func (d *Device) handleEvent(e trace.Event) {
-	drawn := e.Packet != nil && d.timeline != nil
+	drawn := e.Packet != nil && d.checker.timeline != nil
 	if e.Kind != trace.RequestStarted && e.Kind != trace.PacketReceived && !drawn {
 		return
 	}
-	d.mu.Lock()
-	defer d.mu.Unlock()
+	d.checker.mu.Lock()
+	defer d.checker.mu.Unlock()
 	switch q := d.qps[e.QPN]; {
 	case q == nil:
 	case e.Kind == trace.RequestStarted:
@@ -25,7 +25,7 @@ func (d *Device) handleEvent(e trace.Event) {
 		q.requestsArrived++
 	}
 	// A packet within the run is drawn once, as it leaves.
-	if drawn && (e.Kind == trace.PacketSent || d.devices[e.Envelope.Src] == nil) {
+	if drawn && (e.Kind == trace.PacketSent || d.checker.devices[e.Envelope.Src] == nil) {
 		d.draw(e)
 	}
 }
@@ -38,11 +38,11 @@ func (q *QP) start(first packet.PSN, packets int) {
 // draw puts a packet on the timeline, as the next step of the request that it carries or answers.
 func (d *Device) draw(e trace.Event) {
 	var p packet.Packet
-	if d.timeline.LeavesOut() || p.Decode(e.Packet) != nil {
+	if d.checker.timeline.LeavesOut() || p.Decode(e.Packet) != nil {
 		return
 	}
 	to := endpoint{e.Envelope.Dst, p.DestQP}
-	receiver, sender := d.find(to), d.byPeer[to]
+	receiver, sender := d.checker.find(to), d.byPeer[to]
 	switch {
 	case e.Kind != trace.PacketSent:
 		sender = nil
@@ -59,8 +59,8 @@ func (d *Device) draw(e trace.Event) {
 	switch {
 	case e.Kind != trace.PacketSent:
 		step.From = ladder.Right
-	case sender == nil && d.devices[to.addr] != nil:
+	case sender == nil && d.checker.devices[to.addr] != nil:
 		step.Kind = ladder.Local // between two connection managers of the run, which have no side
 	}
-	request.step = d.timeline.Add(request.step, func() timeline.Step { return step })
+	request.step = d.checker.timeline.Add(request.step, func() timeline.Step { return step })
 }

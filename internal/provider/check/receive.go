@@ -17,7 +17,8 @@ import (
 // Receives is the record of a queue pair's receive queue, or of an SRQ. Posting to one rings no doorbell,
 // so the checker reads the ring when the preloaded library tells of a post, and before it needs to know.
 type Receives struct {
-	*Context
+	checker                       *Checker
+	device                        *Device
 	ring                          *queue.Recv
 	shared                        bool
 	owner                         *QP // nil if it is shared
@@ -31,12 +32,12 @@ type Receives struct {
 
 // NewReceives begins the record of a receive queue.
 func (c *Context) NewReceives(call Call, ring *queue.Recv, shared bool, asked, askedSGEs, grantedSGEs uint32) *Receives {
-	return &Receives{Context: c, ring: ring, shared: shared, asked: asked, askedSGEs: askedSGEs, grantedSGEs: grantedSGEs, created: call.stack}
+	return &Receives{checker: c.checker, device: c.device, ring: ring, shared: shared, asked: asked, askedSGEs: askedSGEs, grantedSGEs: grantedSGEs, created: call.stack}
 }
 
 // Queue returns the queue that the engine is to use.
 func (r *Receives) Queue() work.RecvQueue {
-	if !r.Watching() {
+	if !r.checker.Watching() {
 		return r.ring
 	}
 	return (*recvQueue)(r)
@@ -47,8 +48,8 @@ func (q *QP) Receives() *Receives { return q.receives }
 
 // Resized is told of a new max_wr.
 func (r *Receives) Resized(asked uint32) {
-	r.mu.Lock()
-	defer r.mu.Unlock()
+	r.checker.mu.Lock()
+	defer r.checker.mu.Unlock()
 	r.asked = asked
 }
 
@@ -68,9 +69,9 @@ func (r *Receives) field(of string) string {
 
 // Posted is told that a call to post receives is about to return.
 func (r *Receives) Posted(call Call, n abi.Notice) {
-	r.mu.Lock()
+	r.checker.mu.Lock()
 	r.catchUp(call.stack)
-	r.mu.Unlock()
+	r.checker.mu.Unlock()
 	if n.Errno != 0 {
 		r.refused(call, n)
 	}
@@ -78,12 +79,12 @@ func (r *Receives) Posted(call Call, n abi.Notice) {
 
 // catchUp reads what has been posted, at a place that may not be known.
 func (r *Receives) catchUp(from *stack.Stack) {
-	for wr := &r.peeked; r.Watching() && r.ring.Peek(len(r.waiting), wr); {
-		p := &post{id: wr.ID, op: qp.Recv, length: memory.ListLen(wr.SGEs), stack: from, buffers: r.buffersOf(wr.SGEs)}
-		p.step = r.note(r.owner, nil, from, ladder.Plain, func() string { return r.verb() + ": " + p.String() })
+	for wr := &r.peeked; r.checker.Watching() && r.ring.Peek(len(r.waiting), wr); {
+		p := &post{id: wr.ID, op: qp.Recv, length: memory.ListLen(wr.SGEs), stack: from, buffers: r.device.buffersOf(wr.SGEs)}
+		p.step = r.checker.note(r.owner, nil, from, ladder.Plain, func() string { return r.verb() + ": " + p.String() })
 		r.waiting = append(r.waiting, p)
-		r.checkAsked(r.owner, p, r.verb(), r.field("wr"), len(r.waiting), r.asked, uint32(r.ring.Depth()), r.created)
-		r.checkAsked(r.owner, p, r.verb(), r.field("sge"), len(wr.SGEs), r.askedSGEs, r.grantedSGEs, r.created)
+		r.checker.checkAsked(r.owner, p, r.verb(), r.field("wr"), len(r.waiting), r.asked, uint32(r.ring.Depth()), r.created)
+		r.checker.checkAsked(r.owner, p, r.verb(), r.field("sge"), len(wr.SGEs), r.askedSGEs, r.grantedSGEs, r.created)
 		if r.owner != nil {
 			r.owner.recvCQ.owedReceives++
 			r.owner.recvCQ.catchUp(false)
@@ -100,8 +101,8 @@ func (s *recvQueue) Len() int { return s.ring.Len() }
 // Take implements work.RecvQueue.
 func (s *recvQueue) Take(into *work.Recv) bool {
 	r := (*Receives)(s)
-	r.mu.Lock()
-	defer r.mu.Unlock()
+	r.checker.mu.Lock()
+	defer r.checker.mu.Unlock()
 	if len(r.waiting) == 0 {
 		r.catchUp(nil)
 	}

@@ -20,11 +20,13 @@ import (
 
 // A Region is the record of an ibv_mr.
 type Region struct {
-	*Context
-	key    packet.Key
-	pid    int
-	extent memory.Extent
-	pinned uint64 // bytes, on a NIC
+	checker *Checker
+	device  *Device
+	context *Context
+	key     packet.Key
+	pid     int
+	extent  memory.Extent
+	pinned  uint64 // bytes, on a NIC
 
 	registered, deregisteredAt, unmappedAt *stack.Stack
 	gone                                   bool
@@ -44,7 +46,7 @@ func pages(start, length uint64) span {
 
 // NewRegion begins the record of a region of process pid.
 func (c *Context) NewRegion(call Call, pid int, in abi.RegMR, extent memory.Extent) *Region {
-	m := &Region{Context: c, pid: pid, extent: extent, registered: call.stack}
+	m := &Region{checker: c.checker, device: c.device, context: c, pid: pid, extent: extent, registered: call.stack}
 	if covered := pages(in.Start, in.Length); in.Access&abi.AccessOnDemand == 0 && in.Length > 0 {
 		m.pinned = covered.end - covered.start
 	}
@@ -53,7 +55,7 @@ func (c *Context) NewRegion(call Call, pid int, in abi.RegMR, extent memory.Exte
 
 // Space returns the way that the engine is to reach the region's memory.
 func (m *Region) Space() memory.Space {
-	if !m.Watching() {
+	if !m.checker.Watching() {
 		return m.extent.Space
 	}
 	return (*regionSpace)(m)
@@ -64,19 +66,19 @@ func (m *Region) orphaned() bool { return m.extent.Space.Gone() }
 
 // Registered is told the region's key.
 func (m *Region) Registered(key packet.Key) {
-	m.mu.Lock()
-	defer m.mu.Unlock()
-	m.key, m.regions[key] = key, m
-	if !m.Watching() || m.pinned == 0 {
+	m.checker.mu.Lock()
+	defer m.checker.mu.Unlock()
+	m.key, m.device.regions[key] = key, m
+	if !m.checker.Watching() || m.pinned == 0 {
 		return
 	}
-	m.locked[m.pid] += m.pinned
+	m.checker.locked[m.pid] += m.pinned
 	var limit unix.Rlimit
-	if unix.Prlimit(m.pid, unix.RLIMIT_MEMLOCK, nil, &limit) == nil && m.locked[m.pid] > limit.Cur {
-		m.report(nil, nil, finding.Finding{
+	if unix.Prlimit(m.pid, unix.RLIMIT_MEMLOCK, nil, &limit) == nil && m.checker.locked[m.pid] > limit.Cur {
+		m.checker.report(nil, nil, finding.Finding{
 			Rule: finding.Memlock, Severity: finding.Warning,
 			What:   "ibv_reg_mr would fail with ENOMEM on a NIC, unless the process has CAP_IPC_LOCK",
-			Why:    []string{fmt.Sprintf("its regions now cover %d KiB of pages, and `ulimit -l` is %d", m.locked[m.pid]>>10, limit.Cur>>10)},
+			Why:    []string{fmt.Sprintf("its regions now cover %d KiB of pages, and `ulimit -l` is %d", m.checker.locked[m.pid]>>10, limit.Cur>>10)},
 			Fix:    "raise `ulimit -l` where the program is to run, or register less at once",
 			Places: []finding.Place{place("called at", m.registered)},
 		})
@@ -85,17 +87,17 @@ func (m *Region) Registered(key packet.Key) {
 
 // Deregistered is told that the region has gone. With its process, call is the zero Call.
 func (m *Region) Deregistered(call Call) {
-	m.mu.Lock()
-	defer m.mu.Unlock()
-	if call.verb != "" && m.Watching() {
+	m.checker.mu.Lock()
+	defer m.checker.mu.Unlock()
+	if call.verb != "" && m.checker.Watching() {
 		m.checkUnused(call)
 	}
 	m.gone, m.deregisteredAt = true, call.stack
-	delete(m.regions, m.key)
-	m.deregistered.put(m.key, m)
-	m.locked[m.pid] -= min(m.pinned, m.locked[m.pid])
-	if m.locked[m.pid] == 0 {
-		delete(m.locked, m.pid)
+	delete(m.device.regions, m.key)
+	m.device.deregistered.put(m.key, m)
+	m.checker.locked[m.pid] -= min(m.pinned, m.checker.locked[m.pid])
+	if m.checker.locked[m.pid] == 0 {
+		delete(m.checker.locked, m.pid)
 	}
 }
 
@@ -105,13 +107,13 @@ func (m *Region) checkUnused(call Call) {
 		return slices.ContainsFunc(p.buffers, func(b buffer) bool { return b.region == m })
 	}
 	found := func(q *QP, p *post, severity finding.Severity, why, fix string) {
-		m.report(q, p.step, finding.Finding{
+		m.checker.report(q, p.step, finding.Finding{
 			Rule: finding.RegionDeregistered, Severity: severity, Why: []string{why}, Fix: fix,
 			What:   fmt.Sprintf("ibv_dereg_mr: %v still uses lkey %v", p, m.key),
 			Places: []finding.Place{place("deregistered at", call.stack), place("posted at", p.stack), place("registered at", m.registered)},
 		})
 	}
-	for q := range m.ownQPs {
+	for q := range m.context.ownQPs {
 		if state := q.engine.State(); state == qp.Reset || state == qp.Error {
 			continue
 		}
@@ -155,9 +157,9 @@ func (m *Region) checkMapping(copied []memory.Span) {
 	if hole == nil || !slices.ContainsFunc(copied, func(s memory.Span) bool { return hole.overlaps(spanOf(s)) }) {
 		return
 	}
-	m.mu.Lock()
-	defer m.mu.Unlock()
-	m.report(nil, nil, finding.Finding{
+	m.checker.mu.Lock()
+	defer m.checker.mu.Unlock()
+	m.checker.report(nil, nil, finding.Finding{
 		Rule: finding.RegionUnmapped, Severity: finding.Error, Fix: unmapFix,
 		What:   fmt.Sprintf("key %v is used after %#x..%#x was unmapped and mapped again", m.key, hole.start, hole.end),
 		Why:    []string{"this device follows the addresses, but a NIC would go on using the old pages"},
@@ -178,7 +180,7 @@ func (s *regionSpace) Gather(spans []memory.Span) int {
 
 // Scatter implements memory.Space.
 func (s *regionSpace) Scatter(spans []memory.Span) (done int) {
-	s.writes.record(s.pid, spans, func() { done = s.extent.Space.Scatter(spans) })
+	s.checker.writes.record(s.pid, spans, func() { done = s.extent.Space.Scatter(spans) })
 	(*Region)(s).checkMapping(spans[:done])
 	return done
 }
@@ -189,7 +191,7 @@ func (s *regionSpace) Gone() bool { return s.extent.Space.Gone() }
 // Update implements memory.Space.
 func (s *regionSpace) Update(addr uint64, op memory.Atomic) (original uint64, ok bool) {
 	word := []memory.Span{{Addr: addr, Buf: make([]byte, 8)}}
-	s.writes.record(s.pid, word, func() { original, ok = s.extent.Space.Update(addr, op) })
+	s.checker.writes.record(s.pid, word, func() { original, ok = s.extent.Space.Update(addr, op) })
 	if ok {
 		(*Region)(s).checkMapping(word)
 	}

@@ -90,7 +90,7 @@ func (q *QP) startedAt(psn packet.PSN) *post {
 
 // WatchSends returns the queue that the engine is to use for ring.
 func (q *QP) WatchSends(ring *queue.Send) work.SendQueue {
-	if !q.Watching() {
+	if !q.checker.Watching() {
 		return ring
 	}
 	q.ring, q.byBuffer = ring, map[buffer]*post{}
@@ -110,8 +110,8 @@ func (s *sendQueue) At(n int) *work.Send {
 // Pop implements work.SendQueue.
 func (s *sendQueue) Pop() {
 	q := (*QP)(s)
-	q.mu.Lock()
-	defer q.mu.Unlock()
+	q.checker.mu.Lock()
+	defer q.checker.mu.Unlock()
 	p := q.queued[0]
 	q.queued, q.started = q.queued[1:], max(0, q.started-1)
 	q.visible.Add(-1)
@@ -131,7 +131,7 @@ func (s *sendQueue) Pop() {
 
 func (q *QP) checkSuccess(p *post) {
 	if p.waited > 0 {
-		q.report(q, p.step, finding.Finding{
+		q.checker.report(q, p.step, finding.Finding{
 			Rule: finding.RNRRetry, Severity: finding.Warning, Lost: p.waited, Fix: receiveFix,
 			What:   fmt.Sprintf("ibv_post_send: %v got through only by RNR retries", p),
 			Why:    []string{fmt.Sprintf("%v had no receive posted when it first came", q.peer)},
@@ -142,27 +142,27 @@ func (q *QP) checkSuccess(p *post) {
 		f := q.wrongPSN(peer)
 		f.What = fmt.Sprintf("ibv_post_send: %v ended in IBV_WC_SUCCESS, but the peer took it for a duplicate and threw it away", p)
 		f.Places = append([]finding.Place{place("posted at", p.stack)}, f.Places...)
-		q.report(q, p.step, f)
+		q.checker.report(q, p.step, f)
 	}
 	q.takenForDuplicate = false
 }
 
 // Posted is told that the program has rung the doorbell.
 func (q *QP) Posted(call Call) {
-	if !q.Watching() {
+	if !q.checker.Watching() {
 		return
 	}
-	q.mu.Lock()
-	defer q.mu.Unlock()
+	q.checker.mu.Lock()
+	defer q.checker.mu.Unlock()
 	for wr := q.ring.Peek(len(q.queued)); wr != nil; wr = q.ring.Peek(len(q.queued)) {
 		q.posts++
 		p := &post{
-			id: wr.ID, op: wr.Op, length: incident.Length(wr), stack: call.stack, number: q.posts, buffers: q.buffersOf(wr.SGEs),
+			id: wr.ID, op: wr.Op, length: incident.Length(wr), stack: call.stack, number: q.posts, buffers: q.device.buffersOf(wr.SGEs),
 			signaled: q.signalAll || wr.Flags&qp.Signaled != 0, requestsArrived: q.requestsArrived,
 		}
-		p.step = q.note(q, nil, p.stack, ladder.Plain, func() string { return "ibv_post_send: " + p.String() })
+		p.step = q.checker.note(q, nil, p.stack, ladder.Plain, func() string { return "ibv_post_send: " + p.String() })
 		if !work.TraitsOf(wr.Op).Fetches {
-			p.contents = q.readContents(p.buffers)
+			p.contents = q.checker.readContents(p.buffers)
 		}
 		// The buffer is read first: whatever another thread has polled by then must count as polled.
 		q.sendCQ.catchUp(false)
@@ -183,8 +183,8 @@ func (q *QP) Posted(call Call) {
 // checkOwner looks for a child that posts its parent's memory.
 func (q *QP) checkOwner(call Call, p *post) {
 	for _, b := range p.buffers {
-		if pid := q.pidOf(call.site.Thread, b.region.pid); pid != b.region.pid && pid != 0 && !q.sameContents(b, pid) {
-			q.report(q, p.step, finding.Finding{
+		if pid := q.checker.pidOf(call.site.Thread, b.region.pid); pid != b.region.pid && pid != 0 && !q.checker.sameContents(b, pid) {
+			q.checker.report(q, p.step, finding.Finding{
 				Rule: finding.UsedAfterFork, Severity: finding.Error,
 				What:   fmt.Sprintf("ibv_post_send: process %d posts %v, whose region process %d registered", pid, p, b.region.pid),
 				Why:    []string{"the device uses the memory of that process, which no longer holds the same bytes"},
@@ -198,16 +198,16 @@ func (q *QP) checkOwner(call Call, p *post) {
 func (q *QP) checkSlots(p *post, wr *work.Send) {
 	const verb = "ibv_post_send"
 	if wr.IsInline {
-		q.checkAsked(q, p, verb, "max_inline_data", len(wr.Inline), q.asked.Inline, q.granted.Inline, q.created)
+		q.checker.checkAsked(q, p, verb, "max_inline_data", len(wr.Inline), q.asked.Inline, q.granted.Inline, q.created)
 	} else {
-		q.checkAsked(q, p, verb, "max_send_sge", len(wr.SGEs), q.asked.SendSGE, q.granted.SendSGE, q.created)
+		q.checker.checkAsked(q, p, verb, "max_send_sge", len(wr.SGEs), q.asked.SendSGE, q.granted.SendSGE, q.created)
 	}
 	if len(q.unpolled) <= int(q.granted.SendWR) {
-		q.checkAsked(q, p, verb, "max_send_wr", len(q.unpolled), q.asked.SendWR, q.granted.SendWR, q.created)
+		q.checker.checkAsked(q, p, verb, "max_send_wr", len(q.unpolled), q.asked.SendWR, q.granted.SendWR, q.created)
 		return
 	}
-	if !q.log.Repeat(finding.SendQueueOverflow, finding.Error, "", p.stack) {
-		q.report(q, p.step, finding.Finding{
+	if !q.checker.log.Repeat(finding.SendQueueOverflow, finding.Error, "", p.stack) {
+		q.checker.report(q, p.step, finding.Finding{
 			Rule: finding.SendQueueOverflow, Severity: finding.Error,
 			What: fmt.Sprintf("ibv_post_send: %v would fail with ENOMEM on a NIC", p),
 			Why: []string{
@@ -240,7 +240,7 @@ func (q *QP) checkReads(p *post, wr *work.Send) {
 		}
 	}
 	if reads > int(allowed) {
-		q.report(q, p.step, finding.Finding{
+		q.checker.report(q, p.step, finding.Finding{
 			Rule: finding.ReadDepth, Severity: finding.Error, Fix: depthFix,
 			What:   fmt.Sprintf("ibv_post_send: with %v, %d READs and atomics can be in flight", p, min(reads, int(q.given.MaxReadAtomic))),
 			Why:    []string{fmt.Sprintf("max_rd_atomic is %d, but the max_dest_rd_atomic of %v is %d", q.given.MaxReadAtomic, q.peer, allowed)},

@@ -30,11 +30,11 @@ func (q *QP) explainSilence(reason incident.Reason) finding.Finding {
 		}
 		return f
 	}
-	d, peer := q.devices[q.peer.addr], q.find(q.peer)
+	d, peer := q.checker.devices[q.peer.addr], q.checker.find(q.peer)
 	if d == nil {
-		return because(finding.NoAnswer, inVerbsTerms(reason.Text), fmt.Sprintf(
+		return because(finding.NoAnswer, reason.Text.InVerbs(), fmt.Sprintf(
 			"at the peer, check that the program still runs, that the QP is in RTR or RTS with dest_qp_num %v, dgid %v and rq_psn %d, and that UDP port 4791 gets through",
-			q.engine.Number(), q.addr, q.given.SendPSN), place("connected at", q.rtr))
+			q.engine.Number(), q.device.addr, q.given.SendPSN), place("connected at", q.rtr))
 	}
 	gone := func(how string, at finding.Place) finding.Finding {
 		return because(finding.PeerFailed, fmt.Sprintf("%v %s", q.peer, how), "keep both QPs until both ends have polled their last completion", at)
@@ -45,7 +45,7 @@ func (q *QP) explainSilence(reason incident.Reason) finding.Finding {
 	switch {
 	case peer == nil:
 		why := fmt.Sprintf("dest_qp_num is %v, and the device at %v has no such QP", q.peer.qpn, q.peer.addr)
-		for _, other := range q.devices {
+		for _, other := range q.checker.devices {
 			if meant := other.byPeer[q.self()]; meant != nil {
 				why += fmt.Sprintf("; %v is connected to this one", meant.self())
 			}
@@ -65,7 +65,7 @@ func (q *QP) explainSilence(reason incident.Reason) finding.Finding {
 	case peer.given.RecvPSN != q.given.SendPSN:
 		return q.wrongPSN(peer)
 	}
-	return because(finding.NoAnswer, inVerbsTerms(reason.Text),
+	return because(finding.NoAnswer, reason.Text.InVerbs(),
 		"the two QPs agree, so packets were lost or late, or the peer reached RTR too late; look at --faults, and raise timeout or retry_cnt")
 }
 
@@ -85,7 +85,7 @@ func (q *QP) unexpectedFirstPSN(i *incident.Incident) {
 	if peer != nil && i.Packet.PSN.Sub(expected) < 0 {
 		peer.takenForDuplicate = true
 	}
-	q.report(q, nil, finding.Finding{
+	q.checker.report(q, nil, finding.Finding{
 		Rule: finding.WrongPSN, Severity: finding.Note, Fix: psnFix,
 		What:   fmt.Sprintf("the first packet for QP %v has PSN %d, but its rq_psn is %d", i.QP.Number, i.Packet.PSN, expected),
 		Places: []finding.Place{place("rq_psn set at", q.rtr)},
@@ -104,24 +104,24 @@ func (d *Device) droppedForNoQP(i *incident.Incident) {
 func (q *QP) dropped(i *incident.Incident) {
 	switch state := i.QP.State(); {
 	case i.Drop == trace.DropQKey:
-		q.reportDrop(i, finding.WrongQKey, finding.Error, func() (why, fix string) {
+		q.device.reportDrop(i, finding.WrongQKey, finding.Error, func() (why, fix string) {
 			return fmt.Sprintf("its Q_Key is %#x, and the QP's qkey is %#x", uint32(i.Packet.DETH.QKey), uint32(i.QP.Attr.QKey)), "make remote_qkey the qkey of the QP that receives"
 		}, place("qkey set at", q.accessSet))
 	case i.Drop == trace.DropNoReceive:
-		q.reportDrop(i, finding.DatagramDropped, finding.Warning, func() (why, fix string) {
+		q.device.reportDrop(i, finding.DatagramDropped, finding.Warning, func() (why, fix string) {
 			return fmt.Sprintf("the QP had no receive posted, and %v does not send again", q.qpType), receiveFix
 		}, place("QP created at", q.created))
 	case i.Drop == trace.DropState && state == qp.Reset && i.Source == q.left.addr: // the end of a connection, and not its start
 	case i.Drop == trace.DropState && state < qp.RTR:
-		q.reportDrop(i, finding.PeerNotReady, finding.Warning, func() (why, fix string) {
+		q.device.reportDrop(i, finding.PeerNotReady, finding.Warning, func() (why, fix string) {
 			return fmt.Sprintf("the QP is in %v, and takes packets from RTR on", state), readyFix
 		}, place("QP created at", q.created))
 	case i.Drop == trace.DropAddress:
-		q.reportDrop(i, finding.WrongDestQP, finding.Error, func() (why, fix string) {
+		q.device.reportDrop(i, finding.WrongDestQP, finding.Error, func() (why, fix string) {
 			return fmt.Sprintf("the QP is connected to %v", i.QP.Route.Dst), destFix
 		}, place("connected at", q.rtr))
 	case i.Drop == trace.DropTransport:
-		q.reportDrop(i, finding.WrongDestQP, finding.Error, func() (why, fix string) {
+		q.device.reportDrop(i, finding.WrongDestQP, finding.Error, func() (why, fix string) {
 			return fmt.Sprintf("that is a %v QP", q.qpType), destFix
 		}, place("QP created at", q.created))
 	}
@@ -137,11 +137,11 @@ func (d *Device) reportDrop(i *incident.Incident, rule finding.Rule, severity fi
 		severity = finding.Warning
 	}
 	places = append([]finding.Place{place("posted at", p.stack)}, places...)
-	if d.log.Repeat(rule, severity, "", finding.Origin(places)) {
+	if d.checker.log.Repeat(rule, severity, "", finding.Origin(places)) {
 		return
 	}
 	why, fix := words()
-	d.report(sender, p.step, finding.Finding{
+	d.checker.report(sender, p.step, finding.Finding{
 		Rule: rule, Severity: severity, Why: []string{why}, Fix: fix, Places: places,
 		What: fmt.Sprintf("a packet (%v) from %v to QP %v was dropped", i.Packet.Opcode, i.Source, i.Packet.DestQP),
 	})

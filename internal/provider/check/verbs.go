@@ -5,7 +5,6 @@ package check
 import (
 	"errors"
 	"fmt"
-	"strings"
 
 	"golang.org/x/sys/unix"
 
@@ -14,6 +13,7 @@ import (
 	"github.com/gorxe/gorxe/internal/link"
 	"github.com/gorxe/gorxe/internal/provider/abi"
 	"github.com/gorxe/gorxe/internal/provider/check/finding"
+	"github.com/gorxe/gorxe/internal/transport/errs"
 	"github.com/gorxe/gorxe/internal/transport/memory"
 	"github.com/gorxe/gorxe/qp"
 )
@@ -45,12 +45,12 @@ func Mistake(rule finding.Rule, format string, args ...any) error {
 
 // BadRegion returns the error for an extent that does not pass its Check.
 func BadRegion(e memory.Extent) error {
-	reason := e.Check().Error()
+	reason := reasonsOf(e.Check())[0]
 	e.Access |= qp.LocalWrite
 	if e.Check() == nil {
 		return Mistake(finding.RegionAccess, "IBV_ACCESS_REMOTE_WRITE and IBV_ACCESS_REMOTE_ATOMIC need IBV_ACCESS_LOCAL_WRITE too; add it")
 	}
-	return Refuse(unix.EINVAL, "%s", strings.ReplaceAll(reason, "Access", "access"))
+	return Refuse(unix.EINVAL, "%s", reason)
 }
 
 // Failed is told that a verb has failed with errno, because of err.
@@ -74,25 +74,32 @@ func (c *Checker) Failed(call Call, errno unix.Errno, err error) {
 	case errno == unix.EOPNOTSUPP:
 		f.Severity = finding.Note
 	}
-	c.reportFailure(call, errno, inVerbsTerms(reasonOf(err)), f)
+	c.reportFailure(call, errno, reasonsOf(err), f)
 }
 
-// reasonOf returns nothing for an error that is only its errno.
-func reasonOf(err error) string {
-	if errno, ok := errors.AsType[unix.Errno](err); ok && errno.Error() == err.Error() {
-		return ""
+// reasonsOf words each of the errors that err joins. One that is only its errno has no more to say.
+func reasonsOf(err error) (reasons []string) {
+	if joined, ok := err.(interface{ Unwrap() []error }); ok {
+		for _, each := range joined.Unwrap() {
+			reasons = append(reasons, reasonsOf(each)...)
+		}
+		return reasons
 	}
-	return err.Error()
+	if worded, ok := errors.AsType[*errs.Error](err); ok {
+		return []string{worded.InVerbs()}
+	}
+	if _, bare := err.(unix.Errno); bare { //nolint:errorlint // one that is wrapped has a reason
+		return nil
+	}
+	return []string{err.Error()}
 }
 
-func (c *Checker) reportFailure(call Call, errno unix.Errno, reason string, f finding.Finding) {
+func (c *Checker) reportFailure(call Call, errno unix.Errno, reasons []string, f finding.Finding) {
 	if !c.Watching() {
 		call.stack = c.walk(call.site, false)
 	}
 	f.What, f.Sort = fmt.Sprintf("%s failed with %s", call.verb, errnoName(errno)), call.verb
-	if reason != "" {
-		f.Why = strings.Split(reason, "\n")
-	}
+	f.Why = reasons
 	f.Places = append([]finding.Place{place("called at", call.stack)}, f.Places...)
 	c.report(nil, c.note(nil, nil, call.stack, ladder.Fault, func() string { return f.What }), f)
 }
@@ -120,7 +127,7 @@ func (q *QP) SendRefused(call Call, n abi.Notice) {
 		return
 	}
 	f.Places = []finding.Place{place("QP created at", q.created)}
-	q.reportFailure(call, errno, describe(n.ID, qp.Op(n.Opcode), n.Length)+" "+why, f)
+	q.checker.reportFailure(call, errno, []string{describe(n.ID, qp.Op(n.Opcode), n.Length) + " " + why}, f)
 }
 
 // refused explains the same for a receive.
@@ -139,5 +146,5 @@ func (r *Receives) refused(call Call, n abi.Notice) {
 		return
 	}
 	f.Places = []finding.Place{place("created at", r.created)}
-	r.reportFailure(call, errno, describe(n.ID, qp.Recv, n.Length)+" "+why, f)
+	r.checker.reportFailure(call, errno, []string{describe(n.ID, qp.Recv, n.Length) + " " + why}, f)
 }

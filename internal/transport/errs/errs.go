@@ -1,5 +1,6 @@
 // Package errs holds the errors that both a device and its connection manager
-// return, so that errors.Is matches either without one importing the other.
+// return, so that errors.Is matches either without one importing the other,
+// and the messages that the Go API and `gorxe run` each word in their own terms.
 package errs
 
 import (

@@ -9,6 +9,7 @@ import (
 	"net/netip"
 	"time"
 
+	"github.com/gorxe/gorxe/internal/transport/errs"
 	"github.com/gorxe/gorxe/internal/transport/memory"
 	"github.com/gorxe/gorxe/internal/transport/protection"
 	"github.com/gorxe/gorxe/internal/transport/work"
@@ -89,11 +90,16 @@ const (
 type Reason struct {
 	Cause  Cause
 	Target Target // the memory concerned, if any
-	Text   string
+	Text   errs.Message
 }
 
+var (
+	pathMTU = errs.Named("path MTU", "path_mtu")
+	wrID    = errs.Named("ID", "wr_id")
+)
+
 func reasonf(cause Cause, format string, args ...any) Reason {
-	return Reason{Cause: cause, Text: fmt.Sprintf(format, args...)}
+	return Reason{Cause: cause, Text: errs.Say(format, args...)}
 }
 
 // Ends reports whether the incident stops its queue pair.
@@ -110,7 +116,7 @@ func (i *Incident) Explain() Reason {
 	case Failed:
 		return i.explainFailure()
 	case Overrun:
-		return reasonf(FullCQ, "the CQ was full, so the completion with ID %d was lost", i.Completion.ID)
+		return reasonf(FullCQ, "the CQ was full, so the completion with %v %d was lost", wrID, i.Completion.ID)
 	}
 	return i.explainRefusal()
 }
@@ -143,16 +149,16 @@ func (i *Incident) explainFailure() Reason {
 	case qp.BindError:
 		return reasonf(BadRequest, "the %v was refused: a key is not valid in this PD or is still bound, or the range or rights go beyond the region's", wr.Op)
 	case qp.BadResponse:
-		return reasonf(WrongMTU, "the response of %s is not cut as this QP's path MTU of %d requires", peer, attr.PathMTU)
+		return reasonf(WrongMTU, "the response of %s is not cut as this QP's %v of %d requires", peer, pathMTU, attr.PathMTU)
 	case qp.RetryExceeded:
-		return reasonf(NoAnswer, "%s did not acknowledge the request from PSN %d on, with a retry count of %d and a timeout of %v",
-			peer, wr.First.PSN(), attr.RetryCount, attr.Timeout.Duration())
+		return reasonf(NoAnswer, "%s did not acknowledge the request from PSN %d on, with a %v of %d and a timeout of %v",
+			peer, wr.First.PSN(), errs.Named("retry count", "retry_cnt"), attr.RetryCount, attr.Timeout.Duration())
 	case qp.RNRRetryExceeded:
-		return reasonf(NoReceive, "%s had no receive posted, and the RNR retry count is %d", peer, attr.RNRRetry)
+		return reasonf(NoReceive, "%s had no receive posted, and the %v is %d", peer, errs.Named("RNR retry count", "rnr_retry"), attr.RNRRetry)
 	case qp.RemoteAccessError:
 		return reasonf(PeerRefused, "%s refused access to %#x..%#x with rkey %v", peer, wr.RemoteAddr, wr.RemoteAddr+Length(wr), wr.Key)
 	case qp.RemoteInvalidRequest:
-		return reasonf(PeerRefused, "%s found the request invalid; it was sent with path MTU %d", peer, attr.PathMTU)
+		return reasonf(PeerRefused, "%s found the request invalid; it was sent with %v %d", peer, pathMTU, attr.PathMTU)
 	}
 	return reasonf(PeerRefused, "%s could not carry out the request", peer)
 }
@@ -160,13 +166,13 @@ func (i *Incident) explainFailure() Reason {
 func (i *Incident) explainOperation() Reason {
 	switch wr, traits := i.Send, work.TraitsOf(i.Send.Op); {
 	case !traits.AllowedOn(i.QP.Type):
-		return reasonf(BadRequest, "a %v QP cannot do a %v", i.QP.Type, wr.Op)
+		return reasonf(BadRequest, "this %v QP cannot do a %v", i.QP.Type, wr.Op)
 	case !i.QP.Type.Connected() && wr.Route == nil:
 		return reasonf(BadRequest, "the datagram has no address handle of the QP's PD")
 	case traits.Fetches && wr.IsInline:
 		return reasonf(BadRequest, "a %v brings data back, so it cannot be inline", wr.Op)
 	case traits.Fetches && i.QP.Attr.InitiatorDepth == 0:
-		return reasonf(ReadDepth, "the QP's initiator depth is 0, so it may have no READ or atomic in flight")
+		return reasonf(ReadDepth, "the QP's %v is 0, so it may have no READ or atomic in flight", errs.Named("initiator depth", "max_rd_atomic"))
 	}
 	return reasonf(BadRequest, "the work request has an unknown opcode, or more SGEs or inline data than the QP holds")
 }
@@ -181,17 +187,18 @@ func (i *Incident) explainRefusal() Reason {
 		if reason, found := explainKey(i.Keys, i.QP.Domain, "rkey", i.Target); found {
 			return reason
 		}
-		return Reason{BadRequest, i.Target, fmt.Sprintf("rkey %v: %s", i.Target.Key, i.Why)}
+		return Reason{BadRequest, i.Target, errs.Say("rkey %v: %s", i.Target.Key, i.Why)}
 	case Unmapped:
-		return Reason{Unmapped, i.Target, fmt.Sprintf("the memory of rkey %v is no longer mapped, or its protection has changed", i.Target.Key)}
+		return Reason{Unmapped, i.Target, errs.Say("the memory of rkey %v is no longer mapped, or its protection has changed", i.Target.Key)}
 	case QPRights:
-		return Reason{QPRights, Target{Need: i.Target.Need}, fmt.Sprintf("the access flags of QP %v do not allow %s", i.QP.Number, rights(i.Target.Need))}
+		return Reason{QPRights, Target{Need: i.Target.Need}, errs.Say("the %v of QP %v do not allow %s", errs.Named("access flags", "qp_access_flags"), i.QP.Number, rights(i.Target.Need))}
 	case ShortReceive:
 		return i.explainShortReceive()
 	case WrongMTU:
-		return reasonf(WrongMTU, "a packet (%v) carries %d bytes, but QP %v has path MTU %d", i.Packet.Opcode, len(i.Packet.Payload), i.QP.Number, attr.PathMTU)
+		return reasonf(WrongMTU, "a packet (%v) carries %d bytes, but QP %v has %v %d", i.Packet.Opcode, len(i.Packet.Payload), i.QP.Number, pathMTU, attr.PathMTU)
 	case ReadDepth:
-		return reasonf(ReadDepth, "QP %v has a responder depth of %d, and more READs and atomics than that were in flight", i.QP.Number, attr.ResponderDepth)
+		return reasonf(ReadDepth, "QP %v has a %v of %d, and more READs and atomics than that were in flight",
+			i.QP.Number, errs.Named("responder depth", "max_dest_rd_atomic"), attr.ResponderDepth)
 	}
 	return reasonf(BadRequest, "QP %v refused a request: %s", i.QP.Number, i.Why)
 }
@@ -204,5 +211,5 @@ func (i *Incident) explainShortReceive() Reason {
 	case !i.Packet.Opcode.EndsMessage():
 		message = fmt.Sprintf("the message has more than %d", i.Received)
 	}
-	return reasonf(ShortReceive, "the receive with ID %d on QP %v holds %d bytes, and %s", i.Recv.ID, i.QP.Number, memory.ListLen(i.Recv.SGEs), message)
+	return reasonf(ShortReceive, "the receive with %v %d on QP %v holds %d bytes, and %s", wrID, i.Recv.ID, i.QP.Number, memory.ListLen(i.Recv.SGEs), message)
 }

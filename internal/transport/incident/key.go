@@ -3,6 +3,7 @@ package incident
 import (
 	"fmt"
 
+	"github.com/gorxe/gorxe/internal/transport/errs"
 	"github.com/gorxe/gorxe/internal/transport/memory"
 	"github.com/gorxe/gorxe/internal/transport/protection"
 	"github.com/gorxe/gorxe/qp"
@@ -23,13 +24,13 @@ func explainList(keys *memory.Table, domain *protection.Domain, list []qp.SGE, n
 			first = target
 		}
 	}
-	return Reason{Unmapped, first, "the keys are right, but the buffer is no longer mapped, or its protection has changed"}
+	return Reason{Unmapped, first, errs.Say("the keys are right, but the buffer is no longer mapped, or its protection has changed")}
 }
 
 // explainKey says why a key does not grant a target, if it does not.
 func explainKey(keys *memory.Table, domain *protection.Domain, name string, t Target) (_ Reason, found bool) {
 	because := func(cause Cause, format string, args ...any) (Reason, bool) {
-		return Reason{cause, t, fmt.Sprintf("%s %v ", name, t.Key) + fmt.Sprintf(format, args...)}, true
+		return Reason{cause, t, errs.Say("%s %v %v", name, t.Key, errs.Say(format, args...))}, true
 	}
 	o := keys.Find(t.Key)
 	if o == nil {

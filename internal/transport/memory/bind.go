@@ -1,8 +1,8 @@
 package memory
 
 import (
-	"fmt"
 
+	"github.com/gorxe/gorxe/internal/transport/errs"
 	"github.com/gorxe/gorxe/packet"
 	"github.com/gorxe/gorxe/qp"
 )
@@ -21,19 +21,20 @@ type Binding struct {
 // Check says whether a region may be registered with this extent.
 func (e *Extent) Check() error {
 	if unknown := e.Access &^ (qp.RemoteAccess | qp.FlushPersistent | qp.LocalWrite | qp.BindWindows | qp.ZeroBased); unknown != 0 {
-		return fmt.Errorf("%w: Access has the unknown bits %#x", qp.ErrInvalid, uint32(unknown))
+		return errs.New(qp.ErrInvalid, "%v has the unknown bits %#x", errs.Named("Access", "access"), uint32(unknown))
 	}
 	if e.Access&qp.FlushPersistent != 0 {
-		return fmt.Errorf("%w: Access has FlushPersistent, but ordinary memory is not persistent; use FlushGlobal", qp.ErrInvalid)
+		return errs.New(qp.ErrInvalid, "%v, but ordinary memory is not persistent; use %v",
+			errs.Named("Access has FlushPersistent", "access has IBV_ACCESS_FLUSH_PERSISTENT"), errs.Named("FlushGlobal", "IBV_ACCESS_FLUSH_GLOBAL"))
 	}
 	if writesRemotely(e.Access) && e.Access&qp.LocalWrite == 0 {
-		return fmt.Errorf("%w: Access has RemoteWrite or RemoteAtomic, so it needs LocalWrite too", qp.ErrInvalid)
+		return errs.New(qp.ErrInvalid, "Access has RemoteWrite or RemoteAtomic, so it needs LocalWrite too")
 	}
 	if e.Length > 0 && e.IOVA+(e.Length-1) < e.IOVA {
-		return fmt.Errorf("%w: %d bytes from IOVA %#x pass the end of the 64-bit address space; use a lower IOVA", qp.ErrInvalid, e.Length, e.IOVA)
+		return errs.New(qp.ErrInvalid, "%d bytes from IOVA %#x pass the end of the 64-bit address space; use a lower IOVA", e.Length, e.IOVA)
 	}
 	if e.Access&qp.ZeroBased != 0 && e.IOVA != 0 {
-		return fmt.Errorf("%w: IOVA is %#x; with ZeroBased it must be 0", qp.ErrInvalid, e.IOVA)
+		return errs.New(qp.ErrInvalid, "IOVA is %#x; with ZeroBased it must be 0", e.IOVA)
 	}
 	return nil
 }

@@ -19,7 +19,8 @@ import (
 
 // doorbells says which queue pair has each slot of the board.
 type doorbells struct {
-	board *queue.Board
+	board   *queue.Board
+	watched bool // the checker must see each post, as a command
 
 	mu   sync.Mutex   // held while a queue pair is rung, so that its rings stay mapped
 	qps  []*queuePair // by slot, those that accept posts
@@ -46,7 +47,7 @@ func (b *doorbells) publish(q *queuePair) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	slot, accepts := slotOf(q.handle), q.CheckPostSend() == nil
-	b.board.Accept(slot, accepts && !q.record.Watching()) // the checker must see each post, as a command
+	b.board.Accept(slot, accepts && !b.watched)
 	b.qps[slot] = nil
 	if accepts {
 		b.qps[slot] = q

@@ -53,6 +53,6 @@ func (r *request) retire(s *eventSource, where check.Acknowledgement, handle uin
 		return 0
 	}
 	taken := s.written.Load() - uint32(s.pipe.Withdraw(s.recordLen, abi.Encode(s.userHandle)))
-	r.record.CheckEvents(r.call, where, s.userHandle, handle, taken)
+	r.device.checker.CheckEvents(r.call, where, s.userHandle, handle, taken)
 	return taken
 }

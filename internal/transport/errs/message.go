@@ -1,0 +1,46 @@
+package errs
+
+import "fmt"
+
+// A Term is a name, or a piece of advice, that differs between the Go API and libibverbs.
+type Term struct{ api, verbs string }
+
+// Named returns the term that the Go API calls api, and libibverbs calls verbs.
+func Named(api, verbs string) Term { return Term{api, verbs} }
+
+func (t Term) String() string { return t.api }
+
+// A Message keeps its facts apart from its words, so that each front end can name them as its users do.
+type Message struct {
+	format string
+	facts  []any
+}
+
+// Say returns a message with the verbs of package fmt.
+func Say(format string, facts ...any) Message { return Message{format, facts} }
+
+func (m Message) String() string { return fmt.Sprintf(m.format, m.facts...) }
+
+// InVerbs words the message for a user of libibverbs.
+func (m Message) InVerbs() string {
+	facts := make([]any, len(m.facts))
+	for i, fact := range m.facts {
+		facts[i] = fact
+		if term, ok := fact.(Term); ok {
+			facts[i] = term.verbs
+		}
+	}
+	return fmt.Sprintf(m.format, facts...)
+}
+
+// An Error is a message of a class that errors.Is finds.
+type Error struct {
+	Class error
+	Message
+}
+
+// New returns an *Error.
+func New(class error, format string, facts ...any) error { return &Error{class, Say(format, facts...)} }
+
+func (e *Error) Error() string { return e.Class.Error() + ": " + e.String() }
+func (e *Error) Unwrap() error { return e.Class }
