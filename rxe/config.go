@@ -34,8 +34,8 @@ type Config struct {
 	Offload bool
 	ICRC    ICRCMode // ICRCStrict if empty
 	// Recovery says how RC queue pairs deal with loss. If it is empty they use
-	// RecoveryFast, except where a test may count on the timers: on a simulated
-	// device, on one with an aimed fault, and with a RetryCount of 0.
+	// RecoveryFast, except where a test may count on the timers: on a one-goroutine
+	// simulator, on a device with an aimed fault, and with a RetryCount of 0.
 	Recovery Recovery
 	// SocketBuffer is the size to ask for, in bytes; 4 MiB if 0. Linux grants an
 	// ordinary user at most net.core.rmem_max. Send windows are sized to fit it.

@@ -69,6 +69,8 @@ type DeviceInfo struct {
 	MTU          int  // the largest path MTU that fits the interface
 	SocketBuffer int  // what the host granted, in the units of Config.SocketBuffer
 	Offload      bool // GSO and GRO are in use
+	// Stepped is set on a simulated device whose time moves only inside calls, which suits only one goroutine.
+	Stepped bool
 }
 
 // Info describes the device.
@@ -77,6 +79,7 @@ func (d *Device) Info() DeviceInfo {
 	return DeviceInfo{
 		Addrs: slices.Clone(info.Addrs), GUID: e.GUID(), PKey: e.PKey(), MTU: e.ActiveMTU(),
 		SocketBuffer: info.Buffer / 2, Offload: info.Offload, // Linux doubles the size, for its own overhead
+		Stepped: e.Stepped(),
 	}
 }
 

@@ -11,6 +11,7 @@ func (d *Device) attach(cfg *Config, settings *engine.Config) (err error) {
 	network := bridge.NetworkOf(cfg)
 	if network.Simulation != nil || !stream.Named(string(cfg.Link)) {
 		settings.Simulation = network.Simulation
+		settings.Concurrent = network.Concurrent
 		settings.Link, err = network.Attach(cfg.forLink())
 		return err
 	}

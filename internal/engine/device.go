@@ -68,6 +68,8 @@ const (
 type Config struct {
 	Link       link.Link  // the device closes it
 	Simulation Simulation // nil for a live device
+	// Concurrent says that the Simulation runs on a goroutine of its own, so a blocking call sleeps and does not step it.
+	Concurrent bool
 
 	ICRC            ICRCMode
 	Recovery        Recovery
@@ -80,6 +82,9 @@ type Config struct {
 	Tracer          trace.Tracer
 }
 
+// stepped reports whether time moves only inside the application's calls.
+func (c *Config) stepped() bool { return c.Simulation != nil && !c.Concurrent }
+
 // A Device is one RoCEv2 port.
 type Device struct {
 	config    Config
@@ -90,6 +95,7 @@ type Device struct {
 	driver    driver
 	closed    atomic.Bool
 	done      chan struct{} // closed with the device
+	wakeups   sync.Pool     // of channels for sleep; not global, because a channel cannot leave its synctest bubble
 
 	offerProcessor atomic.Pointer[func()] // see ServeOtherProcesses
 
@@ -126,6 +132,7 @@ func Open(cfg Config) *Device {
 		qps: map[packet.QPN]*QP{}, keys: memory.NewTable(), peers: map[peerKey]*peer{},
 		groups: map[netip.Addr][]*QP{}, services: map[string]Service{},
 	}
+	d.wakeups.New = func() any { return make(chan struct{}, 1) }
 	d.activeMTU = activeMTU(d.info)
 	if cfg.Simulation != nil {
 		d.clock, d.random = cfg.Simulation, rand.New(rand.NewPCG(cfg.Simulation.Seed(), 0))
@@ -226,6 +233,18 @@ func (d *Device) PKey() packet.PKey { return d.config.PKey }
 
 // Clock returns the device's clock, real or simulated.
 func (d *Device) Clock() clock.Clock { return d.clock }
+
+// Stepped reports whether the device's time moves only inside the application's calls.
+func (d *Device) Stepped() bool { return d.config.stepped() }
+
+// Go calls f soon, outside the device's tasks and locks, where it may block.
+func (d *Device) Go(f func()) {
+	if d.Stepped() {
+		d.clock.AfterFunc(0, f)
+	} else {
+		go f()
+	}
+}
 
 // GUID returns a node GUID, made from the device's first address.
 func (d *Device) GUID() (guid uint64) {

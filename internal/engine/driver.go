@@ -36,14 +36,37 @@ func (d *Device) StopPolling() { d.driver.stopPolling() }
 func (d *Device) ServeOtherProcesses(offerProcessor func()) { d.offerProcessor.Store(&offerProcessor) }
 
 // Wait blocks until ready returns true. Whoever makes it true must then call
-// signal.Notify. On a simulated device it steps the network instead, and returns
+// signal.Notify. On a stepped device it steps the network instead, and returns
 // ErrDeadlock if nothing is scheduled. It returns ErrClosed once the device is closed.
 func (d *Device) Wait(ctx context.Context, signal *Signal, ready func() bool) error {
 	// Calling the drivers by their own types keeps ready off the heap.
 	if live, ok := d.driver.(*liveDriver); ok {
 		return live.wait(ctx, signal, ready)
 	}
-	return d.driver.(*simulatedDriver).wait(ctx, ready)
+	return d.driver.(*simulatedDriver).wait(ctx, signal, ready)
+}
+
+// sleep is Wait where other goroutines do the device's work.
+func (d *Device) sleep(ctx context.Context, signal *Signal, ready func() bool) error {
+	wakeup := d.wakeups.Get().(chan struct{})
+	defer d.wakeups.Put(wakeup)
+	defer signal.unsubscribe(wakeup)
+	for {
+		signal.subscribe(wakeup)
+		if ready() {
+			return nil
+		}
+		select {
+		case <-wakeup:
+		case <-ctx.Done():
+			return ctx.Err()
+		case <-d.done:
+			if ready() {
+				return nil
+			}
+			return errDeviceClosed
+		}
+	}
 }
 
 // receive runs the receiver task, and then the requester task on the responses
@@ -62,8 +85,6 @@ type Signal struct {
 	mu      sync.Mutex
 	waiters []chan struct{}
 }
-
-var wakeups = sync.Pool{New: func() any { return make(chan struct{}, 1) }}
 
 // Notify makes every waiter check its condition again.
 func (s *Signal) Notify() {

@@ -216,23 +216,5 @@ func (l *liveDriver) wait(ctx context.Context, signal *Signal, ready func() bool
 	l.stopPolling()
 	l.sleepers.Add(1)
 	defer l.sleepers.Add(-1)
-	wakeup := wakeups.Get().(chan struct{})
-	defer wakeups.Put(wakeup)
-	defer signal.unsubscribe(wakeup)
-	for {
-		signal.subscribe(wakeup)
-		if ready() {
-			return nil
-		}
-		select {
-		case <-wakeup:
-		case <-ctx.Done():
-			return ctx.Err()
-		case <-l.device.done:
-			if ready() {
-				return nil
-			}
-			return errDeviceClosed
-		}
-	}
+	return l.device.sleep(ctx, signal, ready)
 }

@@ -85,7 +85,7 @@ func isBurst(datagrams []link.Datagram) bool {
 func (r *receiverTask) awaitCopies() {
 	if seen := r.copying.Load(); seen%2 == 1 {
 		for tries := 0; r.copying.Load() == seen; tries++ {
-			backOff(tries)
+			r.backOff(tries)
 		}
 	}
 }

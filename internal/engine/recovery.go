@@ -13,7 +13,7 @@ const (
 // isFast reports whether the device uses fast recovery.
 func (c *Config) isFast() bool {
 	if c.Recovery == RecoveryDefault {
-		return c.Simulation == nil && len(c.Faults.Aimed)+len(c.FaultsIn.Aimed) == 0
+		return !c.stepped() && len(c.Faults.Aimed)+len(c.FaultsIn.Aimed) == 0
 	}
 	return c.Recovery == RecoveryFast
 }

@@ -28,7 +28,7 @@ func (r *requesterTask) init(d *Device) {
 	r.responses = ring.NewBytes(4 * d.info.MaxReceive)
 	r.shared = requester.Shared{Intake: congestion.NewIntake(d.info.Buffer), Early: new(early.Pool)}
 	r.turn.AwaitResponder = d.receiver.awaitCopies
-	if d.config.Simulation == nil {
+	if !d.Stepped() {
 		// Programs ask for timeouts that suit hardware. A thread can take this long just to be scheduled.
 		r.turn.MinTimeout = 4 * time.Millisecond
 	}

@@ -2,6 +2,7 @@ package engine
 
 import (
 	"context"
+	"runtime"
 
 	"github.com/gorxe/gorxe/internal/transport/clock"
 )
@@ -10,6 +11,7 @@ import (
 type Simulation interface {
 	clock.Clock
 	// Step runs the next scheduled function, and reports whether there was one.
+	// A concurrent simulation waits a moment for its own goroutine to do that.
 	Step() bool
 	// Seed returns the seed for a new device's QPNs, PSNs and keys.
 	Seed() uint64
@@ -24,6 +26,10 @@ type simulatedDriver struct {
 
 // Deliver tells a simulated device that its link has something to receive.
 func (d *Device) Deliver() {
+	// A task takes no simulated time. So no packet may be lost in the queue of one that another goroutine is running.
+	for d.config.Concurrent && !d.closed.Load() && (d.receiver.owned() || d.requester.owned()) {
+		runtime.Gosched()
+	}
 	if d.receive() {
 		d.receiver.wake()
 	}
@@ -53,7 +59,10 @@ func (s *simulatedDriver) poll() bool { return s.simulation.Step() }
 
 func (s *simulatedDriver) stopPolling() {}
 
-func (s *simulatedDriver) wait(ctx context.Context, ready func() bool) error {
+func (s *simulatedDriver) wait(ctx context.Context, signal *Signal, ready func() bool) error {
+	if !s.device.Stepped() {
+		return s.device.sleep(ctx, signal, ready)
+	}
 	for !ready() {
 		switch {
 		case ctx.Err() != nil:

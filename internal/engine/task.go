@@ -26,6 +26,8 @@ type task struct {
 	state atomic.Uint32
 	pass  func() (more bool) // does a bounded amount of work
 	wake  func()             // asks the driver to run it, when nobody else will
+	// simulated keeps backOff from sleeping. Under synctest, time stands still while any goroutine waits for a mutex.
+	simulated bool
 }
 
 const (
@@ -83,12 +85,12 @@ func (t *task) seize() {
 		if s := t.state.Load(); s&busy == 0 && t.state.CompareAndSwap(s, s&^wanted|busy) {
 			return
 		}
-		backOff(tries)
+		t.backOff(tries)
 	}
 }
 
-func backOff(tries int) {
-	if tries < 1000 {
+func (t *task) backOff(tries int) {
+	if tries < 1000 || t.simulated {
 		runtime.Gosched()
 	} else {
 		time.Sleep(50 * time.Microsecond)

@@ -37,6 +37,7 @@ type worker struct {
 
 func (w *worker) init(d *Device, pass func() bool, wake func()) {
 	w.device, w.pass, w.wake = d, pass, wake
+	w.simulated = d.config.Simulation != nil
 	w.turn = turn.New(d.keys, link.NewBatch(batchPackets, batchBytes))
 	w.turn.Tracer, w.turn.Epoch = d.recorder.Tracer, d.recorder.Epoch
 	w.turn.OnIncident = d.handleIncident

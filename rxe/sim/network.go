@@ -1,20 +1,35 @@
 // Package sim puts rxe devices on a simulated network, in virtual time.
 //
-// The devices run the same protocol code as live ones, but nothing here uses a
-// socket, a goroutine or the wall clock. Time moves only inside calls: an empty
-// CQ.Poll takes one step, and a blocking call steps until it can return, or fails
-// with rxe.ErrDeadlock if nothing is left to happen. So a test with a minute of
+// The devices run the same protocol code as live ones, but use no socket, so
+// they work on any operating system. A network runs in one of two ways.
+//
+// # One goroutine
+//
+// By default nothing here uses a goroutine or the wall clock. Time moves only inside
+// calls: an empty CQ.Poll takes one step, and a blocking call steps until it can return,
+// or fails with rxe.ErrDeadlock if nothing is left to happen. So a test with a minute of
 // timeouts takes microseconds, and one seed always gives the same run.
 //
-// Drive a Network from one goroutine. Using several is free of data races, but
+// A context's deadline is the exception. It goes by the wall clock, so it ends a call
+// at a virtual time that differs from run to run. For a timeout that repeats, give the
+// cancel function of context.WithCancel to [Network.After].
+//
+// Drive such a Network from one goroutine. Using several is free of data races, but
 // the run no longer repeats, and one may see ErrDeadlock while another has work to post.
+//
+// # Many goroutines
+//
+// With Config.Concurrent the network follows package time, and blocking calls sleep as
+// they do on a live device. Inside a testing/synctest bubble that is virtual time, shared
+// with the program's own timers, contexts and deadlines. Make the network inside the
+// bubble, and close every device before the bubble ends. The order in which goroutines
+// run is Go's choice, so a seed does not give the same run twice.
 package sim
 
 import (
 	"bytes"
 	"cmp"
 	"fmt"
-	"math/rand/v2"
 	"net/netip"
 	"sync"
 	"time"
@@ -29,6 +44,9 @@ import (
 
 // Config describes a network. The zero Config is a perfect one.
 type Config struct {
+	// Concurrent has the network follow package time, on a goroutine that ends with its last
+	// device, so that any number of goroutines can use it. See the package's comment.
+	Concurrent bool
 	// Seed decides every QPN, first PSN and key, and the faults unless they have a Seed of their own.
 	Seed uint64
 	// Faults applies to every packet on the network. For those of one device, use its rxe.Config.
@@ -48,7 +66,7 @@ type Config struct {
 // A Network joins simulated devices, as one switch does.
 type Network struct {
 	config   Config
-	schedule schedule
+	schedule timeline
 
 	mu        sync.Mutex
 	injector  *inject.Injector
@@ -73,7 +91,7 @@ func New(cfg Config) (*Network, error) {
 		return nil, fmt.Errorf("%w: MarkBytes and QueueBytes need a Bandwidth, or no queue ever forms", rxe.ErrInvalid)
 	}
 	n := &Network{config: cfg, byAddr: map[netip.Addr]*port{}}
-	n.schedule.seeds = rand.New(rand.NewPCG(cfg.Seed, 1))
+	n.schedule = newTimeline(cfg)
 	if err := n.SetFaults(cfg.Faults); err != nil {
 		return nil, err
 	}
@@ -81,10 +99,11 @@ func New(cfg Config) (*Network, error) {
 }
 
 // Open adds a device. Without an Addr it gets the next of 10.0.0.1, 10.0.0.2 and
-// so on. Link, Offload, NoOffload and DelayACKs have no effect, and Recovery is classic unless it is set.
+// so on. Link, Offload, NoOffload and DelayACKs have no effect. Unless Recovery is set, it is
+// classic on one goroutine, and as on a live device if the network is concurrent.
 func (n *Network) Open(cfg rxe.Config) (*rxe.Device, error) {
 	var attached *port
-	bridge.Place(&cfg, bridge.Network{Simulation: &n.schedule, Attach: func(settings link.Config) (_ link.Link, err error) {
+	bridge.Place(&cfg, bridge.Network{Simulation: n.schedule, Concurrent: n.config.Concurrent, Attach: func(settings link.Config) (_ link.Link, err error) {
 		attached, err = n.attach(settings)
 		return attached, err
 	}})
@@ -140,15 +159,18 @@ func (n *Network) Queued(addr netip.Addr) int {
 // Elapsed returns the virtual time since New.
 func (n *Network) Elapsed() time.Duration { return time.Duration(n.schedule.Now()) }
 
-// Now returns the virtual time as traces and captures show it. It starts at 2000-01-01 UTC.
+// Now returns the virtual time as traces and captures show it. It starts at
+// 2000-01-01 UTC, except on a concurrent network, where it is time.Now.
 func (n *Network) Now() time.Time { return n.schedule.Epoch().Add(n.Elapsed()) }
 
 // After has f called once d of virtual time has passed. f may use the devices.
-func (n *Network) After(d time.Duration, f func()) { n.schedule.AfterFunc(d, f) }
+// On a concurrent network it is time.AfterFunc.
+func (n *Network) After(d time.Duration, f func()) { n.schedule.after(d, f) }
 
 // Step moves on to the next thing that is scheduled, such as a packet's arrival
-// or a timer, and reports whether there was one.
+// or a timer, and reports whether there was one. On a concurrent network it sleeps
+// until then, or for 100 µs if that is sooner.
 func (n *Network) Step() bool { return n.schedule.Step() }
 
-// Run lets d of virtual time pass.
-func (n *Network) Run(d time.Duration) { n.schedule.runUntil(n.schedule.Now().Add(d)) }
+// Run lets d of virtual time pass. On a concurrent network it is time.Sleep.
+func (n *Network) Run(d time.Duration) { n.schedule.run(d) }

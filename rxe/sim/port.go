@@ -16,6 +16,9 @@ import (
 	"github.com/gorxe/gorxe/packet"
 )
 
+// maxReceive leaves room for the few packets that can arrive while another goroutine has the device.
+const maxReceive = 8 * packet.MaxLen
+
 // A port is one device's link to the network. The network's mutex guards it.
 type port struct {
 	network *Network
@@ -41,8 +44,9 @@ func (n *Network) attach(cfg link.Config) (*port, error) {
 			cfg.Addrs = append(cfg.Addrs, addr)
 		}
 	}
-	p := &port{network: n, info: link.Info{Addrs: cfg.Addrs, MTU: n.config.MTU, Buffer: 2 * cfg.Buffer, SeesHeader: true, MaxReceive: packet.MaxLen}}
+	p := &port{network: n, info: link.Info{Addrs: cfg.Addrs, MTU: n.config.MTU, Buffer: 2 * cfg.Buffer, SeesHeader: true, MaxReceive: maxReceive}}
 	n.ports = append(n.ports, p)
+	n.schedule.setInUse(true)
 	for _, addr := range cfg.Addrs {
 		n.byAddr[addr] = p
 	}
@@ -83,6 +87,7 @@ func (p *port) Close() error {
 	n := p.network
 	return p.locked(func() {
 		n.ports = slices.DeleteFunc(n.ports, func(other *port) bool { return other == p })
+		n.schedule.setInUse(len(n.ports) > 0)
 		for _, addr := range p.info.Addrs {
 			delete(n.byAddr, addr)
 		}
@@ -130,7 +135,7 @@ func (n *Network) carry(from *port, e packet.Envelope, roce []byte) {
 		if action&fault.Corrupt != 0 {
 			injector.Corrupt(data)
 		}
-		n.After(n.config.Latency+injector.Delay(action, 3*n.config.Latency), func() { n.forward(e, data) })
+		n.schedule.AfterFunc(n.config.Latency+injector.Delay(action, 3*n.config.Latency), func() { n.forward(e, data) })
 	}
 }
 
@@ -172,7 +177,7 @@ func (p *port) enqueue(d link.Datagram) {
 		d.Envelope.TrafficClass |= packet.ECNCongestion
 	}
 	p.busyTill = max(now, p.busyTill) + time.Duration(float64(size)/bytesPerSecond*float64(time.Second))
-	n.After(p.busyTill-now, func() { p.deliver(d) })
+	n.schedule.AfterFunc(p.busyTill-now, func() { p.deliver(d) })
 }
 
 func (p *port) deliver(d link.Datagram) {

@@ -6,45 +6,77 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/gorxe/gorxe/internal/engine"
 	"github.com/gorxe/gorxe/internal/transport/clock"
 )
 
-// A schedule is the virtual clock and what is due to happen. It is an engine.Simulation.
-type schedule struct {
-	now atomic.Int64
+// A timeline is a network's clock and what is due to happen. It is stepped, or else concurrent.
+type timeline interface {
+	engine.Simulation
+	// after is AfterFunc for the application's functions, which may block.
+	after(d time.Duration, f func())
+	// run lets d pass.
+	run(d time.Duration)
+	// setInUse says whether the network has any device.
+	setInUse(bool)
+}
 
+func newTimeline(cfg Config) timeline {
+	events := &agenda{seeds: rand.New(rand.NewPCG(cfg.Seed, 1))}
+	if cfg.Concurrent {
+		return &concurrent{agenda: events, Real: clock.NewReal(), changed: make(chan struct{}, 1)}
+	}
+	return &stepped{agenda: events}
+}
+
+// An agenda is what is due to happen. Things that are due together keep their order.
+type agenda struct {
 	mu     sync.Mutex
 	events clock.Timers[func()]
 	seeds  *rand.Rand
 }
 
-var epoch = time.Date(2000, time.January, 1, 0, 0, 0, 0, time.UTC)
-
-func (s *schedule) Now() clock.Time { return clock.Time(s.now.Load()) }
-
-func (s *schedule) Epoch() time.Time { return epoch }
-
-func (s *schedule) Seed() uint64 {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	return s.seeds.Uint64()
+func (a *agenda) Seed() uint64 {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	return a.seeds.Uint64()
 }
 
-func (s *schedule) AfterFunc(d time.Duration, f func()) (stop func()) {
-	s.mu.Lock()
-	defer s.mu.Unlock()
+func (a *agenda) add(at clock.Time, f func()) (stop func()) {
+	a.mu.Lock()
+	defer a.mu.Unlock()
 	e := &clock.Timer[func()]{Owner: f}
-	s.events.Start(e, s.Now().Add(max(d, 0)))
+	a.events.Start(e, at)
 	return func() {
-		s.mu.Lock()
-		defer s.mu.Unlock()
-		s.events.Stop(e)
+		a.mu.Lock()
+		defer a.mu.Unlock()
+		a.events.Stop(e)
 	}
 }
 
-func (s *schedule) Step() bool { return s.stepUntil(clock.Never) }
+// A stepped timeline jumps to each event, inside the application's calls.
+type stepped struct {
+	*agenda
+	now atomic.Int64
+}
 
-func (s *schedule) stepUntil(limit clock.Time) bool {
+var epoch = time.Date(2000, time.January, 1, 0, 0, 0, 0, time.UTC)
+
+func (s *stepped) Now() clock.Time { return clock.Time(s.now.Load()) }
+
+func (s *stepped) Epoch() time.Time { return epoch }
+
+func (s *stepped) AfterFunc(d time.Duration, f func()) (stop func()) {
+	return s.add(s.Now().Add(max(d, 0)), f)
+}
+
+func (s *stepped) after(d time.Duration, f func()) { s.AfterFunc(d, f) }
+
+func (s *stepped) setInUse(bool) {}
+
+func (s *stepped) Step() bool { return s.stepUntil(clock.Never) }
+
+func (s *stepped) stepUntil(limit clock.Time) bool {
 	s.mu.Lock()
 	if next := min(limit, s.events.Deadline()); next != clock.Never {
 		s.now.Store(int64(max(next, s.Now())))
@@ -57,8 +89,8 @@ func (s *schedule) stepUntil(limit clock.Time) bool {
 	return due != nil
 }
 
-func (s *schedule) runUntil(limit clock.Time) {
-	for s.stepUntil(limit) {
+func (s *stepped) run(d time.Duration) {
+	for limit := s.Now().Add(d); s.stepUntil(limit); {
 		continue
 	}
 }

@@ -57,6 +57,8 @@ func Closed(object closer) {
 type Network struct {
 	// Simulation, if set, supplies the time and runs the device's tasks.
 	Simulation engine.Simulation
+	// Concurrent says that it does so on a goroutine of its own.
+	Concurrent bool
 	// Attach is given the checked addresses and buffer size, and returns the link.
 	Attach func(link.Config) (link.Link, error)
 }
