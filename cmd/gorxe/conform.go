@@ -6,7 +6,6 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"maps"
 	"net"
 	"net/netip"
 	"os"
@@ -22,6 +21,7 @@ import (
 	"github.com/gorxe/gorxe/internal/link"
 	"github.com/gorxe/gorxe/internal/link/stream"
 	"github.com/gorxe/gorxe/internal/tool/cluster"
+	"github.com/gorxe/gorxe/internal/tool/conform"
 	"github.com/gorxe/gorxe/internal/tool/output"
 	"github.com/gorxe/gorxe/internal/tool/usage"
 )
@@ -89,7 +89,7 @@ func (f *conformFlags) run(cmd *cobra.Command, paths []string) error {
 		return showCase(cmd.OutOrStdout(), f.show)
 	}
 	var err error
-	if f.all, err = loadCases(paths); err != nil {
+	if f.all, err = conform.LoadCases(paths); err != nil {
 		return usageErrorf("%w", err)
 	}
 	cases, err := f.cases()
@@ -99,8 +99,10 @@ func (f *conformFlags) run(cmd *cobra.Command, paths []string) error {
 	if f.list {
 		return listCases(cmd.OutOrStdout(), cases, f.json)
 	}
-	f.config.Fixed, err = f.fixed.configure(shell{cmd.ErrOrStderr(), f.config.TimeScale})
-	if err := cmp.Or(f.configureTester(), err, usage.MergeRepeats("--known", f.known, f.addKnown)); err != nil {
+	f.config.Fixed, err = f.fixed.configure(cmd.ErrOrStderr(), f.config.TimeScale)
+	f.config.Known = map[string]string{}
+	addKnown := func(name string) error { return conform.AddKnown(f.config.Known, name, f.all) }
+	if err := cmp.Or(f.configureTester(), err, usage.MergeRepeats("--known", f.known, addKnown)); err != nil {
 		return err
 	}
 	junit, err := output.Open("--junit", f.junit, output.Shared)
@@ -117,18 +119,18 @@ func (f *conformFlags) run(cmd *cobra.Command, paths []string) error {
 	if f.json {
 		progress = cmd.ErrOrStderr()
 	}
-	report, start := conformReport{Cases: []conformance.Result{}}, time.Now()
+	report, start := conform.Report{Cases: []conformance.Result{}}, time.Now()
 	runErr := f.test(ctx, cases, &report, progress)
 	if errors.Is(runErr, conformance.ErrConfig) || errors.Is(runErr, link.ErrUnreachable) {
 		return usageErrorf("%w", runErr)
 	}
-	report.finish(len(cases), time.Since(start), runErr)
-	err = errors.Join(runErr, junit.Save(report.writeJUnit))
+	report.Finish(len(cases), time.Since(start), runErr)
+	err = errors.Join(runErr, junit.Save(report.WriteJUnit))
 	if f.json {
 		err = errors.Join(err, printJSON(cmd.OutOrStdout(), report))
 	}
 	if len(report.Cases) > 0 {
-		report.writeSummary(progress)
+		writeSummary(progress, &report)
 	}
 	if err == nil && report.Fail > 0 {
 		return &exitError{status: exitFailed}
@@ -136,7 +138,7 @@ func (f *conformFlags) run(cmd *cobra.Command, paths []string) error {
 	return err
 }
 
-func (f *conformFlags) test(ctx context.Context, cases []conformance.Case, report *conformReport, progress io.Writer) error {
+func (f *conformFlags) test(ctx context.Context, cases []conformance.Case, report *conform.Report, progress io.Writer) error {
 	cluster.AnnounceStream(progress, f.config.Stream)
 	tester, err := conformance.Open(ctx, f.config)
 	if err != nil {
@@ -195,30 +197,5 @@ func (f *conformFlags) configureTester() error {
 	case c.TimeScale == 0:
 		return usageErrorf("--time-scale must be from 0.1 to 1000, not 0")
 	}
-	return nil
-}
-
-// addKnown adds one file's known failures to those of the files before it.
-func (f *conformFlags) addKnown(name string) error {
-	file, err := os.Open(name)
-	if err != nil {
-		return err
-	}
-	defer file.Close()
-	known, err := conformance.ParseKnown(file)
-	if err != nil {
-		return fmt.Errorf("%s: %w", name, err)
-	}
-	unknown := maps.Clone(known)
-	for _, c := range slices.Concat(conformance.Cases(), f.all) {
-		delete(unknown, c.Name)
-	}
-	if len(unknown) > 0 {
-		return fmt.Errorf("%s: there is no case %.80q; --list shows their names", name, slices.Min(slices.Collect(maps.Keys(unknown))))
-	}
-	if f.config.Known == nil {
-		f.config.Known = map[string]string{}
-	}
-	maps.Copy(f.config.Known, known)
 	return nil
 }

@@ -20,6 +20,7 @@ import (
 	"github.com/gorxe/gorxe/internal/agent"
 	"github.com/gorxe/gorxe/internal/agent/native"
 	"github.com/gorxe/gorxe/internal/testing/testnet"
+	"github.com/gorxe/gorxe/internal/tool/conform"
 	"github.com/gorxe/gorxe/qp"
 	"github.com/gorxe/gorxe/rxe"
 )
@@ -68,8 +69,23 @@ func TestConformRefusesBadUsage(t *testing.T) {
 	}
 }
 
+// junitSuite is what a CI server reads.
+type junitSuite struct {
+	Tests   int `xml:"tests,attr"`
+	Errors  int `xml:"errors,attr"`
+	Skipped int `xml:"skipped,attr"`
+	Cases   []struct {
+		Failure junitMessage `xml:"failure"`
+		Skipped junitMessage `xml:"skipped"`
+	} `xml:"testcase"`
+}
+
+type junitMessage struct {
+	Message string `xml:"message,attr"`
+}
+
 // conformRun runs the command with --json and --junit, and returns both reports and the progress.
-func conformRun(t *testing.T, status int, args ...string) (report conformReport, suite junitSuite, progress string) {
+func conformRun(t *testing.T, status int, args ...string) (report conform.Report, suite junitSuite, progress string) {
 	t.Helper()
 	dir := t.TempDir()
 	junit := filepath.Join(dir, "junit.xml")
@@ -219,15 +235,4 @@ func TestConformTellsItsCommandsWhatACaseNeeds(t *testing.T) {
 	told, err := os.ReadFile(log)
 	require.NoError(t, err)
 	require.Equal(t, "psn 16777214 1024\nsend 8 imm 0x1020304 0xa0b0c0d\n", string(told))
-}
-
-func TestConformReadsWhatPollPrints(t *testing.T) {
-	sh := shell{stderr: io.Discard}
-	for command, want := range map[string]conformance.Status{"true": "", "echo success": conformance.Success, "echo IBV_WC_RETRY_EXC_ERR": conformance.RetryExceeded} {
-		got, err := sh.poll(t.Context(), command)
-		require.NoError(t, err)
-		require.Equal(t, want, got)
-	}
-	_, err := sh.poll(t.Context(), "echo done")
-	require.ErrorContains(t, err, "one status such as SUCCESS")
 }

@@ -1,0 +1,64 @@
+package cases
+
+import (
+	"time"
+
+	"github.com/gorxe/gorxe/conformance/tester"
+	"github.com/gorxe/gorxe/packet"
+)
+
+func cnpCases() []goCase {
+	return []goCase{
+		{"cnp/sent", "Requests marked Congestion Experienced draw a CNP to the sender's QP: opcode 0x81, BECN, PSN 0 and 16 bytes of zeros.", fromCNP, func(t *tester.T) {
+			q := t.Connect(packet.RC)
+			t.Route.TrafficClass = packet.ECNCongestion
+			for range 4 {
+				q.Do(tester.Write(4))
+			}
+			if !t.AwaitCNP(cnpWait(t)) {
+				t.Skip("the device sends no CNPs")
+			}
+			got := t.CNPs[0]
+			t.CheckIntact(got)
+			t.ExpectSame("CNP", cnp(q, q.TesterQPN), got)
+			tester.Equal(t, "BECN", true, got.BECN)
+			tester.Equal(t, "body of the CNP", packet.CNP{}.Reserved, got.CNP.Reserved)
+			checkBTH(q, got)
+		}},
+		{"cnp/marked-read", "A READ request marked Congestion Experienced is answered as usual, and may draw a CNP.", fromCNP, func(t *tester.T) {
+			q := t.Connect(packet.RC)
+			t.Route.TrafficClass = packet.ECNCongestion
+			for range 4 {
+				q.Do(tester.Read(4))
+			}
+			if !t.AwaitCNP(cnpWait(t)) {
+				t.Saw("no CNP")
+				return
+			}
+			t.Saw("a CNP")
+			t.ExpectSame("CNP", cnp(q, q.TesterQPN), t.CNPs[0])
+		}},
+		{"cnp/only-when-marked", "Packets that are only ECN-capable draw no CNP.", fromCNP, func(t *tester.T) {
+			q := t.Connect(packet.RC)
+			t.Route.TrafficClass = packet.ECNCapable
+			q.Do(tester.Write(q.ThreePackets()))
+			q.ExpectSilence()
+			tester.Equal(t, "number of CNPs", 0, len(t.CNPs))
+		}},
+		{"cnp/is-no-response", "A CNP completes no work, and may slow a sender but does not stop it.", fromCNP + "; " + fromStateFilter, func(t *tester.T) {
+			q := requester(t, tester.FirstPSN(0))
+			m := sent(q, tester.Write(8))
+			q.Inject(cnp(q, q.QPN))
+			q.ExpectNoCompletion()
+			q.Finish(m)
+			q.Serve(q.Post(tester.Write(20 * q.MTU())))
+		}},
+	}
+}
+
+// cnpWait is for a CNP that a device need not send.
+func cnpWait(t *tester.T) time.Duration { return 10*t.MinQuiet + t.Quiet() }
+
+func cnp(q *tester.QP, to packet.QPN) *packet.Packet {
+	return &packet.Packet{BTH: packet.BTH{Opcode: packet.CongestionNotification, PKey: q.PKey, BECN: true, DestQP: to}}
+}
