@@ -81,8 +81,13 @@ func (r *Requester) complete(t *turn.Turn, wr *work.Send, status qp.Status) {
 	}
 	r.note(t, trace.RequestCompleted, wr.First, int(c.Length), detail)
 	if status != qp.Success || wr.Flags&qp.Signaled != 0 || r.qp.SignalAll {
-		t.Complete(r.sink, c)
+		sink := r.sink
+		if wr.Sink != nil {
+			sink = wr.Sink
+		}
+		t.Complete(sink, c)
 	}
 	wr.Binding = nil // lets go of a fast registration's memory
+	wr.Sink = nil
 	r.queue.Pop()
 }

@@ -61,7 +61,10 @@ type Flush struct {
 // A request holds its slot until the peer has acknowledged it, signalled or not.
 //
 // Keys and ranges are checked when a request runs, and a bad one comes back as a failed completion.
-func (q *QP) PostSend(wrs ...SendWR) error {
+func (q *QP) PostSend(wrs ...SendWR) error { return q.postSend(wrs, nil) }
+
+// postSend has the completions go to sink, unless that is nil.
+func (q *QP) postSend(wrs []SendWR, sink work.Sink) error {
 	if err := q.engine.CheckPostSend(); err != nil {
 		return err
 	}
@@ -76,7 +79,9 @@ func (q *QP) PostSend(wrs ...SendWR) error {
 	}
 	for i := range wrs {
 		ticket := first + ring.Ticket(i)
-		wrs[i].copyTo(q.sends.Entry(ticket))
+		entry := q.sends.Entry(ticket)
+		wrs[i].copyTo(entry)
+		entry.Sink = sink
 		q.sends.Publish(ticket)
 	}
 	q.engine.RingSend()

@@ -36,12 +36,14 @@ type QP struct {
 	behindQP
 	ownedBy
 	device   *Device
+	pd       *PD
 	engine   *engine.QP
 	capacity Capacity
 	source   int
 	sends    *work.Sends
 	recvs    *work.Recvs   // nil with an SRQ
 	firstPSN atomic.Uint32 // for Endpoint and Connect
+	lifetime lifetime
 }
 
 // CreateQP makes a queue pair.
@@ -67,7 +69,7 @@ func (pd *PD) CreateQP(cfg QPConfig) (*QP, error) {
 	}
 
 	d := pd.device
-	q := &QP{ownedBy: bridge.OwnedBy(d), device: d, source: cfg.SourceIndex, sends: work.NewSends(c.SendWRs)}
+	q := &QP{ownedBy: bridge.OwnedBy(d), device: d, pd: pd, source: cfg.SourceIndex, sends: work.NewSends(c.SendWRs)}
 	settings := engine.QPConfig{
 		Type: cmp.Or(cfg.Type, RC), Number: cfg.QPN, Domain: pd.domain, SignalAll: cfg.SignalAll,
 		SendQueue: q.sends, SendCQ: cfg.SendCQ.engine, RecvCQ: cmp.Or(cfg.RecvCQ, cfg.SendCQ).engine,
@@ -109,6 +111,7 @@ func (q *QP) Modify(attr Attr, mask AttrMask) error {
 	err := q.engine.Modify(qp.Change{Attr: attr, Mask: mask})
 	if err == nil && mask&AttrState != 0 && attr.State == StateReset {
 		q.drawFirstPSN() // so that stray packets of the old connection do not fit the next
+		q.lifetime.end(fmt.Errorf("%w: QP %v was reset before the request completed", ErrState, q.QPN()))
 	}
 	return err
 }
@@ -130,6 +133,7 @@ func (q *QP) Close() error {
 		return err
 	}
 	q.device.events.forget(Event{QP: q})
+	q.lifetime.end(fmt.Errorf("%w: QP %v was closed before the request completed", ErrClosed, q.QPN()))
 	return nil
 }
 

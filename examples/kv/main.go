@@ -124,16 +124,13 @@ func lookUp(ctx context.Context, pd *rxe.PD, server netip.Addr, keys []string, o
 		return err
 	}
 	defer conn.Close()
-	var table rxe.Remote
-	if _, err := binary.Decode(conn.PeerData(), binary.BigEndian, &table); err != nil {
+	var where rxe.Remote
+	if _, err := binary.Decode(conn.PeerData(), binary.BigEndian, &where); err != nil {
 		return err
 	}
-	slot, err := conn.RegMR(make([]byte, slotLen), rxe.LocalWrite)
-	if err != nil {
-		return err
-	}
+	table := conn.RemoteMemory(where, slots*slotLen)
 	for _, key := range keys {
-		value, err := get(ctx, conn, table, slot, key)
+		value, err := get(table, key)
 		if err != nil {
 			return err
 		}
@@ -142,17 +139,14 @@ func lookUp(ctx context.Context, pd *rxe.PD, server netip.Addr, keys []string, o
 	return conn.Disconnect(ctx)
 }
 
-// get READs one slot of the server's table after another into slot.
-func get(ctx context.Context, conn *cm.Conn, table rxe.Remote, slot *rxe.MR, key string) ([]byte, error) {
+// get READs one slot of the server's table after another.
+func get(table io.ReaderAt, key string) ([]byte, error) {
+	slot := make([]byte, slotLen)
 	for n := range slots {
-		read := rxe.SendWR{Op: rxe.OpRead, Flags: rxe.Signaled, SGEs: []rxe.SGE{slot.SGE(0, slotLen)}, Remote: table.Add(probe(key, n))}
-		if err := conn.QP().PostSend(read); err != nil {
+		if _, err := table.ReadAt(slot, int64(probe(key, n))); err != nil {
 			return nil, err
 		}
-		if _, err := conn.CQ().Wait(ctx); err != nil {
-			return nil, err
-		}
-		if value, found, last := match(slot.Bytes(), key); found {
+		if value, found, last := match(slot, key); found {
 			return value, nil
 		} else if last {
 			break

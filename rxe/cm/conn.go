@@ -170,6 +170,11 @@ func (c *Conn) RegMR(buf []byte, access rxe.Access) (mr *rxe.MR, err error) {
 	return mr, err
 }
 
+// RemoteMemory returns the size bytes of the peer's memory from start on, as an io.ReaderAt and an io.WriterAt.
+func (c *Conn) RemoteMemory(start rxe.Remote, size int64) *rxe.RemoteMemory {
+	return c.qp.RemoteMemory(start, size)
+}
+
 // Err returns nil while the connection lasts, and then the first reason why it ended:
 //
 //   - ErrDisconnected, if either side disconnected in good order

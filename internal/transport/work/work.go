@@ -79,6 +79,8 @@ type Send struct {
 
 	Binding *memory.Binding // for BindWindow and FastRegister
 
+	Sink Sink // if not nil, it takes the completion in place of the CQ
+
 	Progress // the requester's
 }
 
