@@ -38,3 +38,23 @@ func Flag(set bool) uint8 {
 	}
 	return 0
 }
+
+// Memory is a caller's.
+type Memory interface {
+	Read(addr uint64, b []byte) error
+}
+
+// Load reads a T from memory.
+func Load[T any](m Memory, addr uint64) (T, error) {
+	b := make([]byte, Size[T]())
+	err := m.Read(addr, b)
+	return Decode[T](b), err
+}
+
+// LoadAll reads an array of them.
+func LoadAll[T any](m Memory, addr uint64, count int) ([]T, error) {
+	all, b := make([]T, count), make([]byte, count*Size[T]())
+	err := m.Read(addr, b)
+	_, _ = binary.Decode(b, binary.NativeEndian, all) // b has their size
+	return all, err
+}

@@ -27,10 +27,9 @@ func readField[T uint32 | uint64](site Site, f field, object uint64, handle uint
 		}
 		mutexLen = 48
 	}
-	own, bytes := make([]byte, 4), make([]byte, abi.Size[T]())
-	known = site.Thread.Read(object+f.handleAt, own) == nil && abi.Decode[uint32](own) == handle &&
-		site.Thread.Read(object+f.mutexAt+mutexLen+conditionLen+f.skip, bytes) == nil
-	return abi.Decode[T](bytes), known
+	own, handleErr := abi.Load[uint32](site.Thread, object+f.handleAt)
+	value, err := abi.Load[T](site.Thread, object+f.mutexAt+mutexLen+conditionLen+f.skip)
+	return value, handleErr == nil && own == handle && err == nil
 }
 
 // An Acknowledgement says where an object counts the events that the program has acknowledged, and by which verb.

@@ -3,8 +3,6 @@
 package kernel
 
 import (
-	"slices"
-
 	"golang.org/x/sys/unix"
 
 	"github.com/gorxe/gorxe/internal/provider/abi"
@@ -26,40 +24,31 @@ func (*Kernel) openNetlink(c call) (int, error) {
 // An iovec is a buffer in the caller's memory.
 type iovec struct{ Addr, Length uint64 }
 
-func (k *Kernel) sendto(c call) (int, error) {
-	return k.sendNetlink(c, func() ([]iovec, error) { return []iovec{{c.Args[1], c.Args[2]}}, nil })
-}
-
-func (k *Kernel) sendmsg(c call) (int, error) {
-	return k.sendNetlink(c, func() (parts []iovec, err error) {
-		const mostParts = 1024
-		type msghdr struct{ _, _, Parts, Count uint64 }
-		b := make([]byte, abi.Size[msghdr]())
-		if err := c.Read(c.Args[1], b); err != nil {
-			return nil, err
-		}
-		header := abi.Decode[msghdr](b)
-		if header.Count > mostParts {
-			return nil, unix.EMSGSIZE
-		}
-		b = make([]byte, int(header.Count)*abi.Size[iovec]())
-		err = c.Read(header.Parts, b)
-		for encoded := range slices.Chunk(b, abi.Size[iovec]()) {
-			parts = append(parts, abi.Decode[iovec](encoded))
-		}
-		return parts, err
-	})
+// gather returns the buffers of a sendto or a sendmsg.
+func gather(c call) ([]iovec, error) {
+	const mostParts = 1024
+	if c.Number == unix.SYS_SENDTO {
+		return []iovec{{c.Args[1], c.Args[2]}}, nil
+	}
+	header, err := abi.Load[struct{ _, _, Parts, Count uint64 }](c, c.Args[1]) // msghdr
+	if err != nil {
+		return nil, err
+	}
+	if header.Count > mostParts {
+		return nil, unix.EMSGSIZE
+	}
+	return abi.LoadAll[iovec](c, header.Parts, int(header.Count))
 }
 
 // sendNetlink answers a datagram, if the call's descriptor is a stand-in.
-func (k *Kernel) sendNetlink(c call, gather func() ([]iovec, error)) (int, error) {
+func (k *Kernel) sendNetlink(c call) (int, error) {
 	const longest = 1 << 18 // about a socket's send buffer
 	inode, mode := c.Socket(int(int32(c.Args[0])))
 	port, ok := netlink.PortOfStandIn(inode, mode)
 	if !ok {
 		return 0, errNotOurs
 	}
-	parts, err := gather()
+	parts, err := gather(c)
 	if err != nil {
 		return 0, err
 	}

@@ -47,8 +47,8 @@ func (k *Kernel) traps() []trap {
 		trap{unix.SYS_IOCTL, when(seccomp.Equal(1, abi.VerbsIoctl)), k.ioctl},
 		trap{unix.SYS_WRITE, whenDevice(), k.write},
 		trap{unix.SYS_SOCKET, when(seccomp.Equal(0, unix.AF_NETLINK), seccomp.Equal(2, unix.NETLINK_RDMA)), k.openNetlink},
-		trap{unix.SYS_SENDTO, whenDevice(seccomp.Equal(5, unix.SizeofSockaddrNetlink)), k.sendto},
-		trap{unix.SYS_SENDMSG, whenDevice(), k.sendmsg},
+		trap{unix.SYS_SENDTO, whenDevice(seccomp.Equal(5, unix.SizeofSockaddrNetlink)), k.sendNetlink},
+		trap{unix.SYS_SENDMSG, whenDevice(), k.sendNetlink},
 	)
 }
 

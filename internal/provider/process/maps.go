@@ -3,10 +3,7 @@
 package process
 
 import (
-	"bufio"
 	"os"
-	"strconv"
-	"strings"
 	"unsafe"
 
 	"golang.org/x/sys/unix"
@@ -23,7 +20,7 @@ func (t Thread) Mapped(addr, length uint64, write bool) bool {
 	defer maps.Close()
 	mapped, supported := t.queryMaps(int(maps.Fd()), addr, end, write)
 	if !supported {
-		mapped = t.scanMaps(maps, addr, end, write)
+		mapped = t.scanMaps(addr, end, write)
 	}
 	return mapped && end >= addr
 }
@@ -54,22 +51,15 @@ func (t Thread) queryMaps(maps int, addr, end uint64, write bool) (mapped, suppo
 }
 
 // scanMaps reads the list of mappings as far as the range.
-func (t Thread) scanMaps(maps *os.File, addr, end uint64, write bool) bool {
-	for lines := bufio.NewScanner(maps); addr < end && lines.Scan(); { // in rising order: "START-END rwxp ..."
-		bounds, mode, _ := strings.Cut(lines.Text(), " ")
-		first, last, _ := strings.Cut(bounds, "-")
-		from, _ := strconv.ParseUint(first, 16, 64)
-		to, _ := strconv.ParseUint(last, 16, 64)
-		if to <= addr {
+func (t Thread) scanMaps(addr, end uint64, write bool) bool {
+	for m := range Mappings(int(t)) {
+		if m.End <= addr {
 			continue
 		}
-		if from > addr || !strings.HasPrefix(mode, "r") || write && !strings.HasPrefix(mode, "rw") {
-			return false
+		if addr >= end || m.Start > addr || m.Mode[0] != 'r' || write && m.Mode[1] != 'w' || m.Inode != "0" && !t.canRead(min(m.End, end)-1) {
+			break
 		}
-		addr = to
-		if ofFile := strings.Contains(mode, " /"); ofFile && !t.canRead(min(addr, end)-1) {
-			return false
-		}
+		addr = m.End
 	}
 	return addr >= end
 }

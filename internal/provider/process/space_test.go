@@ -134,11 +134,8 @@ func TestBothWaysToFindMappingsAgree(t *testing.T) {
 		{base + 1, base + size, true, true}, {base, base + size + 1, true, false}, {base, base + 2*size, false, true},
 		{base, base + 4*size, false, false}, {base + 3*size, base + 4*size, true, true}, {8, 16, false, false}, {8, 8, true, true},
 	} {
-		maps, err := os.Open("/proc/self/maps")
-		require.NoError(t, err)
-		assert.Equal(t, c.want, Thread(os.Getpid()).scanMaps(maps, c.from, c.to, c.write), "%+v", c)
+		assert.Equal(t, c.want, Thread(os.Getpid()).scanMaps(c.from, c.to, c.write), "%+v", c)
 		assert.Equal(t, c.want, Thread(os.Getpid()).Mapped(c.from, c.to-c.from, c.write), "%+v", c)
-		maps.Close()
 	}
 }
 

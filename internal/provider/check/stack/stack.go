@@ -8,19 +8,16 @@ package stack
 import (
 	"encoding/binary"
 	"fmt"
-	"os"
 	"slices"
 	"strings"
 	"sync"
+
+	"github.com/gorxe/gorxe/internal/provider/abi"
+	"github.com/gorxe/gorxe/internal/provider/process"
 )
 
 // Registers say where a thread will go on. The zero value is a place that is not known.
 type Registers struct{ PC, SP, FP uint64 }
-
-// Memory is that of the thread.
-type Memory interface {
-	Read(addr uint64, b []byte) error
-}
 
 // A Stack is a chain of calls. A Walker returns the same pointer for the same chain. Nil is an unknown one.
 type Stack struct {
@@ -73,8 +70,8 @@ func (s *Stack) resolve() []string {
 
 // A Walker walks stacks, and remembers the files that it has read. One goroutine may use it at a time.
 type Walker struct {
-	mappings map[int][]mapping // by thread
-	modules  map[string]*module
+	mappings map[int][]process.Mapping // by thread
+	modules  map[process.MappedFile]*module
 	stacks   map[[depth]call]*Stack
 }
 
@@ -85,20 +82,13 @@ const (
 	mostFiles  = 256
 )
 
-// A mapping is a stretch of a file's code in memory.
-type mapping struct {
-	start, end, offset uint64
-	path               string
-	identity           string // device, inode and path
-}
-
 // Forget makes the next Walk of a thread look at its mappings afresh.
 func (w *Walker) Forget(thread int) { delete(w.mappings, thread) }
 
 // Walk returns the calls that led a thread to r, or nil. The thread must be waiting.
-func (w *Walker) Walk(thread int, memory Memory, r Registers) *Stack {
+func (w *Walker) Walk(thread int, memory abi.Memory, r Registers) *Stack {
 	if w.modules == nil {
-		w.mappings, w.modules, w.stacks = map[int][]mapping{}, map[string]*module{}, map[[depth]call]*Stack{}
+		w.mappings, w.modules, w.stacks = map[int][]process.Mapping{}, map[process.MappedFile]*module{}, map[[depth]call]*Stack{}
 	}
 	var calls [depth]call
 	kept, words := 0, wordReader{memory: memory}
@@ -128,51 +118,34 @@ func (w *Walker) Walk(thread int, memory Memory, r Registers) *Stack {
 }
 
 func (w *Walker) locate(thread int, pc uint64) (call, bool) {
-	holds := func(m mapping) bool { return m.start <= pc && pc < m.end }
+	holds := func(m process.Mapping) bool { return m.Start <= pc && pc < m.End }
 	i := slices.IndexFunc(w.mappings[thread], holds)
 	if i < 0 {
 		if len(w.mappings) == mostKept {
 			clear(w.mappings)
 		}
-		w.mappings[thread] = readMappings(thread)
+		w.mappings[thread] = slices.DeleteFunc(slices.Collect(process.Mappings(thread)), func(m process.Mapping) bool { return m.Mode[2] != 'x' })
 		i = slices.IndexFunc(w.mappings[thread], holds)
 	}
 	if i < 0 {
 		return call{}, false
 	}
 	m := w.mappings[thread][i]
-	file, tried := w.modules[m.identity]
+	file, tried := w.modules[m.MappedFile]
 	if !tried && len(w.modules) < mostFiles {
-		file = openModule(fmt.Sprintf("/proc/%d/root%s", thread, m.path))
-		w.modules[m.identity] = file
+		file = openModule(fmt.Sprintf("/proc/%d/root%s", thread, m.Path))
+		w.modules[m.MappedFile] = file
 	}
 	if file == nil {
 		return call{}, false
 	}
-	addr, ok := file.addressOf(pc - m.start + m.offset)
+	addr, ok := file.addressOf(pc - m.Start + m.Offset)
 	return call{file, addr}, ok
-}
-
-// readMappings lists a thread's code, from lines such as "7f30c000-7f30e000 r-xp 00002000 fe:00 1234   /lib/libc.so.6".
-func readMappings(thread int) (mappings []mapping) {
-	text, _ := os.ReadFile(fmt.Sprintf("/proc/%d/maps", thread)) // a thread that is gone has none
-	for line := range strings.Lines(string(text)) {
-		fields := strings.SplitN(strings.TrimSuffix(line, "\n"), " ", 6)
-		if len(fields) < 6 || !strings.Contains(fields[1], "x") {
-			continue
-		}
-		m := mapping{path: strings.TrimLeft(fields[5], " ")}
-		m.identity = fields[3] + " " + fields[4] + " " + m.path
-		if _, err := fmt.Sscanf(fields[0]+" "+fields[2], "%x-%x %x", &m.start, &m.end, &m.offset); err == nil {
-			mappings = append(mappings, m)
-		}
-	}
-	return mappings
 }
 
 // A wordReader reads a stack a page at a time.
 type wordReader struct {
-	memory Memory
+	memory abi.Memory
 	start  uint64
 	page   []byte
 }

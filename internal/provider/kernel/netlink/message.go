@@ -6,7 +6,9 @@ package netlink
 
 import (
 	"iter"
+	"slices"
 
+	"github.com/mdlayher/netlink"
 	"golang.org/x/sys/unix"
 
 	"github.com/gorxe/gorxe/internal/provider/abi"
@@ -35,17 +37,15 @@ func Messages(datagram []byte) iter.Seq[Message] {
 // Encode returns the message's bytes, with its length filled in.
 func (m Message) Encode() []byte {
 	m.Len = uint32(unix.NLMSG_HDRLEN + len(m.Body))
-	return pad(append(abi.Encode(m.NlMsghdr), m.Body...))
+	return slices.Concat(abi.Encode(m.NlMsghdr), m.Body, make([]byte, aligned(len(m.Body))-len(m.Body)))
 }
 
 func aligned(length int) int { return (length + 3) &^ 3 }
 
-func pad(b []byte) []byte { return append(b, make([]byte, aligned(len(b))-len(b))...) }
-
 // Attributes holds the values in a message's body, by their type.
 type Attributes map[uint16][]byte
 
-// Parse ignores whatever follows the last whole attribute.
+// Parse ignores whatever follows the last whole attribute, as Linux does and netlink.UnmarshalAttributes does not.
 func Parse(body []byte) Attributes {
 	found := Attributes{}
 	for len(body) >= unix.NLA_HDRLEN {
@@ -67,12 +67,8 @@ func (a Attributes) Uint32(kind uint16) (uint32, bool) {
 
 // Bytes encodes an attribute. To nest others in it, give them as its parts.
 func Bytes(kind uint16, parts ...[]byte) []byte {
-	b := make([]byte, unix.NLA_HDRLEN)
-	for _, part := range parts {
-		b = append(b, part...)
-	}
-	copy(b, abi.Encode(unix.NlAttr{Len: uint16(len(b)), Type: kind}))
-	return pad(b)
+	b, _ := netlink.MarshalAttributes([]netlink.Attribute{{Type: kind, Data: slices.Concat(parts...)}}) // it fails only beyond 64 KiB
+	return b
 }
 
 // Number encodes an attribute that holds a number, as wide as its type.

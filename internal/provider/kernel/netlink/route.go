@@ -6,8 +6,8 @@ import (
 	"errors"
 	"net"
 	"net/netip"
-	"slices"
 
+	"github.com/mdlayher/netlink"
 	"golang.org/x/sys/unix"
 
 	"github.com/gorxe/gorxe/internal/provider/abi"
@@ -76,8 +76,8 @@ func (r Route) Solicit() (looking bool) {
 
 func (r Route) neighbour() (state uint16, listed bool) {
 	header := abi.Encode(unix.NdMsg{Family: familyOf(r.nextHop), Ifindex: r.iface})
-	answer, err := ask(unix.RTM_GETNEIGH, append(header, Bytes(unix.NDA_DST, r.nextHop.AsSlice())...))
-	return abi.Decode[unix.NdMsg](answer).State, err == nil
+	answer, _ := ask(unix.RTM_GETNEIGH, append(header, Bytes(unix.NDA_DST, r.nextHop.AsSlice())...))
+	return abi.Decode[unix.NdMsg](answer).State, answer != nil
 }
 
 // knock sends an empty datagram to the next hop's discard port. Without privileges, nothing less starts ARP.
@@ -96,25 +96,18 @@ func (r Route) knock() {
 	_ = unix.Sendto(fd, nil, unix.MSG_DONTWAIT, to)                                  // the neighbour's state tells how it went
 }
 
-var errNoAnswer = errors.New("the kernel's routing socket gave no answer")
+var errNoAnswer = errors.New("the host allows no routing socket")
 
-// ask returns the body of the kernel's answer to one request. An errno is always the kernel's answer.
-func ask(command uint16, body []byte) ([]byte, error) {
-	fd, err := unix.Socket(unix.AF_NETLINK, unix.SOCK_RAW|unix.SOCK_CLOEXEC, unix.NETLINK_ROUTE)
+// ask returns the body of the kernel's answer to one request.
+func ask(command netlink.HeaderType, body []byte) ([]byte, error) {
+	conn, err := netlink.Dial(unix.NETLINK_ROUTE, nil)
 	if err != nil {
 		return nil, errNoAnswer
 	}
-	defer unix.Close(fd)
-	// The kernel answers before the send returns.
-	_ = unix.Sendto(fd, Message{unix.NlMsghdr{Type: command, Flags: unix.NLM_F_REQUEST}, body}.Encode(), 0, &unix.SockaddrNetlink{})
-	datagram := make([]byte, 4096)
-	n, _, _ := unix.Recvfrom(fd, datagram, unix.MSG_DONTWAIT)
-	switch answers := slices.Collect(Messages(datagram[:max(n, 0)])); {
-	case len(answers) == 0:
-		return nil, errNoAnswer
-	case answers[0].Type == unix.NLMSG_ERROR:
-		return nil, unix.Errno(-abi.Decode[int32](answers[0].Body))
-	default:
-		return answers[0].Body, nil
+	defer conn.Close()
+	answers, err := conn.Execute(netlink.Message{Header: netlink.Header{Type: command, Flags: netlink.Request}, Data: body})
+	if len(answers) == 0 {
+		return nil, errors.Unwrap(err) // the errno
 	}
+	return answers[0].Data, nil
 }

@@ -168,19 +168,19 @@ type request struct {
 // Write carries out the command that the caller is writing. It never waits: with
 // no event to take, the error is EAGAIN.
 func (c *Channel) Write(caller Caller, addr uint64, length int) error {
-	header := make([]byte, abi.Size[abi.CMHeader]())
-	if length < len(header) {
+	headerLen := abi.Size[abi.CMHeader]()
+	if length < headerLen {
 		return unix.EINVAL
 	}
-	if err := caller.Read(addr, header); err != nil {
+	h, err := abi.Load[abi.CMHeader](caller, addr)
+	if err != nil {
 		return err
 	}
-	h := abi.Decode[abi.CMHeader](header)
-	if h.Command > abi.CMWriteEvent || len(header)+int(h.In) > length {
+	if h.Command > abi.CMWriteEvent || headerLen+int(h.In) > length {
 		return unix.EINVAL
 	}
 	in := make([]byte, h.In)
-	if err := caller.Read(addr+uint64(len(header)), in); err != nil {
+	if err := caller.Read(addr+uint64(headerLen), in); err != nil {
 		return err
 	}
 	command, ok := commands[h.Command]

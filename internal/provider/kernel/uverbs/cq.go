@@ -90,15 +90,9 @@ func (r *request) createCQ(in abi.CreateCQ) (out abi.CreateCQResp, err error) {
 // showContext finds the program's ibv_context, however it loaded libibverbs.
 // That names a CQ by the address of its ibv_cq, which starts with the context's.
 func (r *request) showContext(userHandle uint64) {
-	pointer, fd := make([]byte, 8), make([]byte, 4)
-	if r.caller.Read(userHandle, pointer) != nil {
-		return
-	}
-	context := abi.Decode[uint64](pointer)
-	if r.caller.Read(context+abi.ContextCommandFD, fd) != nil {
-		return
-	}
-	if file, _ := r.caller.File(int(abi.Decode[int32](fd))); file == r.file {
+	context, _ := abi.Load[uint64](r.caller, userHandle) // if this fails, so does the next
+	fd, err := abi.Load[int32](r.caller, context+abi.ContextCommandFD)
+	if file, _ := r.caller.File(int(fd)); err == nil && file == r.file {
 		r.caller.ShowContext(context)
 	}
 }

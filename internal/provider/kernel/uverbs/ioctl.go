@@ -4,7 +4,6 @@ package uverbs
 
 import (
 	"errors"
-	"slices"
 
 	"golang.org/x/sys/unix"
 
@@ -20,7 +19,15 @@ var errIoctlOnly = errors.New("this libibverbs was built with IOCTL_MODE=ioctl, 
 // no such command. For every other, libibverbs falls back to the first.
 func (c *Context) Ioctl(caller Caller, addr uint64) error {
 	r := &request{Context: c, caller: caller}
-	header, attrs, err := r.readIoctl(addr)
+	header, err := abi.Load[abi.IoctlHeader](caller, addr)
+	if err != nil {
+		return err
+	}
+	headerLen := abi.Size[abi.IoctlHeader]()
+	if int(header.Length) != headerLen+abi.Size[abi.IoctlAttr]()*int(header.NumAttrs) {
+		return unix.EINVAL
+	}
+	attrs, err := abi.LoadAll[abi.IoctlAttr](caller, addr+uint64(headerLen), int(header.NumAttrs))
 	switch {
 	case err != nil:
 		return err
@@ -37,24 +44,6 @@ func (c *Context) Ioctl(caller Caller, addr uint64) error {
 		return err
 	}
 	return r.run(number)
-}
-
-func (r *request) readIoctl(addr uint64) (header abi.IoctlHeader, attrs []abi.IoctlAttr, err error) {
-	headerLen, attrLen := abi.Size[abi.IoctlHeader](), abi.Size[abi.IoctlAttr]()
-	b := make([]byte, headerLen)
-	if err := r.caller.Read(addr, b); err != nil {
-		return header, nil, err
-	}
-	header = abi.Decode[abi.IoctlHeader](b)
-	if int(header.Length) != headerLen+attrLen*int(header.NumAttrs) {
-		return header, nil, unix.EINVAL
-	}
-	b = make([]byte, int(header.Length)-headerLen)
-	err = r.caller.Read(addr+uint64(headerLen), b)
-	for encoded := range slices.Chunk(b, attrLen) {
-		attrs = append(attrs, abi.Decode[abi.IoctlAttr](encoded))
-	}
-	return header, attrs, err
 }
 
 // unwrap finds a classic command in the attributes.
