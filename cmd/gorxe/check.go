@@ -56,11 +56,7 @@ func (f *checkFlags) open(cmd *cobra.Command, argv []string) (*review, error) {
 	var reportErr, pageErr error
 	r.report, reportErr = output.Open("--check-report", f.report, output.Private)
 	r.page, pageErr = output.Open("--html", f.html, output.Private)
-	err := errors.Join(reportErr, pageErr)
-	if r.report.Same(r.page) {
-		err = usageErrorf("--check-report and --html both name %s; give each a file of its own", f.html)
-	}
-	if err != nil {
+	if err := errors.Join(reportErr, pageErr); err != nil {
 		r.discardUnwritten()
 		return nil, err
 	}

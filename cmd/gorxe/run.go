@@ -1,7 +1,6 @@
 package main
 
 import (
-	"cmp"
 	"errors"
 	"fmt"
 	"net/netip"
@@ -126,8 +125,10 @@ func (f *runFlags) supervise(cmd *cobra.Command, argv []string) (provider.Exit, 
 			}
 		},
 	})
-	if closeErr := c.Close(err != nil || review.failed); exit == 0 {
-		err = cmp.Or(err, closeErr)
+	err = errors.Join(err, c.Close(err != nil || review.failed))
+	if err != nil && exit != 0 { // the program's own failure is the status
+		fmt.Fprintf(stderr, "%s: %s\n", cmd.CommandPath(), visible(err.Error()))
+		return exit, nil
 	}
 	return exit, err
 }

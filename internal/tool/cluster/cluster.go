@@ -196,4 +196,4 @@ func (c *Cluster) Close(failed bool) error {
 }
 
 // Finish is Close for `defer c.Finish(&err)`.
-func (c *Cluster) Finish(err *error) { *err = cmp.Or(*err, c.Close(*err != nil)) }
+func (c *Cluster) Finish(err *error) { *err = errors.Join(*err, c.Close(*err != nil)) }

@@ -2,7 +2,7 @@
 //
 // Open a file before the work starts, so that a bad name is found in time, and defer Discard.
 // Then write and Close it, or Save it. A file is emptied only at the first write, so a command that
-// fails to start loses nothing.
+// fails to start loses nothing. One that gorxe was given open, such as /dev/stdout, is never emptied.
 package output
 
 import (
@@ -11,6 +11,7 @@ import (
 	"fmt"
 	"io"
 	"os"
+	"path/filepath"
 
 	"github.com/gorxe/gorxe/internal/tool/usage"
 )
@@ -30,6 +31,11 @@ type File struct {
 	file            *os.File
 	created         bool
 	started, closed bool
+
+	// A regular file that we opened is ours alone, so any other change of its size is damage.
+	own  bool
+	size int64
+	lost error
 }
 
 // Open opens the file that a flag names. It returns nil for an empty name.
@@ -37,12 +43,24 @@ func Open(flag, name string, access Access) (*File, error) {
 	if name == "" {
 		return nil, nil
 	}
-	_, statErr := os.Lstat(name)
+	if file := inherited(name); file != nil {
+		return &File{flag: flag, file: file}, nil
+	}
+	_, statErr := os.Stat(name)
 	file, err := os.OpenFile(name, os.O_WRONLY|os.O_CREATE, os.FileMode(access))
 	if err != nil {
 		return nil, usage.Errorf("%s: %w; give a file in a folder that you can write to", flag, err)
 	}
-	return &File{flag: flag, file: file, created: statErr != nil}, nil
+	f := &File{flag: flag, file: file, created: statErr != nil}
+	if info, err := file.Stat(); err == nil && info.Mode().IsRegular() {
+		f.own = true
+		f.size = info.Size()
+	}
+	if f.own && !claim(file) {
+		file.Close()
+		return nil, usage.Errorf("%s: another flag or another gorxe is writing to %s; give each a file of its own", flag, name)
+	}
+	return f, nil
 }
 
 // Save is Open and File.Save in one, for work that is already done.
@@ -72,35 +90,45 @@ func (f *File) Save(write func(io.Writer) error) error {
 }
 
 func (f *File) Write(b []byte) (int, error) {
-	if !f.started {
-		f.started = true
-		_ = f.file.Truncate(0) // a pipe cannot be, and need not be
+	f.checkIntact()
+	if f.own && !f.started {
+		if err := f.file.Truncate(0); err != nil {
+			return 0, err
+		}
+		f.size = 0
 	}
-	return f.file.Write(b)
+	f.started = true
+	n, err := f.file.Write(b)
+	f.size += int64(n)
+	return n, err
 }
 
-// Close keeps the file. Only the first call does anything.
+func (f *File) checkIntact() {
+	switch info, err := f.file.Stat(); {
+	case !f.own || err != nil:
+	case nameless(info):
+		f.lost = fmt.Errorf("%s was removed or replaced while it was open", f.file.Name())
+	case info.Size() != f.size:
+		f.lost = fmt.Errorf("something else wrote to %s while it was open", f.file.Name())
+	}
+}
+
+// Close keeps the file, and says if it has been damaged or lost meanwhile. Only the first call does anything.
 func (f *File) Close() error {
 	if f == nil || f.closed {
 		return nil
 	}
 	f.closed = true
-	return f.file.Close()
+	f.checkIntact()
+	return errors.Join(f.lost, f.file.Close())
 }
 
 // Discard closes the file, and removes it if Open created it. After Close it does nothing.
 func (f *File) Discard() {
-	if f != nil && !f.closed && f.Close() == nil && f.created {
-		_ = os.Remove(f.file.Name())
+	if f == nil || f.closed || f.Close() != nil || !f.created {
+		return
 	}
-}
-
-// Same reports whether two flags would write over each other.
-func (f *File) Same(other *File) bool {
-	if f == nil || other == nil {
-		return false
+	if target, err := filepath.EvalSymlinks(f.file.Name()); err == nil {
+		_ = os.Remove(target)
 	}
-	own, _ := f.file.Stat()
-	theirs, _ := other.file.Stat()
-	return os.SameFile(own, theirs) && own.Mode().IsRegular()
 }
