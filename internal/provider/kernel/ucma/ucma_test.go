@@ -18,7 +18,7 @@ import (
 	"github.com/gorxe/gorxe/internal/provider/abi"
 	"github.com/gorxe/gorxe/internal/provider/check"
 	"github.com/gorxe/gorxe/internal/provider/check/finding"
-	"github.com/gorxe/gorxe/internal/provider/kernel/kerneltest"
+	"github.com/gorxe/gorxe/internal/testing/kerneltest"
 	"github.com/gorxe/gorxe/packet"
 )
 

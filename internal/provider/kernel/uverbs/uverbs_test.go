@@ -20,9 +20,9 @@ import (
 	"github.com/gorxe/gorxe/internal/provider/abi"
 	"github.com/gorxe/gorxe/internal/provider/check"
 	"github.com/gorxe/gorxe/internal/provider/check/finding"
-	"github.com/gorxe/gorxe/internal/provider/kernel/kerneltest"
 	"github.com/gorxe/gorxe/internal/provider/process"
 	"github.com/gorxe/gorxe/internal/provider/queue"
+	"github.com/gorxe/gorxe/internal/testing/kerneltest"
 	"github.com/gorxe/gorxe/rxe"
 	"github.com/gorxe/gorxe/rxe/sim"
 )
