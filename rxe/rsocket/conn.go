@@ -1,0 +1,299 @@
+package rsocket
+
+import (
+	"cmp"
+	"context"
+	"encoding/binary"
+	"errors"
+	"fmt"
+	"net"
+	"sync"
+	"syscall"
+	"time"
+
+	"github.com/gorxe/gorxe/rxe"
+	"github.com/gorxe/gorxe/rxe/cm"
+)
+
+// The life of a Conn:
+//  1. prepare registers its memory and posts its receives, and greet takes the peer's hello.
+//  2. start begins serve, a goroutine that takes every completion. Read is in read.go and Write in write.go.
+//  3. Close tells the peer, and waits for the acknowledgement. serve ends when the queue pair stops.
+
+const (
+	credits    = 128 // data messages that the peer may send ahead of serve
+	maxData    = 64  // data messages of ours that may be unacknowledged
+	maxControl = 4   // the same for credit messages and keep-alives
+
+	sendQueueDepth = maxData + maxControl + 2 // with a shutdown and a disconnect
+	recvQueueDepth = credits + maxControl + 2
+
+	// linger bounds Close. Only a peer that is alive but posts no receives can hold it up so long.
+	linger = 30 * time.Second
+)
+
+// A Conn is a stream. It is a net.Conn, with CloseWrite.
+type Conn struct {
+	config Config
+	link   *cm.Conn
+	peer   hello
+	served chan struct{} // closed when serve has ended
+
+	// Nothing waits while it holds mu, except on a Cond: synctest's time would stop.
+	mu        sync.Mutex
+	in        incoming
+	out       outgoing
+	control   int // credit messages and keep-alives that are unacknowledged
+	farewells int // the same for shutdown and disconnect
+	keepAlive *time.Timer
+	closed    bool  // by the application
+	peerGone  bool  // the peer has sent disconnect
+	failure   error // why the queue pair stopped
+}
+
+func newConn(config Config) *Conn {
+	c := &Conn{config: config, served: make(chan struct{})}
+	c.in.changed.L = &c.mu
+	c.out.changed.L = &c.mu
+	return c
+}
+
+// prepare makes ready for the peer's first message, and returns our hello.
+func (c *Conn) prepare(link *cm.Conn) (_ []byte, err error) {
+	c.link = link
+	c.in.buffer, err = link.RegMR(make([]byte, c.config.ReadBuffer&^1), rxe.LocalWrite|rxe.RemoteWrite)
+	if err != nil {
+		return nil, err
+	}
+	c.out.table, err = link.RegMR(make([]byte, tableLen*extentLen), rxe.LocalWrite|rxe.RemoteWrite)
+	if err != nil {
+		return nil, err
+	}
+	if err := link.QP().PostRecv(make([]rxe.RecvWR, recvQueueDepth)...); err != nil {
+		return nil, err
+	}
+	return binary.Append(nil, binary.BigEndian, hello{
+		Version: version, Credits: credits,
+		Table: extent{c.out.table.Remote(0), tableLen}, Buffer: c.in.nextOffer(),
+	})
+}
+
+func (c *Conn) greet(privateData []byte) (err error) {
+	c.peer, err = parseHello(privateData)
+	c.out.limit = c.peer.Credits
+	c.out.targets[0] = c.peer.Buffer
+	return err
+}
+
+func (c *Conn) start() {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.grant()
+	if c.config.KeepAlive > 0 {
+		c.keepAlive = time.AfterFunc(c.config.KeepAlive, c.probe)
+	}
+	go c.serve()
+}
+
+// serve always has receives posted, so whatever stops the queue pair also wakes it.
+func (c *Conn) serve() {
+	defer close(c.served)
+	var err error
+	for err == nil {
+		var done rxe.Completion
+		done, err = c.link.CQ().Wait(context.Background())
+		if err == nil {
+			err = c.handle(&done)
+		}
+	}
+	if errors.Is(err, rxe.StatusFlushed) {
+		err = cmp.Or(c.link.Err(), err)
+	}
+	_ = c.link.Close() // which tells the peer; what has arrived can still be read
+
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.fail(err)
+	if c.keepAlive != nil {
+		c.keepAlive.Stop()
+	}
+}
+
+// fail keeps the first reason why the connection cannot go on.
+func (c *Conn) fail(err error) {
+	switch {
+	case c.failure != nil:
+	case errors.Is(err, cm.ErrDisconnected):
+		c.failure = syscall.ECONNRESET
+	case errors.Is(err, rxe.StatusRetryExceeded):
+		c.failure = timeoutError{err}
+	default:
+		c.failure = err
+	}
+	c.wakeAll()
+}
+
+// A timeoutError means that the peer has stopped answering. It looks as that does on TCP.
+type timeoutError struct{ error }
+
+func (e timeoutError) Unwrap() []error { return []error{e.error, syscall.ETIMEDOUT} }
+
+func (timeoutError) Timeout() bool { return true }
+
+func (c *Conn) wakeAll() {
+	c.in.changed.Broadcast()
+	c.out.changed.Broadcast()
+}
+
+func (c *Conn) handle(done *rxe.Completion) error {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	switch done.Op {
+	case rxe.OpRecv:
+		return violation("it sent a SEND, as only iWARP devices do")
+	case rxe.OpRecvWriteImm:
+		if err := c.receive(message(done.Imm), int(done.Length)); err != nil {
+			return err
+		}
+		if err := c.link.QP().PostRecv(rxe.RecvWR{}); err != nil {
+			return err
+		}
+	default:
+		c.acknowledged(message(done.ID))
+	}
+	c.grant()
+	return nil
+}
+
+// receive takes a message whose WRITE had length bytes.
+func (c *Conn) receive(m message, length int) error {
+	switch {
+	case m.kind() == kindData:
+		return c.in.add(m.value(), length)
+	case m.kind() == kindCredit:
+		return c.out.extend(uint16(m.value()), length, c.peer.Credits)
+	case m == shutdown || m == disconnect:
+		c.in.ended = true
+		c.peerGone = c.peerGone || m == disconnect
+		c.wakeAll()
+	case m != keepAlive:
+		return violation("it sent the unknown message %#08x", uint32(m))
+	}
+	return nil
+}
+
+func (c *Conn) acknowledged(m message) {
+	switch {
+	case m.kind() == kindData:
+		c.out.release(m.value())
+	case m == shutdown || m == disconnect:
+		c.farewells--
+		c.out.changed.Broadcast()
+	default:
+		c.control--
+	}
+}
+
+// post sends a message that is not data, with its payload for a place in the peer's table.
+func (c *Conn) post(m message, payload []byte, offset int) {
+	wr := rxe.SendWR{ID: uint64(m), Op: rxe.OpWriteImm, Imm: uint32(m), Inline: payload, Remote: c.peer.Table.Add(offset)}
+	if m == keepAlive {
+		wr.Op = rxe.OpWrite // which needs no receive, and so nothing of the peer's program
+	}
+	_ = c.link.QP().PostSend(wr) // it has room, so it fails only if the queue pair has stopped, which serve reports
+}
+
+// usable reports whether the peer may still want messages.
+func (c *Conn) usable() bool { return !c.closed && !c.peerGone && c.failure == nil }
+
+// probe has the retries of a request find out whether the peer is there.
+func (c *Conn) probe() {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if !c.usable() {
+		return
+	}
+	if c.control+c.out.messages == 0 {
+		c.control++
+		c.post(keepAlive, nil, 0)
+	}
+	c.keepAlive.Reset(c.config.KeepAlive)
+}
+
+// CloseWrite ends the stream in one direction. The peer reads what was written, and then io.EOF.
+// A Write that is waiting fails with syscall.EPIPE.
+func (c *Conn) CloseWrite() error {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	switch {
+	case c.closed:
+		return c.opError("close", net.ErrClosed)
+	case c.out.ended || c.peerGone:
+		return nil
+	case c.failure != nil:
+		return c.opError("close", c.failure)
+	}
+	c.sayFarewell(shutdown)
+	return nil
+}
+
+// sayFarewell ends the outgoing stream, behind the data that a Write is posting this moment.
+func (c *Conn) sayFarewell(m message) {
+	c.out.ended = true
+	c.farewells++
+	c.wakeAll()
+	for c.out.busy {
+		c.out.changed.Wait()
+	}
+	c.post(m, nil, 0)
+}
+
+// Close ends the connection, and returns once the peer's device has acknowledged all that was written.
+// So the program may exit, or close its device, straight afterwards. That takes a round trip, or about 4 s if
+// the peer has died, and never more than 30 s. If data may be lost and the peer did not leave first, it returns an error.
+func (c *Conn) Close() error {
+	c.mu.Lock()
+	if c.closed {
+		c.mu.Unlock()
+		return c.opError("close", net.ErrClosed)
+	}
+	err := c.finish()
+	c.mu.Unlock()
+	_ = c.link.Close() // it fails only on a region that something else uses, and ours are private
+	<-c.served
+	return c.opError("close", err)
+}
+
+func (c *Conn) finish() error {
+	usable := c.usable()
+	c.closed = true
+	c.in.setDeadline(time.Time{})
+	c.out.setDeadline(time.Now().Add(linger))
+	defer c.out.setDeadline(time.Time{})
+	if usable {
+		c.sayFarewell(disconnect)
+	}
+	for c.farewells > 0 && !c.peerGone && c.failure == nil && !c.out.expired() {
+		c.out.changed.Wait()
+	}
+	switch {
+	case c.out.messages == 0 || c.peerGone || errors.Is(c.failure, syscall.ECONNRESET):
+		return nil // a peer that has read everything may leave before its last ACK has got through
+	case c.failure != nil:
+		return c.failure
+	}
+	return timeoutError{fmt.Errorf("the peer took no data for %v, so the end of the stream is lost", linger)}
+}
+
+// LocalAddr returns this end's address, a *net.TCPAddr.
+func (c *Conn) LocalAddr() net.Addr { return net.TCPAddrFromAddrPort(c.link.LocalAddr()) }
+
+// RemoteAddr returns the peer's address, a *net.TCPAddr.
+func (c *Conn) RemoteAddr() net.Addr { return net.TCPAddrFromAddrPort(c.link.RemoteAddr()) }
+
+func (c *Conn) opError(op string, err error) error {
+	if err == nil {
+		return nil
+	}
+	return &net.OpError{Op: op, Net: network, Source: c.LocalAddr(), Addr: c.RemoteAddr(), Err: err}
+}
