@@ -10,6 +10,7 @@ import (
 	"strings"
 	"syscall"
 	"testing"
+	"time"
 
 	"github.com/stretchr/testify/require"
 
@@ -134,7 +135,7 @@ func TestAgentFreesWhatADroppedConnectionLeft(t *testing.T) {
 			_, _ = io.Copy(near, far)
 		}
 	}()
-	client, err := agent.Dial(t.Context(), relay.Addr().String(), token)
+	client, err := agent.Dial(t.Context(), relay.Addr().String(), token, time.Minute)
 	require.NoError(t, err)
 
 	e := newEnd(t, client, lab.GuestIPv4)

@@ -26,7 +26,7 @@ func cmOpen(t *testing.T, addr netip.Addr) *rxetest.Host {
 
 // cmKernel is librdmacm in the guest, with one QP and one region.
 type cmKernel struct {
-	*agent.Client
+	agent.Verbs
 	t  *testing.T
 	qp agent.QP
 	cq agent.CQ
@@ -34,12 +34,12 @@ type cmKernel struct {
 }
 
 func newCMKernel(t *testing.T) *cmKernel {
-	k := &cmKernel{Client: lab.Agent(t), t: t}
+	k := &cmKernel{Verbs: lab.Agent(t), t: t}
 	pd := rxetest.Must(k.AllocPD())
 	k.cq = rxetest.Must(k.CreateCQ(128))
 	k.mr = rxetest.Must(k.RegMR(pd, agent.MRSpec{Length: 1 << 16, Access: qp.LocalWrite | agent.AccessRemote}))
 	k.qp = rxetest.Must(k.CreateQP(pd, agent.QPSpec{
-		Type: qp.RC, SendCQ: k.cq, RecvCQ: k.cq, MaxSendWR: 64, MaxRecvWR: 1, MaxSendSGE: 1, MaxRecvSGE: 1, SignalAll: true,
+		Type: qp.RC, SendCQ: k.cq, RecvCQ: k.cq, Capacity: qp.Capacity{SendWRs: 64, RecvWRs: 1, SendSGEs: 1, RecvSGEs: 1}, SignalAll: true,
 	}))
 	return k
 }

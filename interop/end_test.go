@@ -110,7 +110,7 @@ func (e *end) withQP(transport qp.Type, srq agent.SRQ) *end {
 	e.t.Helper()
 	created, err := e.CreateQP(e.pd, agent.QPSpec{
 		Type: transport, SendCQ: e.sendCQ, RecvCQ: e.recvCQ, SRQ: srq,
-		MaxSendWR: endDepth, MaxRecvWR: endDepth, MaxSendSGE: 32, MaxRecvSGE: 32, MaxInline: 256,
+		Capacity: qp.Capacity{SendWRs: endDepth, RecvWRs: endDepth, SendSGEs: 32, RecvSGEs: 32, InlineLen: 256},
 	})
 	e.ok(err)
 	other := *e

@@ -85,7 +85,7 @@ func requesterRetryCases() []goCase {
 			since := t.LastPost
 			q.Expect(m.Packets...)
 			for n := range time.Duration(2) {
-				again, due := q.ExpectOneOf(m.First()), (n+1)*q.Timeout()
+				again, due := q.ExpectOneOf(m.First()), (n+1)*q.Attr.Timeout.Duration()
 				if tester.Early(again.At.Sub(since), due) && mayResendEarly(t) {
 					return
 				}
@@ -104,7 +104,7 @@ func requesterRetryCases() []goCase {
 			q := requester(t, tester.Timeout(longTimeout))
 			q.Finish(sent(q, tester.Write(16)))
 			q.PauseAndForget()
-			q.ExpectSilenceFor(q.Timeout() * 3 / 2)
+			q.ExpectSilenceFor(q.Attr.Timeout.Duration() * 3 / 2)
 			q.AlsoExpectState(tester.ReadyToSend)
 		}},
 		{"requester/timeout/off", "With a timeout of 0, nothing is sent again unasked.", "rxe_comp.c reset_retry_timer", func(t *tester.T) {
@@ -182,10 +182,10 @@ func expectGivingUp(q *tester.QP) {
 		last = again
 	})
 	if status == "" {
-		gaveUp = last.At.Add(q.Timeout())
+		gaveUp = last.At.Add(q.Attr.Timeout.Duration())
 	}
 	// One timeout less than the classic timer takes, as NVIDIA defines the total.
-	if took, due := gaveUp.Sub(since), time.Duration(retries)*q.Timeout(); tester.Early(took, due) {
+	if took, due := gaveUp.Sub(since), time.Duration(retries)*q.Attr.Timeout.Duration(); tester.Early(took, due) {
 		t.Fail(fmt.Sprintf("at least %v before the device gives up", tester.Rounded(due)), tester.Rounded(took).String())
 	}
 	expectRetryExceeded(q, status)
@@ -220,7 +220,7 @@ func peekResend(q *tester.QP, m *tester.Message) {
 // be seen, until the packets stop. It returns when and how the work ended.
 func awaitEnd(q *tester.QP, resent func(*tester.Frame)) (at time.Time, status tester.Status) {
 	t, sees := q.T, q.SeesCompletions()
-	limit := q.Patience() + time.Duration(q.Attr.RetryCount)*4*q.Timeout()
+	limit := q.Patience() + time.Duration(q.Attr.RetryCount)*4*q.Attr.Timeout.Duration()
 	lastHeard := t.Now()
 	hear := func() {
 		t.Collect(0)
@@ -235,10 +235,10 @@ func awaitEnd(q *tester.QP, resent func(*tester.Frame)) (at time.Time, status te
 	}
 	ended := t.Await(limit, func(wait time.Duration) bool {
 		hear()
-		wait = min(wait, q.Timeout()/8)
+		wait = min(wait, q.Attr.Timeout.Duration()/8)
 		if !sees {
 			t.Pause(wait)
-			return len(t.Inbox) == 0 && t.Now().Sub(lastHeard) > 4*q.Timeout()+t.Quiet()
+			return len(t.Inbox) == 0 && t.Now().Sub(lastHeard) > 4*q.Attr.Timeout.Duration()+t.Quiet()
 		}
 		status = q.NextStatus(wait)
 		return status != ""

@@ -44,12 +44,7 @@ func agentHost(config Config) *Host {
 	const timeout = 10 * time.Second
 	return &Host{
 		newSession: func(ctx context.Context) (agent.Verbs, error) {
-			client, err := agent.Dial(ctx, config.Agent, config.Token)
-			if err != nil {
-				return nil, err
-			}
-			client.Timeout = max(timeout, config.Scaled(timeout))
-			return client, nil
+			return agent.Dial(ctx, config.Agent, config.Token, max(timeout, config.Scaled(timeout)))
 		},
 		close: func() error { return nil },
 	}

@@ -63,7 +63,9 @@ func (t *T) Quiet() time.Duration {
 }
 
 // Patience allows for the QP's own timers too. An ACK timer may take four times its nominal length.
-func (q *QP) Patience() time.Duration { return q.T.Patience() + 4*q.Timeout() + q.rnrWait }
+func (q *QP) Patience() time.Duration {
+	return q.T.Patience() + 4*q.Attr.Timeout.Duration() + q.rnrWait
+}
 
 // Await calls try until it reports true or limit has passed. It offers try short
 // waits, so that a cancelled run ends soon, and one last look after the limit,

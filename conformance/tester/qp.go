@@ -155,7 +155,7 @@ func (q *QP) create() {
 	sges := min(MaxSGEs, t.Host.MaxSGE)
 	created, err := v.CreateQP(t.PD, agent.QPSpec{
 		Type: qpTypes[q.Transport], SendCQ: q.SendCQ, RecvCQ: q.RecvCQ, SRQ: q.SRQ,
-		MaxSendWR: QueueLen, MaxRecvWR: QueueLen, MaxSendSGE: sges, MaxRecvSGE: sges,
+		Capacity: qp.Capacity{SendWRs: QueueLen, RecvWRs: QueueLen, SendSGEs: sges, RecvSGEs: sges},
 	})
 	if q.Transport != packet.RC {
 		t.SkipUnless(err, q.Transport.String())
@@ -231,9 +231,6 @@ func (q *QP) StartAt(request, posted packet.PSN) {
 
 // MTU returns the path MTU in bytes.
 func (q *QP) MTU() int { return q.Attr.PathMTU }
-
-// Timeout returns the ACK timeout, or 0 if there is none.
-func (q *QP) Timeout() time.Duration { return q.Attr.Timeout.Duration() }
 
 // Release ends the case's use of the QP, so that a fixed one can be connected anew.
 func (q *QP) Release() {

@@ -35,7 +35,7 @@ var recordedDevice = Device{Name: "fake", Addrs: []netip.Addr{netip.MustParseAdd
 
 func (r *recorder) QueryDevice() (Device, error)            { return recordedDevice, nil }
 func (r *recorder) PostSend(_ QPHandle, wrs []SendWR) error { r.posted <- wrs; return nil }
-func (r *recorder) DeallocPD(PD) error                      { return errors.New("busy") }
+func (r *recorder) DestroyCQ(CQ) error                      { return errors.New("busy") }
 func (r *recorder) AllocPD() (PD, error)                    { <-r.stall; return 1, nil }
 func (r *recorder) Close() error                            { close(r.closed); return nil }
 func (r *recorder) AllocMW(PD, MWType) (MW, error) {
@@ -52,10 +52,10 @@ func serve(t *testing.T, backend Verbs, token string) string {
 	return listener.Addr().String()
 }
 
-func dial(t *testing.T, backend Verbs) *Client {
-	client, err := Dial(t.Context(), serve(t, backend, ""), "")
+func dial(t *testing.T, backend Verbs) *client {
+	session, err := Dial(t.Context(), serve(t, backend, ""), "", time.Minute)
 	require.NoError(t, err)
-	return client
+	return session.(*client)
 }
 
 func TestCallsCarryArgumentsResultsAndErrors(t *testing.T) {
@@ -67,7 +67,7 @@ func TestCallsCarryArgumentsResultsAndErrors(t *testing.T) {
 
 	_, err := client.AllocMW(1, MWType2)
 	require.ErrorIs(t, err, errors.ErrUnsupported)
-	err = client.DeallocPD(1)
+	err = client.DestroyCQ(1)
 	require.EqualError(t, err, "busy")
 	require.NotErrorIs(t, err, errors.ErrUnsupported)
 	_, err = client.PollCQ(1, 1, MaxWait+1)
@@ -90,7 +90,7 @@ func TestSilentAgentIsLostForGood(t *testing.T) {
 	backend := newRecorder()
 	defer close(backend.stall)
 	client := dial(t, backend)
-	client.Timeout = 10 * time.Millisecond
+	client.timeout = 10 * time.Millisecond
 	_, err := client.AllocPD()
 	require.ErrorIs(t, err, ErrLost)
 	require.ErrorContains(t, err, "during AllocPD")
@@ -105,12 +105,12 @@ func TestToken(t *testing.T) {
 	}
 	address := serve(t, newRecorder(), "two words")
 	for _, token := range []string{"", "two", "two words "} {
-		_, err := Dial(t.Context(), address, token)
+		_, err := Dial(t.Context(), address, token, time.Minute)
 		require.ErrorContains(t, err, "wrong token")
 	}
-	_, err := Dial(t.Context(), address, strings.Repeat("x", MaxToken+1))
+	_, err := Dial(t.Context(), address, strings.Repeat("x", MaxToken+1), time.Minute)
 	require.ErrorContains(t, err, "at most 256 bytes")
-	client, err := Dial(t.Context(), address, "two words")
+	client, err := Dial(t.Context(), address, "two words", time.Minute)
 	require.NoError(t, err)
 	require.NoError(t, client.Close())
 }
@@ -121,7 +121,7 @@ func TestDialSomethingElse(t *testing.T) {
 	defer mute.Close()
 	ctx, cancel := context.WithTimeout(t.Context(), 300*time.Millisecond)
 	defer cancel()
-	_, err = Dial(ctx, mute.Addr().String(), "")
+	_, err = Dial(ctx, mute.Addr().String(), "", time.Minute)
 	require.ErrorIs(t, err, context.DeadlineExceeded)
 	require.ErrorContains(t, err, mute.Addr().String())
 }
@@ -130,7 +130,7 @@ func TestDialSomethingElse(t *testing.T) {
 func TestClientSpeaksEveryVerb(t *testing.T) {
 	for method := range reflect.TypeFor[Verbs]().Methods() {
 		near, far := net.Pipe()
-		client := newClient(near, near)
+		client := newClient(near, near, time.Minute)
 		var args []reflect.Value
 		for arg := range method.Type.Ins() {
 			args = append(args, reflect.Zero(arg))
@@ -154,7 +154,7 @@ func FuzzServeCalls(f *testing.F) {
 	f.Fuzz(func(t *testing.T, stream []byte) {
 		// A client that has lost its agent is a backend on which every verb fails.
 		near, _ := net.Pipe()
-		backend := newClient(near, near)
+		backend := newClient(near, near, time.Minute)
 		backend.lost = ErrLost
 		_ = serveCalls(backend, bytes.NewReader(stream), io.Discard)
 		_, err := near.Write(nil)
@@ -182,7 +182,7 @@ func TestServerOutlivesAFailedAccept(t *testing.T) {
 	require.NoError(t, err)
 	done := make(chan error, 1)
 	go func() { done <- server.Serve(t.Context(), &starvedListener{Listener: listener}) }()
-	client, err := Dial(t.Context(), listener.Addr().String(), "")
+	client, err := Dial(t.Context(), listener.Addr().String(), "", time.Minute)
 	require.NoError(t, err)
 	require.NoError(t, client.Close())
 	require.NoError(t, listener.Close())

@@ -15,11 +15,9 @@ import (
 // ErrLost means that the agent stopped answering. Every later call fails with it at once.
 var ErrLost = errors.New("lost the agent")
 
-// A Client is a session on a remote agent. Calls from several goroutines take turns.
-type Client struct {
-	// Timeout is how long an answer may take, beyond any wait that the call asks for.
-	Timeout time.Duration
-
+// A client is a session on a remote agent. Calls from several goroutines take turns.
+type client struct {
+	timeout  time.Duration
 	mu       sync.Mutex
 	conn     net.Conn
 	buffered *bufio.Writer
@@ -28,8 +26,9 @@ type Client struct {
 	lost     error
 }
 
-// Dial starts a session on the agent at address, which is HOST:PORT.
-func Dial(ctx context.Context, address, token string) (*Client, error) {
+// Dial starts a session on the agent at address, which is HOST:PORT. An answer may take
+// as long as timeout, beyond any wait that the call asks for.
+func Dial(ctx context.Context, address, token string, timeout time.Duration) (Verbs, error) {
 	if err := checkToken(token); err != nil {
 		return nil, err
 	}
@@ -54,27 +53,27 @@ func Dial(ctx context.Context, address, token string) (*Client, error) {
 		conn.Close()
 		return nil, fmt.Errorf("the agent at %s refused: %.300q", address, answer)
 	}
-	return newClient(conn, r), nil
+	return newClient(conn, r, timeout), nil
 }
 
-func newClient(conn net.Conn, r io.Reader) *Client {
+func newClient(conn net.Conn, r io.Reader, timeout time.Duration) *client {
 	buffered := bufio.NewWriter(conn)
-	return &Client{Timeout: 30 * time.Second, conn: conn, buffered: buffered, out: gob.NewEncoder(buffered), in: gob.NewDecoder(r)}
+	return &client{timeout: timeout, conn: conn, buffered: buffered, out: gob.NewEncoder(buffered), in: gob.NewDecoder(r)}
 }
 
 // Close ends the session, and returns once the agent has freed its objects.
-func (c *Client) Close() error {
+func (c *client) Close() error {
 	defer c.conn.Close()
 	return c.call("Close", nil)
 }
 
-func query[T any](c *Client, verb string, args ...any) (result T, err error) {
+func query[T any](c *client, verb string, args ...any) (result T, err error) {
 	err = c.call(verb, &result, args...)
 	return result, err
 }
 
 // call performs one verb and stores its result, if it has one.
-func (c *Client) call(verb string, result any, args ...any) error {
+func (c *client) call(verb string, result any, args ...any) error {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	if c.lost != nil {
@@ -92,8 +91,8 @@ func (c *Client) call(verb string, result any, args ...any) error {
 	return nil
 }
 
-func (c *Client) exchange(verb string, args []any, ended *outcome, result any) error {
-	patience := c.Timeout
+func (c *client) exchange(verb string, args []any, ended *outcome, result any) error {
+	patience := c.timeout
 	for _, arg := range args {
 		if wait, ok := arg.(time.Duration); ok {
 			patience += min(max(wait, 0), MaxWait)

@@ -1,9 +1,9 @@
 // Package agent drives an RDMA device by remote control. [Verbs] is libibverbs
 // with handles for pointers; a [Server] offers any implementation of it over
-// TCP, and a [Client] is the same interface at the other end. One test body can
+// TCP, and [Dial] returns the same interface at the other end. One test body can
 // therefore drive a NIC, kernel rxe or gorxe itself.
 //
-// A call goes from the Client's method (client_verbs.go) through exchange
+// A call goes from the client's method (client_verbs.go) through exchange
 // (client.go) and the protocol of protocol.go to serveCalls (server.go), which
 // makes it on a backend: package native for gorxe, or ibverbs for any other device.
 //
@@ -29,7 +29,6 @@ type Verbs interface {
 	QueryDevice() (Device, error)
 
 	AllocPD() (PD, error)
-	DeallocPD(pd PD) error
 
 	// RegMR allocates zeroed memory and registers it. The memory outlives
 	// DeregMR, so that a test can see that nothing touched it afterwards.
@@ -42,7 +41,6 @@ type Verbs interface {
 	ReadMemory(mr MRHandle, offset, length int) ([]byte, error)
 
 	AllocMW(pd PD, kind MWType) (MW, error)
-	DeallocMW(mw MWHandle) error
 	// BindMW binds a window of type 1, using the ID, Flags and Bind of wr, and
 	// returns its new key. A window of type 2 is bound by posting qp.BindWindow.
 	BindMW(q QPHandle, wr SendWR) (packet.Key, error)
@@ -59,11 +57,9 @@ type Verbs interface {
 	CreateSRQ(pd PD, attr SRQAttr) (SRQ, error)
 	ModifySRQ(srq SRQ, attr SRQAttr, mask SRQMask) error
 	QuerySRQ(srq SRQ) (SRQAttr, error)
-	DestroySRQ(srq SRQ) error
 	PostSRQRecv(srq SRQ, wrs []RecvWR) error
 
 	CreateAH(pd PD, path qp.Path) (AH, error)
-	DestroyAH(ah AH) error
 	AttachMulticast(q QPHandle, group netip.Addr) error
 	DetachMulticast(q QPHandle, group netip.Addr) error
 
@@ -95,7 +91,6 @@ type ConnectionManager interface {
 	Reject(request CMID, privateData []byte) error
 	// Disconnect starts a disconnection, or answers the peer's.
 	Disconnect(id CMID) error
-	DestroyCMID(id CMID) error
 	// GetCMEvent returns the next event, or one of kind CMNone once wait has passed.
 	GetCMEvent(wait time.Duration) (CMEvent, error)
 }
@@ -128,19 +123,14 @@ type CMID uint32
 type Device struct {
 	Name              string
 	Addrs             []netip.Addr // the port's RoCEv2 GIDs, with IPv4 unmapped
-	ActiveMTU, MaxMTU int          // in bytes
-	MaxMessage        uint32
-	MaxQPWR, MaxSGE   int
-	MaxCQE            int
+	ActiveMTU         int          // in bytes
+	MaxSGE            int
 	MaxInitiatorDepth int
 	MaxResponderDepth int
 	MaxSRQ            int
-	MaxMulticast      int
 	Atomics           bool
 	WindowsType1      bool
 	WindowsType2      bool
-	BadPKeys          uint32 // the port's violation counters
-	BadQKeys          uint32
 }
 
 // MRSpec describes a region to allocate.
@@ -175,13 +165,11 @@ type SRQAttr struct{ MaxWR, MaxSGE, Limit int }
 
 // QPSpec is ibv_qp_init_attr.
 type QPSpec struct {
-	Type                   qp.Type
-	SendCQ, RecvCQ         CQ
-	SRQ                    SRQ
-	MaxSendWR, MaxRecvWR   int
-	MaxSendSGE, MaxRecvSGE int
-	MaxInline              int
-	SignalAll              bool
+	Type           qp.Type
+	SendCQ, RecvCQ CQ
+	SRQ            SRQ
+	qp.Capacity
+	SignalAll bool
 }
 
 // QP is a queue pair and its number.

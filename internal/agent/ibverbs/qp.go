@@ -33,9 +33,9 @@ func (s *session) CreateQP(pdHandle agent.PD, spec agent.QPSpec) (agent.QP, erro
 		comp_mask: C.IBV_QP_INIT_ATTR_PD, pd: pd, send_cq: sendCQ, recv_cq: recvCQ, srq: srq,
 		qp_type: C.enum_ibv_qp_type(spec.Type), sq_sig_all: flag[C.int](spec.SignalAll),
 		cap: C.struct_ibv_qp_cap{
-			max_send_wr: C.uint32_t(spec.MaxSendWR), max_recv_wr: C.uint32_t(spec.MaxRecvWR),
-			max_send_sge: C.uint32_t(spec.MaxSendSGE), max_recv_sge: C.uint32_t(spec.MaxRecvSGE),
-			max_inline_data: C.uint32_t(spec.MaxInline),
+			max_send_wr: C.uint32_t(spec.SendWRs), max_recv_wr: C.uint32_t(spec.RecvWRs),
+			max_send_sge: C.uint32_t(spec.SendSGEs), max_recv_sge: C.uint32_t(spec.RecvSGEs),
+			max_inline_data: C.uint32_t(spec.InlineLen),
 		},
 	}
 	// Asking for ATOMIC WRITE is the only way to learn whether a device has it.

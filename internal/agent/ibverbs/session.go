@@ -105,20 +105,13 @@ func (s *session) QueryDevice() (agent.Device, error) {
 		Name:              C.GoString(C.ibv_get_device_name(s.context.device)),
 		Addrs:             addrs,
 		ActiveMTU:         mtuBytes(port.active_mtu),
-		MaxMTU:            mtuBytes(port.max_mtu),
-		MaxMessage:        uint32(port.max_msg_sz),
-		MaxQPWR:           int(device.max_qp_wr),
 		MaxSGE:            int(device.max_sge),
-		MaxCQE:            int(device.max_cqe),
 		MaxInitiatorDepth: int(device.max_qp_init_rd_atom),
 		MaxResponderDepth: int(device.max_qp_rd_atom),
 		MaxSRQ:            int(device.max_srq),
-		MaxMulticast:      int(device.max_mcast_grp),
 		Atomics:           device.atomic_cap != C.IBV_ATOMIC_NONE,
 		WindowsType1:      device.device_cap_flags&C.IBV_DEVICE_MEM_WINDOW != 0,
 		WindowsType2:      device.device_cap_flags&(C.IBV_DEVICE_MEM_WINDOW_TYPE_2A|C.IBV_DEVICE_MEM_WINDOW_TYPE_2B) != 0,
-		BadPKeys:          uint32(port.bad_pkey_cntr),
-		BadQKeys:          uint32(port.qkey_viol_cntr),
 	}, nil
 }
 

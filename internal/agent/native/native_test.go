@@ -40,7 +40,7 @@ func newEnd(t *testing.T) *end {
 }
 
 func (e *end) newQP(kind qp.Type, srq agent.SRQ) agent.QPHandle {
-	return rxetest.Must(e.CreateQP(e.pd, agent.QPSpec{Type: kind, SendCQ: e.cq, RecvCQ: e.cq, SRQ: srq, MaxInline: 16})).Handle
+	return rxetest.Must(e.CreateQP(e.pd, agent.QPSpec{Type: kind, SendCQ: e.cq, RecvCQ: e.cq, SRQ: srq, Capacity: qp.Capacity{InlineLen: 16}})).Handle
 }
 
 func (e *end) expect(kind agent.CMEventKind) agent.CMEvent {

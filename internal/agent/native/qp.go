@@ -25,9 +25,7 @@ func (s *session) CreateQP(pdHandle agent.PD, spec agent.QPSpec) (agent.QP, erro
 	}
 	q, err := pd.CreateQP(rxe.QPConfig{
 		Type: spec.Type, SendCQ: sendCQ, RecvCQ: recvCQ, SRQ: srq, SignalAll: spec.SignalAll,
-		Capacity: rxe.Capacity{
-			SendWRs: spec.MaxSendWR, RecvWRs: spec.MaxRecvWR, SendSGEs: spec.MaxSendSGE, RecvSGEs: spec.MaxRecvSGE, InlineLen: spec.MaxInline,
-		},
+		Capacity: spec.Capacity,
 	})
 	if err != nil {
 		return agent.QP{}, err
@@ -59,10 +57,6 @@ func (s *session) CreateAH(pdHandle agent.PD, path qp.Path) (agent.AH, error) {
 	}
 	ah, err := pd.CreateAH(path)
 	return keep(&s.ahs, ah, err)
-}
-
-func (s *session) DestroyAH(handle agent.AH) error {
-	return s.ahs.Remove(handle, func(*rxe.AH) error { return nil })
 }
 
 func (s *session) AttachMulticast(handle agent.QPHandle, group netip.Addr) error {

@@ -8,9 +8,7 @@ import (
 	"time"
 
 	"github.com/gorxe/gorxe/internal/agent"
-	"github.com/gorxe/gorxe/internal/engine"
 	"github.com/gorxe/gorxe/rxe"
-	"github.com/gorxe/gorxe/trace"
 )
 
 type session struct {
@@ -49,14 +47,13 @@ func (s *session) Close() error {
 }
 
 func (s *session) QueryDevice() (agent.Device, error) {
-	info, counters := s.device.Info(), s.device.Counters()
+	info := s.device.Info()
 	return agent.Device{
-		Name: "gorxe", Addrs: info.Addrs, ActiveMTU: info.MTU, MaxMTU: agent.MTUs[len(agent.MTUs)-1],
-		MaxMessage: rxe.MaxMessageLen, MaxQPWR: rxe.MaxWRs, MaxSGE: rxe.MaxSGEs, MaxCQE: rxe.MaxCQEntries,
+		Name: "gorxe", Addrs: info.Addrs, ActiveMTU: info.MTU,
+		MaxSGE:            rxe.MaxSGEs,
 		MaxInitiatorDepth: rxe.MaxReadDepth, MaxResponderDepth: rxe.MaxReadDepth,
-		MaxSRQ: math.MaxInt32, MaxMulticast: engine.MaxGroups,
+		MaxSRQ:  math.MaxInt32,
 		Atomics: true, WindowsType1: true, WindowsType2: true,
-		BadPKeys: uint32(counters[trace.DropPKey]), BadQKeys: uint32(counters[trace.DropQKey]),
 	}, nil
 }
 

@@ -49,7 +49,7 @@ func New(t testing.TB, v agent.Verbs, addr, tester netip.Addr, length int) *Boar
 	region, errs[4] = v.RegMR(b.pd, agent.MRSpec{Length: length, Access: qp.LocalWrite | agent.AccessRemote})
 	var created agent.QP
 	created, errs[5] = v.CreateQP(b.pd, agent.QPSpec{
-		Type: qp.RC, SendCQ: b.sendCQ, RecvCQ: b.recvCQ, MaxSendWR: queueLen, MaxRecvWR: queueLen, MaxSendSGE: 1, MaxRecvSGE: 1,
+		Type: qp.RC, SendCQ: b.sendCQ, RecvCQ: b.recvCQ, Capacity: qp.Capacity{SendWRs: queueLen, RecvWRs: queueLen, SendSGEs: 1, RecvSGEs: 1},
 	})
 	require.NoError(t, errors.Join(errs[:]...))
 	b.qp = created.Handle

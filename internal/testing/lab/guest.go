@@ -16,6 +16,7 @@ import (
 	"strings"
 	"syscall"
 	"testing"
+	"time"
 
 	"github.com/stretchr/testify/require"
 
@@ -134,10 +135,10 @@ func AgentAddress(t testing.TB) (address, token string) {
 }
 
 // Agent opens a session on the guest's kernel rxe, which ends with the test.
-func Agent(t testing.TB) *agent.Client {
+func Agent(t testing.TB) agent.Verbs {
 	t.Helper()
 	address, token := AgentAddress(t)
-	client, err := agent.Dial(context.Background(), address, token)
+	client, err := agent.Dial(context.Background(), address, token, 30*time.Second)
 	require.NoError(t, err)
 	t.Cleanup(func() {
 		if err := client.Close(); err != nil {
