@@ -57,7 +57,7 @@ func main() {
 		},
 	}
 	flags := cmd.Flags()
-	flags.StringVar(&listen, "listen", fmt.Sprintf("127.0.0.1:%d", agent.DefaultPort), "TCP `address` to listen on; any but loopback needs a token")
+	flags.StringVar(&listen, "listen", fmt.Sprintf("127.0.0.1:%d", agent.DefaultPort), "TCP `address` to listen on; with no token, only loopback, and only for this user")
 	flags.StringVar(&token, "token", "", "`secret` that a client must present (default $"+agent.TokenVariable+")")
 	flags.StringVarP(&device, "device", "d", "", "RDMA device `name` (default the first)")
 	flags.Uint8VarP(&port, "ib-port", "i", 1, "port `number` of the device")

@@ -10,6 +10,7 @@ import (
 	"io"
 	"log/slog"
 	"net"
+	"os"
 	"reflect"
 	"strings"
 	"sync"
@@ -25,12 +26,12 @@ const acceptPause = 200 * time.Millisecond
 // which frees its objects, when the connection ends.
 type Server struct {
 	Open  func() (Verbs, error) // starts a session
-	Token string                // what a client must present; may be empty on loopback
-	Log   *slog.Logger          // hears why a connection failed; may be nil
+	Token string                // what a client must present; with none, it must be a process of the server's own user
+	Log   *slog.Logger          // hears of each connection, and why one failed; may be nil
 }
 
-// Listen opens the server's port. Whoever connects can drive the device, so any
-// address but loopback needs a token.
+// Listen opens the server's port. Only on loopback can it tell whose a connection
+// is, so any other address needs a token.
 func (s *Server) Listen(address string) (net.Listener, error) {
 	if err := checkToken(s.Token); err != nil {
 		return nil, err
@@ -80,26 +81,44 @@ func (s *Server) Serve(ctx context.Context, listener net.Listener) error {
 func (s *Server) serveConn(conn net.Conn) error {
 	r := bufio.NewReader(conn)
 	_ = conn.SetDeadline(time.Now().Add(handshakeTimeout))
-	session, err := s.admit(r)
+	session, err := s.admit(conn, r)
 	if err != nil {
 		fmt.Fprintln(conn, err)
 		return err
+	}
+	if s.Log != nil {
+		s.Log.Info("serving", "client", conn.RemoteAddr())
 	}
 	fmt.Fprintln(conn, welcome)
 	_ = conn.SetDeadline(time.Time{})
 	return serveCalls(session, r, conn)
 }
 
-func (s *Server) admit(r *bufio.Reader) (Verbs, error) {
+func (s *Server) admit(conn net.Conn, r *bufio.Reader) (Verbs, error) {
 	line, err := readLine(r)
 	protocol, token, _ := strings.Cut(line, " ")
 	if err != nil || protocol != greeting {
 		return nil, fmt.Errorf("this agent speaks %s; use a gorxe of the same version", greeting)
 	}
-	if s.Token != "" && subtle.ConstantTimeCompare([]byte(token), []byte(s.Token)) != 1 {
+	if s.Token == "" {
+		if err := checkOwnUser(conn); err != nil {
+			return nil, fmt.Errorf("with no token this agent serves only its own user, %d, and %w; set %s at both ends", os.Geteuid(), err, TokenVariable)
+		}
+	} else if subtle.ConstantTimeCompare([]byte(token), []byte(s.Token)) != 1 {
 		return nil, errors.New("wrong token; give the one that the agent was started with")
 	}
 	return s.Open()
+}
+
+func checkOwnUser(conn net.Conn) error {
+	uid, err := ownerOf(conn.RemoteAddr().(*net.TCPAddr).AddrPort(), conn.LocalAddr().(*net.TCPAddr).AddrPort())
+	if err != nil {
+		return fmt.Errorf("it cannot tell whose this connection is (%w)", err)
+	}
+	if uid != os.Geteuid() {
+		return fmt.Errorf("this connection is user %d's", uid)
+	}
+	return nil
 }
 
 // serveCalls performs calls until one is Close or the stream ends. It always closes the session.
