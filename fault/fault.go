@@ -5,9 +5,11 @@ package fault
 import (
 	"errors"
 	"fmt"
+	"slices"
 	"time"
 
 	"github.com/gorxe/gorxe/packet"
+	"github.com/gorxe/gorxe/qp"
 )
 
 // A Spec says what goes wrong with a device, or with the packets that it sends or receives. The zero Spec does nothing.
@@ -24,7 +26,8 @@ type Spec struct {
 	// CutAfter, if not 0, cuts the link in both directions this long after it opens.
 	CutAfter time.Duration
 
-	Aimed []Aim
+	Aimed    []Aim
+	Failures []Failure
 
 	// These, if not 0, are times after the device opens. Unlike a cut, each is announced by an event.
 	// DownAfter takes its port down, and UpAfter brings that back. FatalAfter removes the device for good.
@@ -38,6 +41,14 @@ type Aim struct {
 	Nth    int              // from 1; a packet that is sent again counts again
 }
 
+// A Failure makes one request of a send queue fail. It is not sent: once those before it have
+// completed it ends in Status, and its queue pair stops as after any other error.
+type Failure struct {
+	Op     packet.Operation // the requests to count, on all queue pairs; OpUnknown counts all
+	Nth    int              // from 1
+	Status qp.Status
+}
+
 // An Action is a set of things to do to a packet. The empty set delivers it.
 type Action uint8
 
@@ -47,6 +58,8 @@ const (
 	Duplicate        // deliver it twice
 	Reorder          // hold it back, so that later packets pass it
 	Corrupt          // flip one bit, after the ICRC has been computed
+	Down             // take the port down, so that this is the first packet lost
+	Fatal            // likewise, but remove the device
 )
 
 // MaxDelay is the most that Delay and Jitter can each be.
@@ -60,12 +73,18 @@ func (s Spec) IsZero() bool {
 	return s.Loss+s.Duplicate+s.Reorder+s.Corrupt == 0 && s.Delay|s.Jitter|s.CutAfter == 0 && len(s.Aimed) == 0 && !s.failsDevice()
 }
 
-func (s Spec) failsDevice() bool { return s.DownAfter|s.UpAfter|s.FatalAfter != 0 }
+func (s Spec) failsDevice() bool {
+	return s.DownAfter|s.UpAfter|s.FatalAfter != 0 || len(s.Failures) > 0 || s.aims(Down|Fatal)
+}
+
+func (s Spec) aims(actions Action) bool {
+	return slices.ContainsFunc(s.Aimed, func(aim Aim) bool { return aim.Action&actions != 0 })
+}
 
 // CheckPackets is Check for a Spec that can harm only packets: those that a device receives, or a whole network's.
 func (s Spec) CheckPackets() error {
 	if s.failsDevice() {
-		return fmt.Errorf("%w: down, up and fatal happen to a whole device; give them in its --faults or Config.Faults", ErrSpec)
+		return fmt.Errorf("%w: down, up, fatal and fail happen to a whole device; give them in its --faults or Config.Faults", ErrSpec)
 	}
 	return s.Check()
 }
@@ -92,12 +111,17 @@ func (s Spec) checkRanges() error {
 			return fmt.Errorf("%w: an Aim's Nth is %d; packets are counted from 1", ErrSpec, aim.Nth)
 		}
 	}
+	for _, f := range s.Failures {
+		if f.Nth < 1 || f.Status == qp.Success {
+			return fmt.Errorf("%w: a Failure needs an Nth of at least 1, and a Status other than success", ErrSpec)
+		}
+	}
 	return nil
 }
 
 func (s Spec) checkOrder() error {
 	switch {
-	case s.UpAfter != 0 && (s.DownAfter == 0 || s.UpAfter <= s.DownAfter):
+	case s.UpAfter != 0 && !s.aims(Down) && (s.DownAfter == 0 || s.UpAfter <= s.DownAfter):
 		return fmt.Errorf("%w: up needs an earlier down, as in down=2s,up=5s; both count from when the device opens", ErrSpec)
 	case s.FatalAfter != 0 && s.FatalAfter <= max(s.DownAfter, s.UpAfter):
 		return fmt.Errorf("%w: a removed device never comes back, so fatal must be later than down and up", ErrSpec)

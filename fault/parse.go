@@ -9,7 +9,10 @@ import (
 	"strings"
 	"time"
 
+	"github.com/gorxe/gorxe/internal/ibv"
+	"github.com/gorxe/gorxe/internal/spelling"
 	"github.com/gorxe/gorxe/packet"
+	"github.com/gorxe/gorxe/qp"
 )
 
 // Parse reads a Spec from settings separated by commas:
@@ -21,7 +24,10 @@ import (
 //	down=2s  up=5s                                the port goes down, and comes back
 //	fatal=3s                                      the device is removed
 //	drop=write:3  dup=ack:1  corrupt=any:10       the n-th packet of one kind
+//	down=write:300  fatal=send:10                 at that packet, in place of a time
+//	fail=send:9:RETRY_EXC_ERR                     the n-th work request of one kind ends so
 //
+// Alone, down, up and fatal mean at once.
 // The kinds are any, send, write, read, cmp_swap, fetch_add, flush, atomic_write,
 // read_response, ack, atomic_ack and cnp.
 func Parse(text string) (Spec, error) {
@@ -36,19 +42,23 @@ func Parse(text string) (Spec, error) {
 }
 
 // With returns s with more settings, written as for Parse. Each replaces the
-// value that s has for it, except that aimed faults add up. Since more may
+// value that s has for it, except that aimed faults and failures add up. Since more may
 // follow, the order of down, up and fatal is left to Check.
 func (s Spec) With(text string) (Spec, error) {
 	s.Aimed = slices.Clone(s.Aimed)
+	s.Failures = slices.Clone(s.Failures)
 	given := map[string]bool{}
 	for setting := range strings.SplitSeq(text, ",") {
-		name, value, _ := strings.Cut(strings.ToLower(setting), "=")
+		name, value, hasValue := strings.Cut(strings.ToLower(setting), "=")
 		name, value = strings.TrimSpace(name), strings.TrimSpace(value)
 		if name == "" && value == "" {
 			continue
 		}
 		if name == "drop" {
 			name = "loss"
+		}
+		if !hasValue && slices.Contains([]string{"down", "up", "fatal"}, name) {
+			value = "0s"
 		}
 		err := s.set(name, value)
 		if aimed := strings.Contains(value, ":"); err == nil && !aimed {
@@ -84,17 +94,19 @@ func (s *Spec) set(name, value string) (err error) {
 	case "cut":
 		s.CutAfter, err = parseMoment(value)
 	case "down":
-		s.DownAfter, err = parseMoment(value)
+		return s.setMoment(&s.DownAfter, Down, value)
 	case "up":
 		s.UpAfter, err = parseMoment(value)
 	case "fatal":
-		s.FatalAfter, err = parseMoment(value)
+		return s.setMoment(&s.FatalAfter, Fatal, value)
+	case "fail":
+		return s.addFailure(value)
 	case "seed":
 		if s.Seed, err = strconv.ParseUint(value, 10, 64); err != nil {
 			return errors.New("the seed must be a whole number, such as 7")
 		}
 	default:
-		return errors.New("the settings are loss (or drop), dup, reorder, corrupt, delay, jitter, cut, down, up, fatal and seed, as in loss=1%,seed=7")
+		return errors.New("the settings are loss (or drop), dup, reorder, corrupt, delay, jitter, cut, down, up, fatal, fail and seed, as in loss=1%,seed=7")
 	}
 	return err
 }
@@ -113,9 +125,19 @@ func parseMoment(value string) (time.Duration, error) {
 	return cmp.Or(d, time.Nanosecond), err
 }
 
+func (s *Spec) setMoment(moment *time.Duration, action Action, value string) (err error) {
+	if strings.Contains(value, ":") {
+		return s.addAim(action, value)
+	}
+	if *moment, err = parseMoment(value); err != nil {
+		return fmt.Errorf("%w, or a packet, such as write:300", err)
+	}
+	return nil
+}
+
 func (s *Spec) setFault(chance *float64, action Action, value string) error {
-	if kind, nth, aimed := strings.Cut(value, ":"); aimed {
-		return s.addAim(action, strings.TrimSpace(kind), strings.TrimSpace(nth))
+	if strings.Contains(value, ":") {
+		return s.addAim(action, value)
 	}
 	number, percent := strings.CutSuffix(value, "%")
 	p, err := strconv.ParseFloat(strings.TrimSpace(number), 64)
@@ -130,22 +152,65 @@ func (s *Spec) setFault(chance *float64, action Action, value string) error {
 	return nil
 }
 
-func (s *Spec) addAim(action Action, kind, nth string) error {
-	n, err := strconv.Atoi(nth)
+func (s *Spec) addAim(action Action, value string) error {
+	kind, nth, _ := strings.Cut(value, ":")
+	n, err := strconv.Atoi(strings.TrimSpace(nth))
 	if err != nil || n < 1 {
 		return errors.New("packets are counted from 1, as in write:3")
 	}
-	var kinds []string
-	for op := packet.OpUnknown; op <= packet.OpCNP; op++ {
-		name := strings.ToLower(op.String())
-		if op == packet.OpUnknown {
-			name = "any"
-		}
-		if name == kind {
-			s.Aimed = append(s.Aimed, Aim{action, op, n})
-			return nil
-		}
-		kinds = append(kinds, name)
+	kinds := kindsUpTo(packet.OpCNP)
+	op := slices.Index(kinds, strings.TrimSpace(kind))
+	if op < 0 {
+		return fmt.Errorf("the kinds of packet are %s", strings.Join(kinds, ", "))
 	}
-	return fmt.Errorf("the kinds of packet are %s", strings.Join(kinds, ", "))
+	s.Aimed = append(s.Aimed, Aim{action, packet.Operation(op), n})
+	return nil
+}
+
+func (s *Spec) addFailure(value string) error {
+	kind, rest, _ := strings.Cut(value, ":")
+	nth, status, _ := strings.Cut(rest, ":")
+	kind = strings.TrimSpace(kind)
+	kinds := kindsUpTo(packet.OpAtomicWrite)
+	op := slices.Index(kinds, kind)
+	switch {
+	case strings.HasPrefix(kind, "ibv_") || strings.HasPrefix(kind, "rdma_"):
+		return errors.New("only the --faults of `gorxe run` and `gorxe fault` can fail a call; here, name a work request, as in fail=send:9")
+	case op < 0:
+		return fmt.Errorf("give a call, as in fail=ibv_reg_mr:40, or a kind of work request, as in fail=send:9; %s", spelling.Suggest(kind, kinds))
+	}
+	n, err := strconv.Atoi(strings.TrimSpace(nth))
+	if err != nil || n < 1 {
+		return fmt.Errorf("work requests are counted from 1, as in fail=%s:9", kind)
+	}
+	ending, err := parseStatus(status)
+	s.Failures = append(s.Failures, Failure{packet.Operation(op), n, ending})
+	return err
+}
+
+func parseStatus(text string) (qp.Status, error) {
+	name := strings.TrimPrefix(strings.ToUpper(strings.TrimSpace(text)), "IBV_WC_")
+	if i := slices.Index(ibv.Statuses, cmp.Or(ibv.Status(name), ibv.RetryExceeded)); i > 0 {
+		return qp.Status(i), nil
+	}
+	var failures []string
+	for _, status := range ibv.Statuses[1:] {
+		failures = append(failures, string(status))
+	}
+	return 0, fmt.Errorf("that is not the status of a failure; %s", spelling.Suggest(name, failures))
+}
+
+// kindsUpTo names the operations, each at its own number. Those of requests come first.
+func kindsUpTo(last packet.Operation) (kinds []string) {
+	for op := range last + 1 {
+		kinds = append(kinds, kindOf(op))
+	}
+	return kinds
+}
+
+func kindOf(op packet.Operation) string {
+	if op == packet.OpUnknown {
+		return "any"
+	}
+	return strings.ToLower(op.String())
 }

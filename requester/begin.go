@@ -32,7 +32,10 @@ func isEmptyRead(wr *work.Send) bool { return wr.Op == qp.Read && memory.ListLen
 // it is sent, so it is also where a request that sends nothing takes effect.
 func (r *Requester) begin(t *turn.Turn, wr *work.Send) {
 	r.begun++
-	wr.Progress = work.Progress{First: r.assigned}
+	wr.Progress = work.Progress{First: r.assigned, Began: t.Now}
+	if t.OnBegin != nil {
+		t.OnBegin(r.qp, wr)
+	}
 	traits := work.TraitsOf(wr.Op)
 	switch {
 	case wr.Defect != qp.Success:

@@ -78,6 +78,7 @@ func (r *Requester) waitForReceiver(t *turn.Turn, wait packet.RNRTimer) {
 		r.fail(t, qp.RNRRetryExceeded)
 		return
 	}
+	r.queue.At(0).MetRNR = true
 	t.Report(incident.Incident{Kind: incident.Waiting, QP: r.qp, Send: r.queue.At(0), Wait: wait.Duration()})
 	r.goBack()
 }

@@ -10,6 +10,7 @@ import (
 	"strings"
 
 	"github.com/gorxe/gorxe/conformance/tester"
+	"github.com/gorxe/gorxe/internal/spelling"
 	"github.com/gorxe/gorxe/packet"
 )
 
@@ -313,7 +314,7 @@ func (s *Script) parsePacketLine(words []string, fromDevice bool) packetLine {
 func (s *Script) parsePackets(word string, fromDevice bool) selection {
 	if _, named := s.posted[word]; !named && !strings.ContainsAny(word, ".[") {
 		choices := slices.Concat(slices.Sorted(maps.Keys(s.posted)), slices.Sorted(maps.Keys(kinds[s.transport])))
-		mistakef("there is no message or kind of packet %.40q; %s", word, suggest(word, choices))
+		mistakef("there is no message or kind of packet %.40q; %s", word, spelling.Suggest(word, choices))
 	}
 	sel, rest := s.parseSelection(word)
 	switch {

@@ -14,6 +14,7 @@ import (
 
 	"github.com/gorxe/gorxe/conformance/cm"
 	"github.com/gorxe/gorxe/conformance/tester"
+	"github.com/gorxe/gorxe/internal/spelling"
 	"github.com/gorxe/gorxe/packet"
 )
 
@@ -213,44 +214,7 @@ func (p *player) mistaken(format string, args ...any) {
 func choose[V any](what, word string, choices map[string]V) V {
 	value, ok := choices[word]
 	if !ok {
-		mistakef("there is no %s %.40q; %s", what, word, suggest(word, slices.Sorted(maps.Keys(choices))))
+		mistakef("there is no %s %.40q; %s", what, word, spelling.Suggest(word, slices.Sorted(maps.Keys(choices))))
 	}
 	return value
-}
-
-func suggest(word string, choices []string) string {
-	if len(choices) == 0 {
-		return "none has been named yet"
-	}
-	word = word[:min(len(word), 40)]
-	nearest := slices.MinFunc(choices, func(a, b string) int { return cmp.Compare(editDistance(word, a), editDistance(word, b)) })
-	if editDistance(word, nearest) <= max(1, (len(word)+2)/3) {
-		return fmt.Sprintf("did you mean %q?", nearest)
-	}
-	const most = 24
-	if len(choices) > most {
-		choices = append(choices[:most], "...")
-	}
-	return "choose from " + strings.Join(choices, ", ")
-}
-
-// editDistance counts the bytes to insert, delete, replace or exchange with a neighbour to make b of a.
-func editDistance(a, b string) int {
-	d := make([][]int, len(a)+1)
-	for i := range d {
-		d[i] = make([]int, len(b)+1)
-		for j := range d[i] {
-			switch {
-			case i == 0 || j == 0:
-				d[i][j] = i + j
-			case a[i-1] == b[j-1]:
-				d[i][j] = d[i-1][j-1]
-			case i > 1 && j > 1 && a[i-1] == b[j-2] && a[i-2] == b[j-1]:
-				d[i][j] = 1 + min(d[i-2][j-2], d[i-1][j], d[i][j-1])
-			default:
-				d[i][j] = 1 + min(d[i-1][j-1], d[i-1][j], d[i][j-1])
-			}
-		}
-	}
-	return d[len(a)][len(b)]
 }

@@ -57,6 +57,9 @@ func (cq *CQ) Arm(solicitedOnly bool) {
 	}
 }
 
+// Armed reports whether an Arm still waits for its completion.
+func (cq *CQ) Armed() bool { return cq.armed.Load() != 0 }
+
 // Overflowed reports whether a completion has ever been lost.
 func (cq *CQ) Overflowed() bool { return cq.overflowed.Load() }
 

@@ -149,7 +149,7 @@ func Open(cfg Config) *Device {
 	d.watchCarrier()
 	d.faults.mu.Lock()
 	defer d.faults.mu.Unlock()
-	d.startMoments(cfg.Faults)
+	d.startMoments()
 	return d
 }
 

@@ -1,6 +1,7 @@
 package engine
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"maps"
@@ -12,7 +13,9 @@ import (
 	"github.com/gorxe/gorxe/internal/link"
 	"github.com/gorxe/gorxe/internal/link/inject"
 	"github.com/gorxe/gorxe/internal/transport/clock"
+	"github.com/gorxe/gorxe/internal/transport/work"
 	"github.com/gorxe/gorxe/qp"
+	"github.com/gorxe/gorxe/trace"
 )
 
 // faultState is the harm that a device does to itself. The tasks go through its
@@ -28,8 +31,9 @@ type faultState struct {
 
 	// mu is held while a spec is replaced or one of its moments comes. It is taken before the device's own.
 	mu      sync.Mutex
-	moments []moment // still to come, in order
-	stop    func()   // the timer for the first of them
+	moments []moment   // still to come, in order
+	stop    func()     // the timer for the first of them
+	ended   clock.Time // when the last outage that is over began, so that it is not announced again
 }
 
 // A moment is when a port goes down or up, or a device is removed.
@@ -54,8 +58,46 @@ func (d *Device) SetFaults(spec fault.Spec) error {
 	}); err != nil {
 		return err
 	}
-	d.startMoments(spec)
+	d.startMoments()
 	return nil
+}
+
+// AddFaults adds settings to the faults of Config.Faults, as fault.Spec.With does. Their times and counts
+// start now, and those of earlier faults run on. What they do at time 0 has happened on return.
+func (d *Device) AddFaults(settings string) error {
+	f := &d.faults
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	if err := d.CheckPresent(); err != nil {
+		return err
+	}
+	if err := d.Exclusive(func() error {
+		if !f.harmsOut {
+			d.startHarm(fault.Spec{})
+		}
+		return f.out.Add(settings)
+	}); err != nil {
+		return err
+	}
+	d.startMoments()
+	return nil
+}
+
+// Unstruck returns the faults that have done nothing yet, of those on what the device sends and on what it receives.
+func (d *Device) Unstruck() (out, in fault.Spec) {
+	_ = d.Exclusive(func() error {
+		if d.faults.harmsOut {
+			out = d.faults.out.Unstruck()
+		}
+		in = d.faults.in.Unstruck()
+		return nil
+	})
+	return out, in
+}
+
+// TakenDown reports whether a fault keeps the port down, or has removed the device. It is not a control verb.
+func (d *Device) TakenDown() bool {
+	return outage(d.port.outage.Load())&takenDown != 0 || d.CheckPresent() != nil
 }
 
 // SetFaultsIn replaces the faults of Config.FaultsIn with a spec that has passed its CheckPackets.
@@ -79,23 +121,58 @@ func (d *Device) initFaults() {
 }
 
 func (d *Device) harmOutgoing(spec fault.Spec) {
-	f := &d.faults
-	f.harmsOut = !spec.IsZero()
-	if f.harmsOut {
-		if f.out == nil {
-			f.out = inject.Wrap(f.in, d.clock, d.NoteFault)
-		}
-		f.out.Set(spec)
+	if spec.IsZero() {
+		d.faults.harmsOut = false
+		d.rewire()
+	} else {
+		d.startHarm(spec)
 	}
+}
+
+func (d *Device) startHarm(spec fault.Spec) {
+	f := &d.faults
+	if f.out == nil {
+		f.out = inject.Wrap(f.in, d.clock, d.handleHarm)
+	}
+	f.out.Set(spec)
+	f.harmsOut = true
 	d.rewire()
+}
+
+// handleHarm runs inside a task, so it leaves a change of the port to a timer. No packet passes meanwhile.
+func (d *Device) handleHarm(action fault.Action, roce []byte) {
+	d.NoteFault(action, roce)
+	if action&(fault.Down|fault.Fatal) != 0 {
+		d.clock.AfterFunc(0, func() {
+			d.faults.mu.Lock()
+			defer d.faults.mu.Unlock()
+			if d.CheckOpen() == nil {
+				d.startMoments()
+			}
+		})
+	}
+}
+
+// judgeRequest dooms a work request that a fault has chosen. The connection manager's do not count.
+func (d *Device) judgeRequest(c *qp.Context, wr *work.Send) {
+	if c.Type == qp.GSI || wr.Defect != qp.Success {
+		return
+	}
+	if status := d.faults.out.JudgeRequest(work.TraitsOf(wr.Op).Wire); status != qp.Success {
+		wr.Defect = status
+		wr.Injected = true
+		d.Note(trace.Event{Kind: trace.FaultInjected, QPN: c.Number, PSN: wr.First.PSN(), Detail: "failed: a work request"})
+	}
 }
 
 // rewire gives the tasks the shortest way to the link that the faults allow.
 func (d *Device) rewire() {
 	way := d.link
+	d.requester.turn.OnBegin = nil
 	switch f := &d.faults; {
 	case f.harmsOut:
 		way = f.out
+		d.requester.turn.OnBegin = d.judgeRequest
 	case !f.in.Idle():
 		way = f.in
 	}
@@ -104,21 +181,33 @@ func (d *Device) rewire() {
 }
 
 // startMoments comes after harmOutgoing, so that packets stop and start no later than the events that say so.
-func (d *Device) startMoments(spec fault.Spec) {
-	f, now := &d.faults, d.clock.Now()
+func (d *Device) startMoments() {
+	f := &d.faults
+	var s inject.Schedule
+	var start clock.Time
+	if f.harmsOut {
+		s, start = f.out.Schedule()
+	}
+	age := d.clock.Now().Sub(start)
 	f.moments = nil
 	add := func(after time.Duration, take func()) {
 		switch {
-		case inject.Reached(after, 0):
-			f.moments = append(f.moments, moment{now, take})
+		case inject.Reached(after, age):
+			f.moments = append(f.moments, moment{start.Add(age), take})
 		case after != 0:
-			f.moments = append(f.moments, moment{now.Add(after), take})
+			f.moments = append(f.moments, moment{start.Add(after), take})
 		}
 	}
-	add(spec.DownAfter, func() { d.setOutage(takenDown, true) })
-	add(spec.UpAfter, func() { d.setOutage(takenDown, false) })
-	add(spec.FatalAfter, d.remove)
-	if !inject.Reached(spec.DownAfter, 0) && !inject.Reached(spec.FatalAfter, 0) {
+	if began := start.Add(s.Down); s.Down != 0 && began != f.ended {
+		add(s.Down, func() { d.setOutage(takenDown, true) })
+		add(s.Up, func() {
+			f.ended = began
+			d.setOutage(takenDown, false)
+		})
+	}
+	add(s.Fatal, d.remove)
+	slices.SortStableFunc(f.moments, func(a, b moment) int { return cmp.Compare(a.at, b.at) })
+	if !inject.Reached(s.Down, age) && !inject.Reached(s.Fatal, age) {
 		d.setOutage(takenDown, false)
 	}
 	d.takeMoments()

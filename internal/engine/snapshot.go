@@ -1,9 +1,12 @@
 package engine
 
 import (
+	"time"
+
 	"github.com/gorxe/gorxe/internal/transport/clock"
 	"github.com/gorxe/gorxe/packet"
 	"github.com/gorxe/gorxe/qp"
+	"github.com/gorxe/gorxe/requester"
 )
 
 // A Snapshot is a queue pair's state in more detail than Query gives, for showing to a learner.
@@ -37,4 +40,24 @@ func (q *QP) Snapshot() (s Snapshot, err error) {
 		return nil
 	})
 	return s, err
+}
+
+// An Oldest is the oldest request that a queue pair has begun.
+type Oldest struct {
+	ID      uint64
+	Op      qp.Op
+	Age     time.Duration
+	Wait    requester.Wait
+	Unacked packet.PSN // moves on while the request makes progress
+}
+
+// Oldest returns that request, or nil. Unlike Snapshot, it leaves alone the requests whose doorbell is still to come.
+func (q *QP) Oldest() (oldest *Oldest) {
+	_ = q.exclusive(func() error {
+		if wr, wait := q.requester.Waiting(); wr != nil {
+			oldest = &Oldest{wr.ID, wr.Op, q.device.clock.Now().Sub(wr.Began), wait, q.requester.OldestUnacked()}
+		}
+		return nil
+	})
+	return oldest
 }

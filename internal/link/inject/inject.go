@@ -3,8 +3,8 @@ package inject
 
 import (
 	"math/rand/v2"
-	"slices"
 	"strings"
+	"sync/atomic"
 	"time"
 
 	"github.com/gorxe/gorxe/fault"
@@ -13,22 +13,27 @@ import (
 
 // An Injector decides the fate of each packet in a stream.
 type Injector struct {
-	spec   fault.Spec
+	spec   fault.Spec // for its chances and delays
 	random *rand.Rand
-	total  int
-	counts map[packet.Operation]int
+	chosen fault.Action // the random faults that have struck
+
+	schedule atomic.Pointer[Schedule] // Cut may run beside the other methods
+	aims     countdowns[fault.Aim]
+	failures countdowns[fault.Failure]
 }
 
 // New returns an Injector. Injectors with one spec but different streams make unrelated choices.
 func New(spec fault.Spec, stream uint64) *Injector {
-	spec.Aimed = slices.Clone(spec.Aimed)
-	return &Injector{spec: spec, random: rand.New(rand.NewPCG(spec.Seed, stream)), counts: map[packet.Operation]int{}}
+	in := &Injector{random: rand.New(rand.NewPCG(spec.Seed, stream))}
+	in.schedule.Store(new(Schedule))
+	in.add(spec, 0)
+	return in
 }
 
 // Cut reports whether the link is dead at the given age.
 func (in *Injector) Cut(age time.Duration) bool {
-	s := &in.spec
-	return Reached(s.CutAfter, age) || Reached(s.FatalAfter, age) || Reached(s.DownAfter, age) && !Reached(s.UpAfter, age)
+	s := in.schedule.Load()
+	return Reached(s.Cut, age) || Reached(s.Fatal, age) || Reached(s.Down, age) && !Reached(s.Up, age)
 }
 
 // Reached reports whether a moment of a fault.Spec has come. There, 0 is never, and 1 ns is the start.
@@ -36,13 +41,14 @@ func Reached(moment, age time.Duration) bool { return moment != 0 && age+1 >= mo
 
 // Judge returns what to do to the next packet, sent when the link has the given age.
 func (in *Injector) Judge(roce []byte, age time.Duration) (action fault.Action) {
-	op := packet.Opcode(roce[0]).Operation()
-	in.total++
-	in.counts[op]++
-	for _, aim := range in.spec.Aimed {
-		if aim.Op == packet.OpUnknown && aim.Nth == in.total || aim.Op == op && aim.Nth == in.counts[op] {
-			action |= aim.Action
-		}
+	for _, aim := range in.aims.count(packet.Opcode(roce[0]).Operation()) {
+		action |= aim.Action
+	}
+	if action&fault.Down != 0 {
+		in.reschedule(Schedule{Down: atOnce}, age)
+	}
+	if action&fault.Fatal != 0 {
+		in.reschedule(Schedule{Fatal: atOnce}, age)
 	}
 	if in.Cut(age) {
 		action |= fault.Drop
@@ -53,6 +59,7 @@ func (in *Injector) Judge(roce []byte, age time.Duration) (action fault.Action) 
 
 func (in *Injector) maybe(chance float64, action fault.Action) fault.Action {
 	if chance > 0 && in.random.Float64() < chance {
+		in.chosen |= action
 		return action
 	}
 	return 0

@@ -65,9 +65,12 @@ func TestPacketPathTakesNoLockAndUsesNoChannel(t *testing.T) {
 // It may import from its own folder and from lower layers, but not from another folder of its own layer.
 var layers = [][]string{
 	{"packet"},
-	{"trace", "fault", "internal/transport/clock", "internal/transport/errs", "internal/transport/protection", "internal/transport/ring"},
-	{"qp", "internal/link", "internal/draw"},
-	{"internal/transport", "internal/ibv"},
+	{"trace", "internal/spelling", "internal/transport/clock", "internal/transport/errs", "internal/transport/protection", "internal/transport/ring"},
+	{"qp"},
+	{"internal/ibv"},
+	{"fault"},
+	{"internal/link", "internal/draw"},
+	{"internal/transport"},
 	{"requester", "responder"},
 	{"internal/engine"},
 	{"internal/cm"},

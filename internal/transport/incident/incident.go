@@ -84,6 +84,7 @@ const (
 	NoAnswer
 	PeerRefused
 	FullCQ
+	Injected
 )
 
 // A Reason is an incident in words.
@@ -130,6 +131,9 @@ func Length(wr *work.Send) uint64 {
 }
 
 func (i *Incident) explainFailure() Reason {
+	if i.Send.Injected {
+		return reasonf(Injected, "the fault \"fail\" chose this request")
+	}
 	wr, attr, traits := i.Send, &i.QP.Attr, work.TraitsOf(i.Send.Op)
 	peer := fmt.Sprintf("QP %v at %v", attr.DestQPN, i.QP.Route.Dst)
 	switch i.Status {

@@ -44,6 +44,8 @@ type Turn struct {
 	AwaitResponder func()
 	// OnIncident, which may be nil, is told why a request failed or a packet was turned away.
 	OnIncident func(*incident.Incident)
+	// OnBegin, which may be nil, sees each request before it is checked, and may give it a Defect.
+	OnBegin func(*qp.Context, *work.Send)
 
 	Out *link.Batch
 	// Completions become visible only after Out has been sent: a program may

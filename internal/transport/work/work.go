@@ -4,6 +4,7 @@
 package work
 
 import (
+	"github.com/gorxe/gorxe/internal/transport/clock"
 	"github.com/gorxe/gorxe/internal/transport/memory"
 	"github.com/gorxe/gorxe/packet"
 	"github.com/gorxe/gorxe/qp"
@@ -90,6 +91,10 @@ type Progress struct {
 	Packets int32
 	Piece   int32 // packets that each READ request asks for
 	Length  uint32
+
+	Injected bool // its Defect comes from a fault
+	MetRNR   bool // it has drawn an RNR NAK
+	Began    clock.Time
 }
 
 // End returns the Seq after the request's last packet.
