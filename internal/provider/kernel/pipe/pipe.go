@@ -5,6 +5,7 @@
 package pipe
 
 import (
+	"errors"
 	"os"
 	"slices"
 	"sync"
@@ -20,9 +21,12 @@ import (
 type Pipe struct {
 	ID process.FileID
 
-	mu   sync.Mutex // keeps writes out of a withdrawal
 	file *os.File
 	conn syscall.RawConn
+
+	mu       sync.Mutex // keeps writes out of a withdrawal
+	backlog  []byte     // the records that did not fit; Linux loses none
+	draining bool       // a goroutine waits to write them
 }
 
 // New makes a pipe and lends its read end to give, which must copy it.
@@ -50,13 +54,55 @@ func New(give func(readEnd int) error) (*Pipe, error) {
 	return p, nil
 }
 
-// Write queues one record. It reports false if the pipe is full or abandoned.
-func (p *Pipe) Write(record []byte) (written bool) {
+// Write queues one record, whose size must be a power of two. It reports false if the pipe is abandoned or closed.
+func (p *Pipe) Write(record []byte) (queued bool) {
 	p.locked(func(fd int) {
-		n, _ := unix.Write(fd, record) // all or nothing, up to PIPE_BUF
-		written = n == len(record)
+		p.backlog = append(p.backlog, record...)
+		queued = p.draining || p.flush(fd)
 	})
-	return written
+	return queued
+}
+
+// flush writes the backlog, or leaves to a goroutine what does not fit. It reports false if nobody will read.
+func (p *Pipe) flush(fd int) bool {
+	const whole = 4096 // PIPE_BUF: a write of that much is all or nothing
+	for len(p.backlog) > 0 {
+		n, err := unix.Write(fd, p.backlog[:min(whole, len(p.backlog))])
+		switch {
+		case err == nil:
+			p.backlog = p.backlog[n:]
+		case !errors.Is(err, unix.EAGAIN):
+			p.backlog = nil
+			return false
+		case !grow(fd):
+			if !p.draining {
+				p.draining = true
+				go p.drain()
+			}
+			return true
+		}
+	}
+	return true
+}
+
+// grow doubles a pipe as far as any user may, so that a reader seldom finds it empty while there is a backlog.
+func grow(fd int) bool {
+	const most = 1 << 20
+	size, err := unix.FcntlInt(uintptr(fd), unix.F_GETPIPE_SZ, 0)
+	if err == nil && size < most {
+		_, err = unix.FcntlInt(uintptr(fd), unix.F_SETPIPE_SZ, 2*size)
+	}
+	return err == nil && size < most
+}
+
+func (p *Pipe) drain() {
+	_ = p.conn.Write(func(fd uintptr) (done bool) { // fails only when closed
+		p.mu.Lock()
+		defer p.mu.Unlock()
+		p.flush(int(fd))
+		p.draining = len(p.backlog) > 0
+		return !p.draining
+	})
 }
 
 // Withdraw takes back the unread records, each of size bytes, that start with
@@ -64,7 +110,7 @@ func (p *Pipe) Write(record []byte) (written bool) {
 func (p *Pipe) Withdraw(size int, prefix []byte) (withdrawn int) {
 	p.locked(func(fd int) {
 		queued := queuedIn(fd)
-		if queued == 0 {
+		if queued+len(p.backlog) == 0 {
 			return
 		}
 		// A read end kept open would hide the program's closing its own.
@@ -76,14 +122,15 @@ func (p *Pipe) Withdraw(size int, prefix []byte) (withdrawn int) {
 		unread := make([]byte, queued)
 		n, _ := unix.Read(readEnd, unread)
 		var kept []byte
-		for record := range slices.Chunk(unread[:max(n, 0)], size) {
+		for record := range slices.Chunk(append(unread[:max(n, 0)], p.backlog...), size) {
 			if len(record) == size && slices.Equal(record[:len(prefix)], prefix) {
 				withdrawn++
 			} else {
 				kept = append(kept, record...)
 			}
 		}
-		_, _ = unix.Write(fd, kept) // it fitted a moment ago
+		p.backlog = kept
+		p.flush(fd)
 	})
 	return withdrawn
 }
