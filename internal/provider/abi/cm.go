@@ -118,6 +118,76 @@ type ResolveIP struct {
 	Timeout  int32 // in milliseconds
 }
 
+// A SockAddrStorage holds an address of any family.
+type SockAddrStorage struct {
+	SockAddr
+	_ [100]byte
+}
+
+// Bind is rdma_ucm_bind.
+type Bind struct {
+	ID   uint32
+	_    uint32 // the address's size
+	Addr SockAddrStorage
+}
+
+// ResolveAddr is rdma_ucm_resolve_addr.
+type ResolveAddr struct {
+	ID       uint32
+	Timeout  int32
+	_        uint64 // the addresses' sizes
+	Src, Dst SockAddrStorage
+}
+
+// JoinMulticast is rdma_ucm_join_mcast.
+type JoinMulticast struct {
+	Response   uint64
+	UserHandle uint64
+	ID         uint32
+	_          uint32 // the address's size, and the kind of member
+	Addr       SockAddrStorage
+}
+
+// What CMQuery can ask for.
+const (
+	QueryAddr = iota
+	QueryPath
+	QueryGID
+)
+
+// Addresses is rdma_ucm_query_addr_resp without its last fields, as Route is.
+type Addresses[Addr SockAddrStorage | SockAddrIB] struct {
+	NodeGUID         [8]byte
+	Port             uint8
+	_                uint8
+	PKey             [2]byte
+	SrcSize, DstSize uint16
+	Src, Dst         Addr
+}
+
+// SockAddrIB is a sockaddr_storage that holds a sockaddr_ib, of which librdmacm reads only the GID.
+type SockAddrIB struct {
+	_   [8]byte
+	GID [16]byte
+	_   [104]byte
+}
+
+// Paths is rdma_ucm_query_path_resp with one ib_path_rec_data, whose record is as on the wire.
+type Paths struct {
+	Count        uint32
+	_            [5]uint32
+	DGID, SGID   [16]byte
+	_            uint32 // LIDs
+	FlowLabel    [3]byte
+	HopLimit     uint8
+	TrafficClass uint8
+	Reversible   uint8 // in the top bit
+	PKey         [2]byte
+	_            uint16
+	MTU          uint8
+	_            [9]byte
+}
+
 // PathRecord is ib_user_path_rec.
 type PathRecord struct {
 	DGID, SGID             [16]byte

@@ -61,7 +61,7 @@ func TestDeviceBehavesAsTheKernels(t *testing.T) {
 	for _, line := range append([]string{
 		"signals restarted", "signals interrupted", "signals stopped", "signals cancelled",
 		"descriptors many", "descriptors racing", "descriptors none-free", "descriptors tidy", "descriptors swept", "descriptors forked",
-		"memory states", "memory flat", "memory last-byte",
+		"memory states", "memory flat", "memory last-byte", "cm starting",
 	}, libraryOnly...) {
 		t.Run(line, func(t *testing.T) {
 			t.Parallel()

@@ -286,6 +286,10 @@ func (r *request) queryRoute(in abi.IDRequest) error {
 	if err != nil {
 		return err
 	}
+	return respond(r, in.Response, i.route())
+}
+
+func (i *id) route() abi.Route {
 	route := abi.Route{Src: abi.SockAddrOf(i.shownLocal()), Dst: abi.SockAddrOf(i.shownRemote())}
 	if port := i.port(); port != nil {
 		route.NodeGUID, route.Port = port.GUID, abi.Port
@@ -300,7 +304,7 @@ func (r *request) queryRoute(in abi.IDRequest) error {
 		record.HopLimit, record.TrafficClass = path.HopLimit, path.TrafficClass
 		binary.BigEndian.PutUint32(record.FlowLabel[:], path.FlowLabel)
 	}
-	return respond(r, in.Response, route)
+	return route
 }
 
 func addressHandle(path cm.Path) abi.AHAttr {

@@ -21,6 +21,7 @@ var calls = map[abi.CMCommand]string{
 	abi.CMBindIP: "rdma_bind_addr", abi.CMResolveIP: "rdma_resolve_addr", abi.CMResolveRoute: "rdma_resolve_route", abi.CMListen: "rdma_listen",
 	abi.CMConnect: "rdma_connect", abi.CMAccept: "rdma_accept", abi.CMReject: "rdma_reject", abi.CMDisconnect: "rdma_disconnect",
 	abi.CMNotify: "rdma_notify", abi.CMJoinIPMulticast: "rdma_join_multicast", abi.CMLeaveMulticast: "rdma_leave_multicast",
+	abi.CMResolveAddr: "rdma_resolve_addr", abi.CMJoinMulticast: "rdma_join_multicast",
 }
 
 func (r *request) runChecked(number abi.CMCommand, command func(*request, []byte) error, in []byte) error {

@@ -195,8 +195,6 @@ func (c *Channel) Write(caller Caller, addr uint64, length int) error {
 	})
 }
 
-// commands leaves out those for AF_IB addresses. librdmacm tries one when it
-// starts, and after a refusal keeps to IP.
 var commands = map[abi.CMCommand]func(*request, []byte) error{
 	abi.CMCreateID:        decoded((*request).createID),
 	abi.CMDestroyID:       decoded((*request).destroyID),
@@ -217,6 +215,11 @@ var commands = map[abi.CMCommand]func(*request, []byte) error{
 	abi.CMJoinIPMulticast: decoded((*request).join),
 	abi.CMWriteEvent:      decoded((*request).writeEvent),
 	abi.CMLeaveMulticast:  decoded((*request).leave),
+
+	abi.CMBind:          decoded((*request).bindAny),
+	abi.CMResolveAddr:   decoded((*request).resolveAny),
+	abi.CMJoinMulticast: decoded((*request).joinAny),
+	abi.CMQuery:         decoded((*request).query),
 }
 
 func decoded[In any](command func(*request, In) error) func(*request, []byte) error {
