@@ -12,6 +12,8 @@ import (
 	"time"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/gorxe/gorxe/internal/provider/process"
 )
 
 const (
@@ -25,17 +27,20 @@ const (
 
 // A family is the program and its descendants, as the supervisor looks after them.
 type family struct {
-	launcher    *os.File
-	program     int            // 0 once it has ended
-	exit        Exit           // how it ended
-	interrupted bool           // by SIGINT or SIGTERM, which the program may have handled
-	children    chan os.Signal // SIGCHLD
-	signals     chan os.Signal // those that reach the supervisor itself
+	launcher     *os.File
+	launcherPID  int
+	program      int            // 0 once it has ended
+	exit         Exit           // how it ended
+	stoppedBy    syscall.Signal // while it is stopped
+	wokeLauncher bool           // so the SIGCONT that it relays is our own
+	interrupted  bool           // by SIGINT or SIGTERM, which the program may have handled
+	children     chan os.Signal // SIGCHLD
+	signals      chan os.Signal // those that reach the supervisor itself
 }
 
 // newFamily prepares the supervisor to be a parent.
 func newFamily(launcher *os.File) (*family, error) {
-	f := &family{launcher: launcher, children: make(chan os.Signal, 1), signals: catchSignals()}
+	f := &family{launcher: launcher, launcherPID: os.Getppid(), children: make(chan os.Signal, 1), signals: catchSignals()}
 	signal.Notify(f.children, unix.SIGCHLD)
 	signal.Notify(make(chan os.Signal, 1), unix.SIGPIPE) // a closed standard error must not end us
 	// Orphans become our children, so that we know when the last has gone.
@@ -67,20 +72,41 @@ func (f *family) waitForProgram() {
 		<-f.signals // it came before the program did
 	}
 	lastSeen := map[os.Signal]time.Time{}
+	settled := time.NewTimer(echoWindow)
 	for f.reap(); f.program != 0; {
 		select {
 		case <-f.children:
 			f.reap()
+			settled.Reset(echoWindow)
+		case <-settled.C:
+			f.reap()
+			f.mirrorStop()
 		case s := <-f.signals:
 			lastSeen[s] = time.Now()
 			f.noteSignal(s)
 		case r := <-due:
 			f.noteSignal(r.signal)
 			group, _ := unix.Getpgid(f.program)
-			if group != unix.Getpgrp() || r.at.Sub(lastSeen[r.signal]) > echoWindow {
+			if r.signal == unix.SIGCONT && f.wokeLauncher {
+				f.wokeLauncher = false
+			} else if group != unix.Getpgrp() || r.at.Sub(lastSeen[r.signal]) > echoWindow {
 				_ = unix.Kill(f.program, r.signal) // it is ours and unreaped
 			}
 		}
+	}
+	f.mirrorStop()
+}
+
+// mirrorStop keeps the launcher stopped for as long as the program is, since a shell waits for the launcher.
+// It is called a while after each change, by when a signal to the whole group has reached us too.
+func (f *family) mirrorStop() {
+	switch launcherStopped := process.Thread(f.launcherPID).Stopped(); {
+	case os.Getppid() != f.launcherPID: // it has been killed
+	case f.stoppedBy != 0 && !launcherStopped:
+		_ = unix.Kill(f.launcherPID, f.stoppedBy)
+	case f.stoppedBy == 0 && launcherStopped:
+		f.wokeLauncher = true
+		_ = unix.Kill(f.launcherPID, unix.SIGCONT)
 	}
 }
 
@@ -104,14 +130,21 @@ func (f *family) waitForDescendants(deadline <-chan time.Time) bool {
 func (f *family) reap() bool {
 	for {
 		var status unix.WaitStatus
-		switch pid, err := unix.Wait4(-1, &status, unix.WNOHANG|unix.WALL, nil); {
+		switch pid, err := unix.Wait4(-1, &status, unix.WNOHANG|unix.WALL|unix.WUNTRACED|unix.WCONTINUED, nil); {
 		case errors.Is(err, unix.EINTR):
 		case err != nil:
 			return false
 		case pid == 0:
 			return true
-		case pid == f.program:
-			f.program, f.exit = 0, Exit(status)
+		case pid != f.program:
+		case status.Stopped():
+			f.stoppedBy = status.StopSignal()
+		case status.Continued():
+			f.stoppedBy = 0
+		default:
+			f.program = 0
+			f.stoppedBy = 0
+			f.exit = Exit(status)
 		}
 	}
 }

@@ -21,6 +21,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/gorxe/gorxe/internal/provider/kernel/sysfs"
+	"github.com/gorxe/gorxe/internal/provider/process"
 	"github.com/gorxe/gorxe/internal/testing/testnet"
 	"github.com/gorxe/gorxe/packet"
 )
@@ -131,6 +132,31 @@ func TestSignalsArriveOnce(t *testing.T) {
 	require.NoError(t, unix.Kill(s.Process.Pid, unix.SIGTERM))
 	s.expect("term")
 	assert.Equal(t, 3, s.status().ExitStatus())
+}
+
+func TestGorxeStopsAndGoesOnWithTheProgram(t *testing.T) {
+	t.Parallel()
+	s := start(t, run(t, "sh", "-c", `echo $$; for i in 1 2 3; do kill -STOP $$; echo on; read line; done; kill -STOP $$`))
+	var program int
+	_, err := fmt.Fscanln(s.out, &program)
+	require.NoError(t, err)
+	awaitStop := func() {
+		var status unix.WaitStatus
+		_, err := unix.Wait4(s.Process.Pid, &status, unix.WUNTRACED, nil)
+		require.NoError(t, err)
+		require.Equal(t, unix.SIGSTOP, status.StopSignal())
+	}
+	for _, woken := range []int{-s.Process.Pid, s.Process.Pid, program} { // as by fg, and by kill
+		awaitStop()
+		require.NoError(t, unix.Kill(woken, unix.SIGCONT))
+		s.expect("on")
+		require.Eventually(t, func() bool { return !process.Thread(s.Process.Pid).Stopped() }, patience, time.Millisecond)
+		time.Sleep(300 * time.Millisecond) // time for a second copy, which must not undo the next stop
+		fmt.Fprintln(s.in)
+	}
+	awaitStop()
+	require.NoError(t, unix.Kill(program, unix.SIGKILL))
+	assert.Equal(t, unix.SIGKILL, s.status().Signal())
 }
 
 func TestIgnoredHangupStaysIgnored(t *testing.T) {

@@ -71,7 +71,8 @@ func (t Thread) Interrupted() bool {
 		return false
 	}
 	pending := (status.number("SigPnd", 16) | status.number("ShdPnd", 16)) &^ status.number("SigBlk", 16)
-	return pending != 0 || status.number("TracerPid", 10) != 0 || slices.ContainsFunc(t.siblings(), func(sibling Thread) bool {
-		return strings.HasPrefix(sibling.readFields("status").text("State"), "T")
-	})
+	return pending != 0 || status.number("TracerPid", 10) != 0 || slices.ContainsFunc(t.siblings(), Thread.Stopped)
 }
+
+// Stopped reports whether a signal has stopped the thread.
+func (t Thread) Stopped() bool { return strings.HasPrefix(t.readFields("status").text("State"), "T") }
