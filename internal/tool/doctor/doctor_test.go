@@ -1,7 +1,6 @@
 package doctor
 
 import (
-	"maps"
 	"net/netip"
 	"testing"
 	"testing/fstest"
@@ -34,18 +33,25 @@ func TestProviderLibrary(t *testing.T) {
 }
 
 func TestKernelDevices(t *testing.T) {
-	nic := fstest.MapFS{"sys/class/infiniband/mlx5_0/ports/1/gid_attrs/ndevs/0": {Data: []byte("eth1\n")}}
-	expect(t, KernelDevices(nic, "eth0"), OK, "eth0", "")
-	expect(t, KernelDevices(nic, "eth1"), Fail, "mlx5_0 is a RoCE NIC", "another interface")
-
-	both := fstest.MapFS{
-		"sys/module/rdma_rxe/refcnt":                          {},
-		"sys/class/infiniband/soft/parent":                    {Data: []byte("eth0\n")},
-		"sys/class/infiniband/soft/ports/1/gid_attrs/ndevs/0": {Data: []byte("eth0\n")},
+	root := fstest.MapFS{}
+	addGID := func(device, index, iface, kind string) {
+		attributes := "sys/class/infiniband/" + device + "/ports/1/gid_attrs/"
+		root[attributes+"ndevs/"+index] = &fstest.MapFile{Data: []byte(iface + "\n")}
+		root[attributes+"types/"+index] = &fstest.MapFile{Data: []byte(kind + "\n")}
 	}
-	maps.Copy(both, nic)
-	expect(t, KernelDevices(both, "eth0"), Fail, "kernel rxe device soft", "rdma link delete soft")
-	expect(t, KernelDevices(both, "lo"), Warn, "rdma_rxe is loaded", "modprobe -r")
+	addGID("mlx5_0", "0", "eth1", "IB/RoCE v1")
+	addGID("mlx5_0", "1", "eth1", "RoCE v2")
+	addGID("mlx5_0", "17", "eth1.100", "RoCE v2")
+	addGID("siw0", "0", "eth0", "IB/RoCE v1")
+	expect(t, KernelDevices(root, "eth0"), OK, "eth0", "")
+	expect(t, KernelDevices(root, "eth1"), Fail, "mlx5_0 is a RoCE NIC", "another interface")
+	expect(t, KernelDevices(root, "eth1.100"), Fail, "mlx5_0 is a RoCE NIC", "another interface")
+
+	addGID("soft", "0", "eth0", "RoCE v2")
+	root["sys/module/rdma_rxe/refcnt"] = &fstest.MapFile{}
+	root["sys/class/infiniband/soft/parent"] = &fstest.MapFile{Data: []byte("eth0\n")}
+	expect(t, KernelDevices(root, "eth0"), Fail, "kernel rxe device soft", "rdma link delete soft")
+	expect(t, KernelDevices(root, "lo"), Warn, "rdma_rxe is loaded", "modprobe -r")
 }
 
 func TestLink(t *testing.T) {

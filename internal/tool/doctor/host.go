@@ -54,9 +54,10 @@ func KernelDevices(root fs.FS, iface string) Finding {
 	if provider.Nested() {
 		return ok(check, "hidden by gorxe run")
 	}
-	for _, file := range glob(root, "sys/class/infiniband/*/ports/*/gid_attrs/ndevs/0") {
+	for _, file := range glob(root, "sys/class/infiniband/*/ports/*/gid_attrs/ndevs/*") {
 		name := strings.Split(file, "/")[3]
-		if text, _ := fs.ReadFile(root, file); strings.TrimSpace(string(text)) != iface {
+		// An iWARP device has the interface too, but only RoCE v2 uses the port.
+		if readLine(root, file) != iface || readLine(root, path.Join(file, "../../types", path.Base(file))) != "RoCE v2" {
 			continue
 		}
 		if len(glob(root, path.Join("sys/class/infiniband", name, "parent"))) > 0 { // only rxe has this file
@@ -71,6 +72,12 @@ func KernelDevices(root fs.FS, iface string) Finding {
 			"run `sudo modprobe -r rdma_rxe`, or use another network namespace"}
 	}
 	return ok(check, "no RoCE NIC or kernel rxe on %s", iface)
+}
+
+// readLine returns nothing for a file that cannot be read, such as those of an empty entry of a GID table.
+func readLine(root fs.FS, name string) string {
+	text, _ := fs.ReadFile(root, name)
+	return strings.TrimSpace(string(text))
 }
 
 func glob(root fs.FS, patterns ...string) (found []string) {
