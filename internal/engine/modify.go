@@ -42,7 +42,7 @@ func (q *QP) modify(changes ...qp.Change) error {
 	routes := make([]packet.Envelope, len(steps))
 	for i := range steps {
 		if changes[i].Mask&qp.AttrPath != 0 {
-			if routes[i], err = q.device.connectedRoute(&q.context, &steps[i]); err != nil {
+			if routes[i], err = q.device.connectedRoute(q, &steps[i]); err != nil {
 				return err
 			}
 		}

@@ -105,7 +105,7 @@ func checkPeer(src, dst netip.Addr) error {
 }
 
 // connectedRoute is route for a queue pair with one peer and a path MTU.
-func (d *Device) connectedRoute(c *qp.Context, attr *qp.Attr) (packet.Envelope, error) {
+func (d *Device) connectedRoute(q *QP, attr *qp.Attr) (packet.Envelope, error) {
 	route, ipMTU, err := d.route(attr.Path)
 	if err != nil {
 		return route, err
@@ -113,15 +113,31 @@ func (d *Device) connectedRoute(c *qp.Context, attr *qp.Attr) (packet.Envelope, 
 	if route.Dst.IsMulticast() {
 		return route, invalidf("%v is the group %v; only a UD QP can use multicast", errs.Named("Path.Dest", "ah_attr.grh.dgid"), route.Dst)
 	}
-	if need := attr.PathMTU + link.Overhead(route.Dst); need > ipMTU {
-		return route, fmt.Errorf("%w: path MTU %d makes IP packets of %d bytes, but the link to %v carries %d; "+
-			"use path MTU %d at both ends, or raise the MTU of the whole link (`ip link set DEV mtu %[3]d`)",
-			ErrMTU, attr.PathMTU, need, route.Dst, ipMTU, largestPathMTU(ipMTU, route.Dst))
+	if err := checkFit(attr.PathMTU, route.Dst, ipMTU); err != nil && !q.config.AnyPathMTU {
+		return route, err
 	}
 	if attr.Path.FlowLabel == 0 {
-		route.SrcPort = sourcePort(uint32(c.Number ^ attr.DestQPN))
+		route.SrcPort = sourcePort(uint32(q.Number() ^ attr.DestQPN))
 	}
 	return route, nil
+}
+
+// CheckPathMTU returns ErrMTU if the largest packets of a path MTU do not fit the link. It is not a control verb.
+func (d *Device) CheckPathMTU(path qp.Path, pathMTU int) error {
+	route, ipMTU, err := d.route(path)
+	if err != nil {
+		return err
+	}
+	return checkFit(pathMTU, route.Dst, ipMTU)
+}
+
+func checkFit(pathMTU int, dst netip.Addr, ipMTU int) error {
+	if need := pathMTU + link.Overhead(dst); need > ipMTU {
+		return errs.New(ErrMTU, "path MTU %d makes IP packets of %d bytes, but the link to %v carries %d; "+
+			"use path MTU %d at both ends, or raise the MTU of the whole link (`ip link set DEV mtu %[2]d`)",
+			pathMTU, need, dst, ipMTU, largestPathMTU(ipMTU, dst))
+	}
+	return nil
 }
 
 // usePeer moves q to the window of dst, or to none if dst is not valid.

@@ -22,6 +22,8 @@ type QPConfig struct {
 	Domain    *protection.Domain
 	Capacity  qp.Capacity // only checked and kept: the queues are the caller's
 	SignalAll bool
+	// AnyPathMTU accepts one that the link cannot carry, as Linux does. Only the packets that do not fit are lost.
+	AnyPathMTU bool
 
 	SendQueue      work.SendQueue
 	RecvQueue      work.RecvQueue // or SRQ

@@ -53,17 +53,20 @@ func (c *Checker) Watching() bool { return c.log.Checking || c.timeline != nil }
 // A Device is the checker's record of one.
 type Device struct {
 	checker      *Checker
+	engine       *engine.Device
 	addr         netip.Addr
 	qps          map[packet.QPN]*QP
 	byPeer       map[endpoint]*QP
 	regions      map[packet.Key]*Region
+	misfit       *finding.Finding // about the latest QP whose path MTU the link cannot carry
+	misfitTold   bool
 	destroyed    recent[packet.QPN, *QP]
 	deregistered recent[packet.Key, *Region]
 }
 
 // Add starts to look after a device.
 func (c *Checker) Add(e *engine.Device) (*Device, error) {
-	d := &Device{checker: c, addr: e.Addrs()[0], qps: map[packet.QPN]*QP{}, byPeer: map[endpoint]*QP{}, regions: map[packet.Key]*Region{}}
+	d := &Device{checker: c, engine: e, addr: e.Addrs()[0], qps: map[packet.QPN]*QP{}, byPeer: map[endpoint]*QP{}, regions: map[packet.Key]*Region{}}
 	c.mu.Lock()
 	c.devices[d.addr] = d
 	c.mu.Unlock()
@@ -80,6 +83,11 @@ func (c *Checker) Finish() {
 	defer c.mu.Unlock()
 	for q := range c.refusing {
 		q.reportRefusal()
+	}
+	for _, d := range c.devices {
+		if d.lostToMisfit() && !d.misfitTold {
+			c.report(nil, nil, *d.misfit)
+		}
 	}
 }
 

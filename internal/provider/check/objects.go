@@ -94,6 +94,7 @@ type connection struct {
 	given             abi.QPAttr // as the program set them: the PSNs are the first
 	peer              endpoint
 	connected         bool
+	misfits           bool // the link cannot carry its path MTU
 	accessSet, rtr    *stack.Stack
 	rts, stoppedAt    *stack.Stack
 	cause             *finding.Finding // of its failure

@@ -3,8 +3,12 @@
 package check
 
 import (
+	"errors"
 	"fmt"
 
+	"golang.org/x/sys/unix"
+
+	"github.com/gorxe/gorxe/internal/engine"
 	"github.com/gorxe/gorxe/internal/provider/check/finding"
 	"github.com/gorxe/gorxe/internal/transport/incident"
 	"github.com/gorxe/gorxe/packet"
@@ -29,6 +33,12 @@ func (q *QP) explainSilence(reason incident.Reason) finding.Finding {
 			f.Severity = finding.Warning // a sound program outlives a peer or a link that has gone
 		}
 		return f
+	}
+	for _, end := range []*QP{q, q.partner()} {
+		if end != nil && end.misfits && end.device.lostToMisfit() {
+			end.device.misfitTold = true
+			return *end.device.misfit
+		}
 	}
 	d, peer := q.checker.devices[q.peer.addr], q.checker.find(q.peer)
 	if d == nil {
@@ -67,6 +77,23 @@ func (q *QP) explainSilence(reason incident.Reason) finding.Finding {
 	}
 	return because(finding.NoAnswer, reason.Text.InVerbs(),
 		"the two QPs agree, so packets were lost or late, or the peer reached RTR too late; look at --faults, and raise timeout or retry_cnt")
+}
+
+// Routed is told why the largest packets of the queue pair's path MTU will not fit the link, or nil. A program may never send one.
+func (q *QP) Routed(err error) {
+	q.checker.mu.Lock()
+	defer q.checker.mu.Unlock()
+	q.misfits = errors.Is(err, engine.ErrMTU)
+	if q.misfits {
+		q.device.misfit = &finding.Finding{
+			Rule: finding.BadAddress, Severity: finding.Error, What: "a packet did not fit the link, and was not sent",
+			Why: reasonsOf(err), Places: []finding.Place{place("path_mtu set at", q.rtr)},
+		}
+	}
+}
+
+func (d *Device) lostToMisfit() bool {
+	return d.misfit != nil && errors.Is(d.engine.SendError(), unix.EMSGSIZE)
 }
 
 func (q *QP) wrongPSN(peer *QP) finding.Finding {

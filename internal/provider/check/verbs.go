@@ -64,7 +64,7 @@ func (c *Checker) Failed(call Call, errno unix.Errno, err error) {
 		f.Rule, f.Severity = finding.QPState, finding.Error
 	case errors.Is(err, qp.ErrInvalid) && modifies:
 		f.Rule, f.Severity = finding.QPAttributes, finding.Error
-	case errors.Is(err, link.ErrUnreachable), errors.Is(err, engine.ErrMTU):
+	case errors.Is(err, link.ErrUnreachable):
 		f.Rule = finding.BadAddress
 		if modifies { // libraries make address handles to see which GIDs work
 			f.Severity = finding.Error

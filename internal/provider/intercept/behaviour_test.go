@@ -91,3 +91,17 @@ func TestFUSEServerInTheSameRunHoldsUpNobody(t *testing.T) {
 		assert.Empty(t, run(t, "--intercept", front, "unshare", "--mount", program(t, "fuse"), tempDir(t)), front)
 	}
 }
+
+// onSmallLink returns the words of `gorxe run ARGS` at 192.0.2.1, in a network namespace of its own.
+func onSmallLink(args ...string) []string {
+	const setUp = `ip link set lo up mtu 1500 && ip address add 192.0.2.1/32 dev lo && exec "$@"`
+	return append([]string{"unshare", "--net", "sh", "-c", setUp, "sh", gorxe, "run", "--addr", "192.0.2.1"}, args...)
+}
+
+func TestOnlyAPacketThatDoesNotFitTheLinkFails(t *testing.T) {
+	t.Parallel()
+	output := outcome(t, tempDir(t), onSmallLink("--check", program(t, "link"), "mtu")...)
+	assert.Contains(t, output, "(RDMA_WRITE of 4096 bytes) ended in IBV_WC_RETRY_EXC_ERR\n  path MTU 4096 makes IP packets of 4160 bytes, but the link to 192.0.2.1 carries 1500")
+	assert.Contains(t, output, "found 1 error and 0 warnings")
+	assert.Contains(t, output, "exit status 120")
+}

@@ -65,12 +65,14 @@ static inline int post_write(struct ibv_qp *qp, const struct ibv_mr *mr) {
     return ibv_post_send(qp, &wr, &bad);
 }
 
-static inline void await_success(const struct loopback *l) {
+static inline enum ibv_wc_status await_status(const struct loopback *l) {
     struct ibv_wc done;
     while (ibv_poll_cq(l->cq, 1, &done) == 0)
         continue;
-    CHECK(done.status == IBV_WC_SUCCESS);
+    return done.status;
 }
+
+static inline void await_success(const struct loopback *l) { CHECK(await_status(l) == IBV_WC_SUCCESS); }
 
 static inline void check_write(const struct loopback *l) {
     char buffer[16] = "written";

@@ -72,7 +72,7 @@ func (r *request) createQP(in abi.CreateQP) (out abi.CreateQPResp, err error) {
 	q.qpType, q.pd, q.cqs = qpType, pd, [...]*completionQueue{sendCQ, recvCQ}
 	config := engine.QPConfig{
 		Type: qpType, Domain: &pd.Domain, SendCQ: sendCQ.CQ, RecvCQ: recvCQ.CQ,
-		SignalAll: in.SignalAll != 0, OnEvent: q.async.raise,
+		SignalAll: in.SignalAll != 0, OnEvent: q.async.raise, AnyPathMTU: true,
 	}
 	if in.HasSRQ != 0 {
 		srq, err := lookup[*sharedQueue](r.Context, in.SRQ)

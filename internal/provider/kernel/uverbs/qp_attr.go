@@ -45,6 +45,9 @@ func (r *request) modifyQP(in abi.ModifyQP) (_ nothing, err error) {
 	if err == nil {
 		q.dest, q.altDest = dest, altDest
 		q.record.Modified(r.call, in)
+		if mask&qp.AttrPathMTU != 0 {
+			q.record.Routed(q.device.CheckPathMTU(attr.Path, attr.PathMTU))
+		}
 		r.device.doorbells.publish(q)
 	}
 	return nothing{}, err
