@@ -16,13 +16,14 @@ const (
 	EventPortError      EventKind = 10 // the port has gone down
 	EventSRQLimit       EventKind = 15 // an SRQ holds fewer receives than its limit
 	EventLastWQEReached EventKind = 16 // a failed QP will take no more receives from its SRQ
+	EventGIDChange      EventKind = 18 // the device's address has left its interface, or returned
 )
 
 var eventNames = map[EventKind]string{
 	EventCQOverflow: "CQ overflow", EventFatal: "QP fatal error", EventRequestError: "QP request error",
 	EventAccessError: "QP access error", EventEstablished: "communication established", EventSQDrained: "send queue drained",
 	EventPortActive: "port active", EventPortError: "port error", EventSRQLimit: "SRQ limit reached", EventLastWQEReached: "last WQE reached",
-	EventDeviceFatal: "device fatal error",
+	EventDeviceFatal: "device fatal error", EventGIDChange: "GID table change",
 }
 
 func (k EventKind) String() string { return nameOf(eventNames, k) }

@@ -166,6 +166,7 @@ const (
 	EventPortError      = qp.EventPortError      // the port has gone down
 	EventSRQLimit       = qp.EventSRQLimit       // an SRQ holds fewer receives than its limit
 	EventLastWQEReached = qp.EventLastWQEReached // a failed QP will take no more receives from its SRQ
+	EventGIDChange      = qp.EventGIDChange      // the device's address has left its interface, or returned
 )
 
 // The fields of Attr.

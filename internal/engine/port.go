@@ -21,8 +21,9 @@ const (
 
 // portState follows the host's interface and the device's faults.
 type portState struct {
-	outage atomic.Uint32 // changes under mu
-	stop   func()        // ends the watch on the host's interface, if there is one
+	outage    atomic.Uint32 // changes under mu
+	noAddress atomic.Bool   // the interface has lost the first address
+	stop      func()        // ends the watch on the host's interface, if there is one
 
 	mu        sync.Mutex
 	closed    bool
@@ -33,7 +34,10 @@ type portState struct {
 // PortActive reports whether the port is up. It is not a control verb.
 func (d *Device) PortActive() bool { return d.port.outage.Load() == 0 }
 
-// WatchPort has f called with EventPortError, EventPortActive and EventDeviceFatal: at once, if
+// Addressed reports whether the host's interface still has the device's first address. It is not a control verb.
+func (d *Device) Addressed() bool { return !d.port.noAddress.Load() }
+
+// WatchPort has f called with EventPortError, EventPortActive, EventGIDChange and EventDeviceFatal: at once, if
 // the port is already down or the device removed. f must not block, or call WatchPort or SendError.
 func (d *Device) WatchPort(f func(qp.EventKind)) {
 	p := &d.port
@@ -57,7 +61,7 @@ func (o outage) event() qp.EventKind {
 
 func (d *Device) watchCarrier() {
 	if carrier, ok := d.link.(link.Carrier); ok {
-		d.port.stop = carrier.WatchCarrier(func(up bool) { d.setOutage(noCarrier, !up) })
+		d.port.stop = carrier.WatchCarrier(func(up bool) { d.setOutage(noCarrier, !up) }, d.setAddressed)
 	}
 }
 
@@ -79,6 +83,18 @@ func (d *Device) setOutage(reason outage, holds bool) {
 	}
 	for _, watcher := range p.watchers {
 		watcher(after.event())
+	}
+}
+
+func (d *Device) setAddressed(addressed bool) {
+	p := &d.port
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	changed := p.noAddress.Swap(!addressed) == addressed
+	if changed && !p.closed {
+		for _, watcher := range p.watchers {
+			watcher(qp.EventGIDChange)
+		}
 	}
 }
 

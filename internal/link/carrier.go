@@ -1,8 +1,9 @@
 package link
 
-// A Carrier is a Link on one of the host's interfaces, which may go down.
+// A Carrier is a Link on one of the host's interfaces, which may go down or lose its address.
 type Carrier interface {
-	// WatchCarrier tells f whether the interface is up: once before it returns, and then at least
-	// at each change, until stop has returned. Where the host does not tell, f is never called.
-	WatchCarrier(f func(up bool)) (stop func())
+	// WatchCarrier tells up whether the interface is up: once before it returns, and then at least at each change,
+	// until stop has returned. It tells addressed when the first address goes or returns. Where the host does
+	// not tell, neither is called.
+	WatchCarrier(up, addressed func(bool)) (stop func())
 }

@@ -3,6 +3,8 @@ package link
 import (
 	"encoding/binary"
 	"errors"
+	"net/netip"
+	"slices"
 	"sync"
 
 	"github.com/mdlayher/netlink"
@@ -10,13 +12,16 @@ import (
 )
 
 // WatchCarrier implements Carrier, for the interface of the first address.
-func (l *udpLink) WatchCarrier(f func(up bool)) (stop func()) {
-	news, err := netlink.Dial(unix.NETLINK_ROUTE, &netlink.Config{Groups: unix.RTMGRP_LINK})
+func (l *udpLink) WatchCarrier(up, addressed func(bool)) (stop func()) {
+	news, err := netlink.Dial(unix.NETLINK_ROUTE, &netlink.Config{Groups: unix.RTMGRP_LINK | unix.RTMGRP_IPV4_IFADDR | unix.RTMGRP_IPV6_IFADDR})
 	if err != nil {
 		return func() {}
 	}
-	index := l.unicast[0].iface.Index
-	reportCarrier(dump(unix.RTM_GETLINK), index, f)
+	index, addr := l.unicast[0].iface.Index, l.Info().Addrs[0].WithZone("")
+	isOurs := func(m netlink.Message) bool { return concernsAddress(m, index, addr) }
+	listed := func() bool { return slices.ContainsFunc(dump(unix.RTM_GETADDR), isOurs) }
+	followsAddress := listed() // most of 127/8 is never listed, and cannot go
+	reportCarrier(dump(unix.RTM_GETLINK), index, up)
 	var reader sync.WaitGroup
 	reader.Go(func() {
 		for lost := false; ; {
@@ -29,7 +34,12 @@ func (l *udpLink) WatchCarrier(f func(up bool)) (stop func()) {
 			if lost {
 				messages = dump(unix.RTM_GETLINK)
 			}
-			reportCarrier(messages, index, f)
+			reportCarrier(messages, index, up)
+			if i := slices.IndexFunc(messages, isOurs); i >= 0 {
+				addressed(messages[i].Header.Type == unix.RTM_NEWADDR)
+			} else if lost && followsAddress {
+				addressed(listed())
+			}
 		}
 	})
 	return func() {
@@ -55,9 +65,22 @@ func reportCarrier(messages []netlink.Message, index int, f func(up bool)) {
 	for _, m := range messages {
 		var info unix.IfInfomsg
 		_, err := binary.Decode(m.Data, binary.NativeEndian, &info)
-		// A bridge speaks of its ports in a family of its own.
+		// A bridge speaks of its ports in a family of its own, and news of an address has that of IP.
 		if err == nil && info.Family == unix.AF_UNSPEC && int(info.Index) == index {
 			f(m.Header.Type == unix.RTM_NEWLINK && info.Flags&unix.IFF_LOWER_UP != 0)
 		}
 	}
+}
+
+// concernsAddress reports whether an rtnetlink message is about one address of one interface.
+func concernsAddress(m netlink.Message, index int, addr netip.Addr) bool {
+	var info unix.IfAddrmsg
+	n, err := binary.Decode(m.Data, binary.NativeEndian, &info)
+	if m.Header.Type != unix.RTM_NEWADDR && m.Header.Type != unix.RTM_DELADDR || err != nil || int(info.Index) != index {
+		return false
+	}
+	attributes, _ := netlink.UnmarshalAttributes(m.Data[n:])
+	return slices.ContainsFunc(attributes, func(a netlink.Attribute) bool {
+		return (a.Type == unix.IFA_LOCAL || a.Type == unix.IFA_ADDRESS) && slices.Equal(a.Data, addr.AsSlice())
+	})
 }

@@ -105,3 +105,8 @@ func TestOnlyAPacketThatDoesNotFitTheLinkFails(t *testing.T) {
 	assert.Contains(t, output, "found 1 error and 0 warnings")
 	assert.Contains(t, output, "exit status 120")
 }
+
+func TestGIDTableFollowsTheAddress(t *testing.T) {
+	t.Parallel()
+	assert.Empty(t, succeed(t, onSmallLink(program(t, "link"), "address")...))
+}

@@ -72,7 +72,7 @@ func (k *Kernel) addDevices(config Config) error {
 
 func describe(index int, e *engine.Device, service *driver.Service, private bool) (sysfs.Device, error) {
 	d := sysfs.Device{
-		Index: index, Addr: e.Addrs()[0], Interface: "lo", Active: e.PortActive,
+		Index: index, Addr: e.Addrs()[0], Interface: "lo", Active: e.PortActive, Addressed: e.Addressed,
 		Counters: func() []sysfs.Counter { return countersOf(e) },
 		Messages: func(fate cm.Fate, message mad.Attribute) uint64 {
 			return service.Count(cm.Counter{GUID: e.GUID(), Fate: fate, Message: message})

@@ -122,8 +122,6 @@ func (k *Kernel) open(c pathCall) (number int, err error) {
 	case c.path == sysfs.CMPath:
 		err = k.cm.Open(give)
 		return number, err
-	case sysfs.ReadError(c.path) != nil:
-		return 0, sysfs.ReadError(c.path)
 	}
 	if flags&unix.O_ACCMODE != unix.O_RDONLY {
 		return 0, unix.EACCES
@@ -133,6 +131,9 @@ func (k *Kernel) open(c pathCall) (number int, err error) {
 		kept &^= unix.O_NOFOLLOW
 	}
 	k.tree.Opening(c.path)
+	if err := k.tree.ReadError(c.path); err != nil && flags&(unix.O_PATH|unix.O_DIRECTORY) == 0 {
+		return 0, err
+	}
 	fd, err := unix.Open(k.tree.Locate(c.path), kept|unix.O_CLOEXEC, 0)
 	if err != nil {
 		return 0, err

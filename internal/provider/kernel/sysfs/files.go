@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"maps"
 	"net/netip"
+	"os"
 	"path"
 	"slices"
 	"strconv"
@@ -49,9 +50,10 @@ type Device struct {
 	Interface string
 	GUID      [8]byte
 
-	Active   func() bool
-	Counters func() []Counter // rxe's, in its order
-	Messages func(cm.Fate, mad.Attribute) uint64
+	Active    func() bool
+	Addressed func() bool      // otherwise the GID table is empty
+	Counters  func() []Counter // rxe's, in its order
+	Messages  func(cm.Fate, mad.Attribute) uint64
 }
 
 // A Counter is one of a port's hw_counters.
@@ -122,15 +124,6 @@ func (d Device) fixedFiles() files {
 		"cap_mask": "0x04010000", "link_layer": "Ethernet", "rate": "2.5 Gb/sec (1X SDR)", "pkeys/0": "0xffff",
 		"lid": "0x0", "lid_mask_count": "0", "sm_lid": "0x0", "sm_sl": "0", "hw_counters/lifespan": strconv.FormatInt(lifespan.Milliseconds(), 10),
 	}
-	for i := range GIDTableLen {
-		var gid [16]byte
-		var kind, iface string
-		if i < GIDsInUse {
-			gid, kind, iface = d.Addr.As16(), "RoCE v2", d.Interface
-		}
-		index := strconv.Itoa(i)
-		port["gids/"+index], port["gid_attrs/types/"+index], port["gid_attrs/ndevs/"+index] = hexGroups(gid[:]), kind, iface
-	}
 	// What happens only on InfiniBand, or what rxe does not count either.
 	for name := range strings.FieldsSeq(`VL15_dropped excessive_buffer_overrun_errors link_error_recovery local_link_integrity_errors
 		multicast_rcv_packets multicast_xmit_packets unicast_rcv_packets unicast_xmit_packets symbol_error
@@ -170,6 +163,16 @@ func (d Device) liveFiles() files {
 	if d.Active() {
 		f = files{port + "state": "4: ACTIVE", port + "phys_state": "5: LinkUp"}
 	}
+	addressed := d.Addressed()
+	for i := range GIDTableLen {
+		var gid [16]byte
+		var kind, iface string
+		if i < GIDsInUse && addressed {
+			gid, kind, iface = d.Addr.As16(), "RoCE v2", d.Interface
+		}
+		index := strconv.Itoa(i)
+		f[port+"gids/"+index], f[port+"gid_attrs/types/"+index], f[port+"gid_attrs/ndevs/"+index] = hexGroups(gid[:]), kind, iface
+	}
 	for name, number := range numbers {
 		f[port+name] = strconv.FormatUint(number, 10)
 	}
@@ -186,12 +189,15 @@ func hexGroups(b []byte) string {
 
 // ReadError returns what Linux says to reading a covered path, if that fails. libibverbs
 // counts on EINVAL from the attributes of an empty entry of the GID table.
-func ReadError(name string) error {
-	switch index, err := strconv.Atoi(path.Base(name)); {
-	case err == nil && index >= GIDsInUse && index < GIDTableLen && strings.Contains(name, "/gid_attrs/"):
-		return unix.EINVAL
-	case strings.HasSuffix(name, "/power/autosuspend_delay_ms"):
+func (t *Tree) ReadError(name string) error {
+	if strings.HasSuffix(name, "/power/autosuspend_delay_ms") {
 		return unix.EIO
+	}
+	if !strings.Contains(name, "/gid_attrs/") {
+		return nil
+	}
+	if text, _ := os.ReadFile(t.Locate(name)); string(text) == "\n" {
+		return unix.EINVAL
 	}
 	return nil
 }

@@ -19,7 +19,7 @@ import (
 // newTree has two devices, whose sent_pkts is sent.
 func newTree(t *testing.T, sent *atomic.Uint64) *Tree {
 	first := Device{
-		Addr: netip.MustParseAddr("192.0.2.1"), Interface: "lo", Active: func() bool { return true },
+		Addr: netip.MustParseAddr("192.0.2.1"), Interface: "lo", Active: func() bool { return true }, Addressed: func() bool { return true },
 		Counters: func() []Counter { return []Counter{{"sent_pkts", sent.Load()}} },
 		Messages: func(cm.Fate, mad.Attribute) uint64 { return 0 },
 	}

@@ -17,7 +17,7 @@ import (
 )
 
 // pathOf translates a destination. Every GID index in use means the device's one address.
-func pathOf(d abi.QPDest) (qp.Path, error) {
+func (r *request) pathOf(d abi.QPDest) (qp.Path, error) {
 	switch {
 	case d.IsGlobal == 0:
 		return qp.Path{}, check.Mistake(finding.BadAddress, "ah_attr.is_global is 0, but RoCE has no LIDs; set it to 1, and grh.dgid to the peer's GID")
@@ -29,6 +29,8 @@ func pathOf(d abi.QPDest) (qp.Path, error) {
 			errno = unix.EINVAL
 		}
 		return qp.Path{}, check.Refuse(errno, "grh.sgid_index is %d, and this device has GIDs only at 0 and 1; `ibv_devinfo -v` lists them", d.SGIDIndex)
+	case !r.device.engine.Addressed():
+		return qp.Path{}, check.Refuse(unix.ENODATA, "the GID table is empty, since %v has left its interface; wait for IBV_EVENT_GID_CHANGE", r.device.engine.Addrs()[0])
 	}
 	const flowLabelMask = 1<<20 - 1
 	return qp.Path{
@@ -58,7 +60,7 @@ func (r *request) createAH(in abi.CreateAH) (out abi.Handle, err error) {
 		return out, err
 	}
 	a := in.Attr
-	path, err := pathOf(abi.QPDest{
+	path, err := r.pathOf(abi.QPDest{
 		DGID: a.DGID, SGIDIndex: a.SGIDIndex, IsGlobal: a.IsGlobal, Port: a.Port,
 		FlowLabel: a.FlowLabel, HopLimit: a.HopLimit, TrafficClass: a.TrafficClass,
 	})

@@ -32,11 +32,11 @@ func (r *request) modifyQP(in abi.ModifyQP) (_ nothing, err error) {
 	dest, altDest := q.dest, q.altDest
 	if mask&qp.AttrPath != 0 {
 		dest = in.Dest
-		attr.Path, err = pathOf(dest)
+		attr.Path, err = r.pathOf(dest)
 	}
 	if mask&qp.AttrAltPath != 0 && err == nil {
 		altDest = in.AltDest
-		attr.AltPath, err = pathOf(altDest)
+		attr.AltPath, err = r.pathOf(altDest)
 	}
 	if err == nil {
 		q.record.Modifying(r.call, in)
