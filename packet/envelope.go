@@ -37,6 +37,7 @@ type Envelope struct {
 	FlowLabel    uint32 // IPv6 only
 	ID           uint16 // IPv4 only
 	MayFragment  bool   // IPv4 only: DF is clear, which RoCEv2 senders should not do
+	Priority     uint8  // for the host's queues and its VLAN tag, when sending; in neither header
 }
 
 // ParseEnvelope splits an IP packet into its envelope and the RoCEv2 packet

@@ -80,7 +80,7 @@ type Path struct {
 	TrafficClass uint8      // the DSCP in the top six bits; the device sets the ECN bits
 	HopLimit     uint8      // 0 means 64
 	FlowLabel    uint32     // 20 bits
-	ServiceLevel uint8      // kept for Query; on IP, the traffic class sets priority
+	ServiceLevel uint8      // the socket priority of its packets, up to 6; a VLAN interface maps that to an Ethernet priority
 	StaticRate   uint8      // kept for Query
 }
 

@@ -33,9 +33,8 @@ type Config struct {
 	// that renumbers IPv4 IDs then spoils the ICRC for any peer but gorxe's udp link.
 	Offload bool
 	ICRC    ICRCMode // ICRCStrict if empty
-	// Recovery says how RC queue pairs deal with loss. If it is empty they use
-	// RecoveryFast, except where a test may count on the timers: on a one-goroutine
-	// simulator, on a device with an aimed fault, and with a RetryCount of 0.
+	// Recovery says how RC queue pairs deal with loss. If it is empty they
+	// use RecoveryFast, except on a simulator that is not Concurrent.
 	Recovery Recovery
 	// SocketBuffer is the size to ask for, in bytes; 4 MiB if 0. Linux grants an
 	// ordinary user at most net.core.rmem_max. Send windows are sized to fit it.
@@ -88,10 +87,6 @@ const (
 	RecoveryClassic Recovery = "classic"
 )
 
-var recoveries = map[Recovery]engine.Recovery{
-	"": engine.RecoveryDefault, RecoveryFast: engine.RecoveryFast, RecoveryClassic: engine.RecoveryClassic,
-}
-
 // ICRCMode says how strictly the ICRC of received packets is checked.
 type ICRCMode string
 
@@ -110,11 +105,10 @@ const maxSocketBuffer = 1<<30 - 1
 
 func (c *Config) check() error {
 	_, knownMode := icrcModes[c.ICRC]
-	_, knownRecovery := recoveries[c.Recovery]
 	switch {
 	case !knownMode:
 		return invalidf("ICRC is %q; it must be strict, loose or off", c.ICRC)
-	case !knownRecovery:
+	case c.Recovery != "" && c.Recovery != RecoveryFast && c.Recovery != RecoveryClassic:
 		return invalidf("Recovery is %q; it must be fast or classic", c.Recovery)
 	case c.Offload && c.NoOffload:
 		return invalidf("Offload and NoOffload are both set; keep one")
@@ -153,11 +147,24 @@ func (c *Config) addrs() (addrs []netip.Addr) {
 	return addrs
 }
 
-func (c *Config) forLink() link.Config {
-	return link.Config{
-		Kind: link.Kind(c.Link), Addrs: c.addrs(), NoOffload: c.NoOffload, Offload: c.Offload,
-		Buffer: cmp.Or(c.SocketBuffer, link.DefaultBuffer),
+func (c *Config) isFast(simulated bool) bool {
+	return c.Recovery == RecoveryFast || c.Recovery == "" && !simulated
+}
+
+func (c *Config) forLink(fast bool) link.Config {
+	settings := link.Config{
+		Kind: link.Kind(c.Link), Addrs: c.addrs(), Mark: link.ClassicGorxe, Buffer: cmp.Or(c.SocketBuffer, link.DefaultBuffer),
 	}
+	if fast {
+		settings.Mark = link.FastGorxe
+	}
+	switch {
+	case c.Offload:
+		settings.Offload = link.OffloadAlways
+	case c.NoOffload:
+		settings.Offload = link.OffloadNever
+	}
+	return settings
 }
 
 func (c *Config) forEngine() engine.Config {
@@ -165,6 +172,6 @@ func (c *Config) forEngine() engine.Config {
 	return engine.Config{
 		ICRC: icrcModes[c.ICRC], PKey: cmp.Or(c.PKey, packet.DefaultPKey), DelayACKs: c.DelayACKs,
 		TrafficClass: c.TrafficClass, CNPTrafficClass: cmp.Or(c.CNPTrafficClass, dscp48)&^packet.ECNMask | packet.ECNCapable,
-		Recovery: recoveries[c.Recovery], Faults: c.Faults, FaultsIn: c.FaultsIn, Tracer: c.Tracer,
+		Faults: c.Faults, FaultsIn: c.FaultsIn, Tracer: c.Tracer,
 	}
 }

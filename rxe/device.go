@@ -96,8 +96,6 @@ func (d *Device) Counters() map[trace.Kind]uint64 {
 // SetFaults replaces Config.Faults, at any time and on any device; the zero Spec ends them. The times and the
 // counts of packets in spec start now, and what it does at time 0 has happened when SetFaults returns. A port that
 // earlier faults took down comes back, unless spec starts with it down. A removed device returns ErrRemoved.
-//
-// The device keeps the Recovery that it was opened with, even if spec has an aimed fault.
 func (d *Device) SetFaults(spec fault.Spec) error {
 	if err := spec.Check(); err != nil {
 		return fmt.Errorf("%w: %w", ErrInvalid, err)

@@ -19,16 +19,14 @@ func TestWhoGetsFastRecovery(t *testing.T) {
 		simulated, noRetry bool
 		wantProbes         bool
 	}{
-		"a live device":            {wantProbes: true},
-		"random faults":            {config: rxe.Config{Faults: faults("dup=1%")}, wantProbes: true},
-		"classic":                  {config: rxe.Config{Recovery: rxe.RecoveryClassic}},
-		"an aimed fault":           {config: rxe.Config{Faults: faults("drop=ack:9")}},
-		"an aimed fault coming in": {config: rxe.Config{FaultsIn: faults("drop=ack:9")}},
-		"no retries":               {noRetry: true},
-		"the simulator":            {simulated: true},
-		"asked for in spite of all": {
-			config: rxe.Config{Recovery: rxe.RecoveryFast, Faults: faults("drop=ack:9")}, simulated: true, noRetry: true, wantProbes: true,
-		},
+		"a live device":               {wantProbes: true},
+		"random faults":               {config: rxe.Config{Faults: faults("dup=1%")}, wantProbes: true},
+		"classic":                     {config: rxe.Config{Recovery: rxe.RecoveryClassic}},
+		"an aimed fault":              {config: rxe.Config{Faults: faults("drop=ack:9")}, wantProbes: true},
+		"no retries":                  {noRetry: true},
+		"the simulator":               {simulated: true},
+		"the simulator, when asked":   {config: rxe.Config{Recovery: rxe.RecoveryFast}, simulated: true, wantProbes: true},
+		"no retries, even when asked": {config: rxe.Config{Recovery: rxe.RecoveryFast}, noRetry: true},
 	} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()

@@ -12,7 +12,8 @@ func (d *Device) attach(cfg *Config, settings *engine.Config) (err error) {
 	if network.Simulation != nil || !stream.Named(string(cfg.Link)) {
 		settings.Simulation = network.Simulation
 		settings.Concurrent = network.Concurrent
-		settings.Link, err = network.Attach(cfg.forLink())
+		settings.FastRecovery = cfg.isFast(network.Simulation != nil && !network.Concurrent)
+		settings.Link, err = network.Attach(cfg.forLink(settings.FastRecovery))
 		return err
 	}
 	spec, err := stream.Parse(string(cfg.Link))
@@ -22,7 +23,8 @@ func (d *Device) attach(cfg *Config, settings *engine.Config) (err error) {
 	if spec.Reset {
 		return invalidf("the link's option reset is for the conformance tester; leave it out")
 	}
-	l, err := stream.Open(spec, cfg.forLink())
+	settings.FastRecovery = cfg.isFast(spec.Clock)
+	l, err := stream.Open(spec, cfg.forLink(settings.FastRecovery))
 	if err != nil {
 		return err
 	}

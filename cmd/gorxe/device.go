@@ -29,7 +29,7 @@ func (f *deviceFlags) register(flags *pflag.FlagSet) {
 	flags.BoolVar(&c.Offload, "offload", false, "use GSO towards IPv4 peers on other hosts too: faster, but safe only if the peer is gorxe")
 	recoveryUsage := "`MODE` of loss recovery: fast, or classic, which waits for the ACK timeout as Linux's rxe does"
 	if c.Recovery == "" {
-		recoveryUsage += " (default: fast, but classic with an aimed fault or no retries)"
+		recoveryUsage += " (default fast)"
 	}
 	flags.StringVar((*string)(&c.Recovery), "recovery", string(c.Recovery), recoveryUsage)
 	flags.StringVar((*string)(&c.ICRC), "icrc", string(rxe.ICRCStrict), "ICRC check `MODE`: strict, loose (admits a sender that clears DF) or off")

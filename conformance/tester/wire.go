@@ -44,7 +44,7 @@ func openWire(config Config, device netip.Addr) (*wire, error) {
 
 func openLink(config Config, device netip.Addr) (l link.Link, err error) {
 	open := func(addr netip.Addr) (link.Link, error) {
-		return link.Open(link.Config{Kind: config.linkKind(), Addrs: []netip.Addr{addr}, NoOffload: true})
+		return link.Open(link.Config{Kind: config.linkKind(), Addrs: []netip.Addr{addr}, Offload: link.OffloadNever})
 	}
 	addr := config.Addr
 	switch {

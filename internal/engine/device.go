@@ -72,7 +72,7 @@ type Config struct {
 	Concurrent bool
 
 	ICRC            ICRCMode
-	Recovery        Recovery
+	FastRecovery    bool
 	PKey            packet.PKey
 	TrafficClass    uint8 // for paths that give none
 	CNPTrafficClass uint8

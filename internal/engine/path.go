@@ -67,7 +67,7 @@ func (d *Device) route(path qp.Path) (route packet.Envelope, ipMTU int, err erro
 			return route, 0, err
 		}
 	}
-	route = packet.Envelope{Src: src, Dst: dst, HopLimit: path.HopLimit, SrcPort: sourcePort(path.FlowLabel)}
+	route = packet.Envelope{Src: src, Dst: dst, HopLimit: path.HopLimit, SrcPort: link.FlowPort(src, path.FlowLabel), Priority: path.ServiceLevel}
 	route.TrafficClass = path.TrafficClass
 	if route.TrafficClass == 0 {
 		route.TrafficClass = d.config.TrafficClass
@@ -81,10 +81,6 @@ func (d *Device) route(path qp.Path) (route packet.Envelope, ipMTU int, err erro
 	}
 	return route, ipMTU, nil
 }
-
-// sourcePort folds a flow's identity into the range that RoCE devices use.
-// Switches hash the port to spread flows over paths. Only the raw link can send it.
-func sourcePort(flow uint32) uint16 { return 0xc000 | uint16(flow^flow>>14) }
 
 // checkPeer catches the GIDs that come from picking the wrong entry of a GID table.
 func checkPeer(src, dst netip.Addr) error {
@@ -117,7 +113,7 @@ func (d *Device) connectedRoute(q *QP, attr *qp.Attr) (packet.Envelope, error) {
 		return route, err
 	}
 	if attr.Path.FlowLabel == 0 {
-		route.SrcPort = sourcePort(uint32(q.Number() ^ attr.DestQPN))
+		route.SrcPort = link.FlowPort(route.Src, uint32(q.Number()^attr.DestQPN))
 	}
 	return route, nil
 }
@@ -153,7 +149,7 @@ func (d *Device) usePeer(q *QP, dst netip.Addr) {
 		q.requester.UseWindow(nil)
 		return
 	}
-	key := peerKey{dst, q.isFast()}
+	key := peerKey{dst, d.config.FastRecovery && q.context.Attr.RetryCount > 0}
 	q.peer = d.peers[key]
 	if q.peer == nil {
 		newWindow := congestion.NewWindow

@@ -42,7 +42,7 @@ type receiverTask struct {
 func (r *receiverTask) init(d *Device) {
 	r.worker.init(d, r.runPass, d.driver.wakeReceiver)
 	r.visit = r.respond
-	if d.config.isFast() {
+	if d.config.FastRecovery {
 		r.early = new(early.Pool)
 	}
 }
@@ -94,7 +94,7 @@ func (r *receiverTask) receive(d *link.Datagram) {
 	if d.Overflowed > 0 {
 		r.turn.Count(trace.SocketOverflow, d.Overflowed-1)
 		r.turn.Note(trace.SocketOverflow, 0, 0, d.Overflowed, "")
-		if r.device.config.isFast() {
+		if r.device.config.FastRecovery {
 			// Each peer takes the whole buffer for its own. Those that got through do not
 			// see the loss, so they are told as a switch would tell them, to make room for the rest.
 			r.overrun = r.device.info.Buffer / 2

@@ -15,6 +15,7 @@ type Packet struct {
 	Route *packet.Envelope
 	Data  []byte // from BTH to ICRC
 	ID    uint16 // the IPv4 ID, once sealed
+	GSO   bool   // its peer is known to take it as a segment of a GSO send
 }
 
 // Envelope returns the headers that the sealed packet will travel in.
@@ -77,6 +78,13 @@ func (b *Batch) extend(route *packet.Envelope, n int) []byte {
 func (b *Batch) RequestAck(i int) {
 	const at, bit = 8, 0x80
 	b.Packets[i].Data[at] |= bit
+}
+
+// AllowGSO sets GSO on the packets between from and to, before the batch is sealed.
+func (b *Batch) AllowGSO(from, to int) {
+	for i := from; i < to; i++ {
+		b.Packets[i].GSO = true
+	}
 }
 
 // Truncate takes back every packet after the first n.

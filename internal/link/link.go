@@ -61,6 +61,19 @@ type Info struct {
 	MaxReceive int
 	// Cable is nil unless the link leads to one other end, such as a simulator, and not to the host's network.
 	Cable Cable
+	// Sockets is nil unless the link uses the host's sockets.
+	Sockets Sockets
+}
+
+// Sockets answers what only a link on the host's network can.
+type Sockets interface {
+	// OffloadTo says when the link uses GSO from src to dst, once PathMTU has been asked about them.
+	OffloadTo(src, dst netip.Addr) Offload
+	// TakeOverflows returns how many datagrams a full buffer has lost that no Datagram has told of.
+	// It must not run at the same time as Receive.
+	TakeOverflows() int
+	// TakeMisdirected returns the senders of some of the datagrams that have come to the link's source port, in place of 4791.
+	TakeMisdirected() []netip.Addr
 }
 
 // A Cable is a link with one other end, which may not be there.
@@ -98,13 +111,23 @@ const (
 	Raw Kind = "raw" // whole IP packets; needs CAP_NET_RAW
 )
 
+// Offload says when a link joins packets into one GSO send.
+type Offload uint8
+
+// The choices.
+const (
+	OffloadWhereSafe Offload = iota // on this host, over IPv6, and for a Packet that allows it
+	OffloadAlways
+	OffloadNever // one packet per datagram and a zero UDP checksum, as NICs send; GRO is off too
+)
+
 // Config says what link to open.
 type Config struct {
-	Kind      Kind // UDP if empty
-	Addrs     []netip.Addr
-	NoOffload bool // one packet per datagram and a zero UDP checksum, as NICs send
-	Offload   bool // GSO towards IPv4 peers on other hosts too
-	Buffer    int  // socket buffer to ask for, in bytes; DefaultBuffer if 0
+	Kind    Kind // UDP if empty
+	Addrs   []netip.Addr
+	Mark    Mark // the raw and stream links stand in for a NIC, and carry none
+	Offload Offload
+	Buffer  int // socket buffer to ask for, in bytes; DefaultBuffer if 0
 }
 
 // DefaultBuffer is the socket buffer that a link asks for. The host may grant less.

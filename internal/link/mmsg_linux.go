@@ -126,3 +126,12 @@ func (m *messages) call(forOne, forMany uintptr, fd, from, to int) (int, syscall
 	}
 	return int(n), 0
 }
+
+// dropCount reads a socket's count of lost datagrams from SO_MEMINFO.
+func dropCount(fd int) (total uint32, ok bool) {
+	var info [unix.SK_MEMINFO_VARS]uint32
+	size := uint32(unsafe.Sizeof(info))
+	_, _, errno := syscall.RawSyscall6(unix.SYS_GETSOCKOPT, uintptr(fd), unix.SOL_SOCKET, unix.SO_MEMINFO,
+		uintptr(unsafe.Pointer(&info)), uintptr(unsafe.Pointer(&size)), 0)
+	return info[unix.SK_MEMINFO_DROPS], errno == 0
+}

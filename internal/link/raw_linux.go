@@ -23,12 +23,11 @@ import (
 type rawLink struct {
 	*udpLink
 	readers []*socket  // a raw socket for each IPv4 address and group; the UDP one for IPv6
-	writers []*socket  // a raw socket for each unicast address; fixed once open
 	packets []Datagram // what Receive last returned
 }
 
 func openRaw(cfg Config) (Link, error) {
-	cfg.NoOffload = true
+	cfg.Offload = OffloadNever
 	udp, err := openUDP(cfg)
 	if err != nil {
 		return nil, err
@@ -36,11 +35,9 @@ func openRaw(cfg Config) (Link, error) {
 	l := &rawLink{udpLink: udp.(*udpLink)}
 	l.inbox = newInbox(true) // over veth or loopback, a raw socket gets a GSO send whole
 	l.info.SeesHeader, l.info.MaxReceive = true, l.inbox.capacity()
+	l.info.Sockets = l
 	for _, s := range l.unicast {
-		if err = l.addWriter(s); err == nil {
-			err = l.addReader(s)
-		}
-		if err != nil {
+		if err = l.addReader(s); err != nil {
 			_ = l.Close()
 			return nil, err
 		}
@@ -69,20 +66,22 @@ func openRawSocket(udp *socket, protocol int, prepare func(*socket) error) (*soc
 	return s, nil
 }
 
-// addWriter opens an IPPROTO_RAW socket, which takes whole IP packets and receives nothing.
-func (l *rawLink) addWriter(udp *socket) error {
-	s, err := openRawSocket(udp, unix.IPPROTO_RAW, func(s *socket) error {
-		options := []option{{"SO_SNDBUF", unix.SOL_SOCKET, unix.SO_SNDBUF, l.config.Buffer}}
-		if s.addr.Is6() {
-			options = append(options, option{"IPV6_MULTICAST_IF", unix.IPPROTO_IPV6, unix.IPV6_MULTICAST_IF, s.iface.Index})
-		}
-		return s.set(options...)
-	})
-	if err == nil {
-		l.writers = append(l.writers, s)
+// openRawOutlets gives s IPPROTO_RAW sockets, which take whole IP packets and receive nothing.
+func (s *socket) openRawOutlets(buffer int) error {
+	options := []option{{"SO_SNDBUF", unix.SOL_SOCKET, unix.SO_SNDBUF, buffer}}
+	if s.addr.Is6() {
+		options = append(options, option{"IPV6_MULTICAST_IF", unix.IPPROTO_IPV6, unix.IPV6_MULTICAST_IF, s.iface.Index})
 	}
-	return err
+	return s.openOutlets(func() (int, error) {
+		raw, err := openRawSocket(s, unix.IPPROTO_RAW, func(raw *socket) error { return raw.set(options...) })
+		if err != nil {
+			return -1, err
+		}
+		return raw.fd, nil
+	})
 }
+
+func (l *rawLink) TakeOverflows() int { return takeOverflows(l.readers) }
 
 func (l *rawLink) addReader(udp *socket) error {
 	if udp.addr.Is6() {
@@ -174,9 +173,6 @@ func (l *rawLink) Close() error {
 			err = errors.Join(err, s.close())
 		}
 	}
-	for _, s := range l.writers {
-		err = errors.Join(err, s.close())
-	}
-	l.readers, l.writers = nil, nil
+	l.readers = nil
 	return err
 }

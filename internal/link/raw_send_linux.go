@@ -6,10 +6,7 @@ import (
 	"net/netip"
 	"syscall"
 
-	"golang.org/x/sys/unix"
-
 	"github.com/gorxe/gorxe/internal/link/icrc"
-	"github.com/gorxe/gorxe/packet"
 )
 
 // A rawSender writes the IP and UDP headers of each packet itself.
@@ -17,18 +14,21 @@ type rawSender struct {
 	messages
 	link    *rawLink
 	summer  icrc.Summer
+	outlet  int // the one that it prefers
 	lastID  uint16
 	scratch [messagesAtOnce][]byte
 }
 
 func (l *rawLink) NewSender() Sender {
-	return &rawSender{messages: newMessages(messagesAtOnce), link: l}
+	return &rawSender{messages: newMessages(messagesAtOnce), link: l, outlet: int(l.senders.Add(1))}
 }
 
 func (s *rawSender) Seal(b *Batch) {
 	for i := range b.Packets {
 		p := &b.Packets[i]
-		p.Route.SrcPort = cmp.Or(p.Route.SrcPort, packet.Port)
+		if p.Route.SrcPort == 0 {
+			p.Route.SrcPort = Unmarked.Port(p.Route.Src)
+		}
 		p.Route.HopLimit = cmp.Or(p.Route.HopLimit, DefaultHopLimit)
 		// IDs count up, as a NIC's do, but skip 0: the kernel may replace that (raw(7)).
 		s.lastID = max(s.lastID+1, 1)
@@ -50,19 +50,18 @@ func (s *rawSender) Send(b *Batch) (failed int, err error) {
 }
 
 // sendFront makes one system call for the packets at the front that share a
-// source. An error concerns the first of them.
+// source and a priority. An error concerns the first of them.
 func (s *rawSender) sendFront(packets []Packet) (int, syscall.Errno) {
-	for _, from := range s.link.writers {
-		n := 0
-		for ; n < min(len(packets), messagesAtOnce) && packets[n].Route.Src == from.addr; n++ {
-			p := &packets[n]
-			envelope := p.Envelope()
-			s.scratch[n] = append(envelope.AppendHeaders(s.scratch[n][:0], len(p.Data)), p.Data...)
-			s.prepareSend(n, s.scratch[n], netip.AddrPortFrom(envelope.Dst, 0))
+	first := packets[0].Route
+	n := 0
+	for ; n < min(len(packets), messagesAtOnce); n++ {
+		p := &packets[n]
+		if p.Route.Src != first.Src || p.Route.Priority != first.Priority {
+			break
 		}
-		if n > 0 {
-			return s.sendPatiently(from.fd, n)
-		}
+		envelope := p.Envelope()
+		s.scratch[n] = append(envelope.AppendHeaders(s.scratch[n][:0], len(p.Data)), p.Data...)
+		s.prepareSend(n, s.scratch[n], netip.AddrPortFrom(envelope.Dst, 0))
 	}
-	return 0, unix.EADDRNOTAVAIL
+	return s.sendFrom(s.link.socketFor(first.Src), s.outlet, settings{priority: first.Priority}, n)
 }

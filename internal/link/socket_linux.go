@@ -11,17 +11,19 @@ import (
 	"github.com/gorxe/gorxe/packet"
 )
 
-// A socket is a bare descriptor bound to port 4791. It stays out of Go's own
-// poller, which would wake a thread for every packet even while an application
-// polls. It is never connected: a connected socket numbers its IPv4 IDs from a
-// secret start, while an unconnected one that sets DF sends ID 0.
+// A socket is a bare descriptor. It stays out of Go's own poller, which would wake
+// a thread for every packet even while an application polls. It is never connected:
+// a connected socket numbers its IPv4 IDs from a secret start, while an unconnected
+// one that sets DF sends ID 0.
 type socket struct {
 	fd        int
 	addr      netip.Addr // without a zone
 	iface     *net.Interface
 	overflows uint32 // the kernel's count of datagrams lost to a full buffer, as last seen
-	// local, if not nil, makes the GSO sends to peers on this host, and this socket makes none.
-	local *localSocket
+
+	// The socket on port 4791 of a unicast address only receives. These send for it.
+	outlets *outlets
+	port    uint16 // their source port
 }
 
 type option struct {
@@ -79,10 +81,9 @@ func bindSocket(addr netip.Addr, iface *net.Interface, buffer int) (*socket, err
 }
 
 func (s *socket) configure(buffer int) error {
-	// The kernel caps these at net.core.rmem_max and wmem_max, and then doubles them.
+	// The kernel caps the buffer at net.core.rmem_max, and then doubles it.
 	err := s.set(
 		option{"SO_RCVBUF", unix.SOL_SOCKET, unix.SO_RCVBUF, buffer},
-		option{"SO_SNDBUF", unix.SOL_SOCKET, unix.SO_SNDBUF, buffer},
 		option{"SO_RXQ_OVFL", unix.SOL_SOCKET, unix.SO_RXQ_OVFL, 1},
 	)
 	if err != nil {
@@ -93,18 +94,12 @@ func (s *socket) configure(buffer int) error {
 	if s.addr.Is4() {
 		return s.set(
 			option{"IP_MTU_DISCOVER", unix.IPPROTO_IP, unix.IP_MTU_DISCOVER, unix.IP_PMTUDISC_DO},
-			option{"IP_TOS", unix.IPPROTO_IP, unix.IP_TOS, usualTrafficClass},
-			option{"IP_TTL", unix.IPPROTO_IP, unix.IP_TTL, DefaultHopLimit},
-			option{"IP_MULTICAST_TTL", unix.IPPROTO_IP, unix.IP_MULTICAST_TTL, DefaultHopLimit},
 			option{"IP_RECVTOS", unix.IPPROTO_IP, unix.IP_RECVTOS, 1},
 			option{"IP_RECVTTL", unix.IPPROTO_IP, unix.IP_RECVTTL, 1},
 		)
 	}
 	return s.set(
 		option{"IPV6_MTU_DISCOVER", unix.IPPROTO_IPV6, unix.IPV6_MTU_DISCOVER, unix.IPV6_PMTUDISC_DO},
-		option{"IPV6_TCLASS", unix.IPPROTO_IPV6, unix.IPV6_TCLASS, usualTrafficClass},
-		option{"IPV6_UNICAST_HOPS", unix.IPPROTO_IPV6, unix.IPV6_UNICAST_HOPS, DefaultHopLimit},
-		option{"IPV6_MULTICAST_HOPS", unix.IPPROTO_IPV6, unix.IPV6_MULTICAST_HOPS, DefaultHopLimit},
 		option{"IPV6_FLOWINFO", unix.IPPROTO_IPV6, ipv6FlowInfo, 1},
 		option{"IPV6_RECVHOPLIMIT", unix.IPPROTO_IPV6, unix.IPV6_RECVHOPLIMIT, 1},
 		option{"IPV6_AUTOFLOWLABEL", unix.IPPROTO_IPV6, unix.IPV6_AUTOFLOWLABEL, 0},
@@ -113,8 +108,6 @@ func (s *socket) configure(buffer int) error {
 		option{"UDP_NO_CHECK6_RX", unix.IPPROTO_UDP, unix.UDP_NO_CHECK6_RX, 1},
 	)
 }
-
-const usualTrafficClass = packet.ECNCapable
 
 // ipv6FlowInfo is IPV6_FLOWINFO from <linux/in6.h>: the traffic class and flow label together.
 const ipv6FlowInfo = 11
@@ -160,17 +153,9 @@ func (s *socket) enableOffload() bool {
 	return s.set(option{"UDP_SEGMENT", unix.IPPROTO_UDP, unix.UDP_SEGMENT, 0}, option{"UDP_GRO", unix.IPPROTO_UDP, unix.UDP_GRO, 1}) == nil
 }
 
-// omitChecksum sends a zero UDP checksum, as NICs do. GSO cannot be used with it.
-func (s *socket) omitChecksum() error {
-	if s.addr.Is4() {
-		return s.set(option{"SO_NO_CHECK", unix.SOL_SOCKET, unix.SO_NO_CHECK, 1})
-	}
-	return s.set(option{"UDP_NO_CHECK6_TX", unix.IPPROTO_UDP, unix.UDP_NO_CHECK6_TX, 1})
-}
-
 func (s *socket) close() error {
-	if s.local != nil {
-		_ = unix.Close(s.local.fd)
+	for i := 0; s.outlets != nil && i < len(s.outlets); i++ {
+		_ = unix.Close(s.outlets[i].fd)
 	}
 	return unix.Close(s.fd)
 }

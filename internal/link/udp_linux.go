@@ -20,6 +20,7 @@ type udpLink struct {
 	all     []*socket // unicast, then the multicast groups
 	gso     atomic.Bool
 	nearby  nearby
+	senders atomic.Int32 // made so far
 	inbox   inbox
 }
 
@@ -28,7 +29,8 @@ func openUDP(cfg Config) (Link, error) {
 	if err != nil {
 		return nil, err
 	}
-	l := &udpLink{waiter: w, config: cfg, info: Info{MTU: math.MaxInt, Offload: !cfg.NoOffload}}
+	l := &udpLink{waiter: w, config: cfg, info: Info{MTU: math.MaxInt, Offload: cfg.Offload != OffloadNever}}
+	l.info.Sockets = l
 	for _, addr := range cfg.Addrs {
 		if err := l.addAddress(addr); err != nil {
 			_ = l.Close()
@@ -36,7 +38,7 @@ func openUDP(cfg Config) (Link, error) {
 		}
 	}
 	l.gso.Store(l.info.Offload)
-	l.inbox = newInbox(!cfg.NoOffload)
+	l.inbox = newInbox(cfg.Offload != OffloadNever)
 	l.info.MaxReceive = l.inbox.capacity()
 	return l, nil
 }
@@ -57,17 +59,11 @@ func (l *udpLink) addAddress(addr netip.Addr) error {
 		return fmt.Errorf("reading SO_RCVBUF: %w", err)
 	}
 	l.info.Offload = l.info.Offload && s.enableOffload()
-	switch {
-	case !l.info.Offload:
-		err = s.omitChecksum()
-	case addr.Is4() && !addr.IsLoopback() && !l.config.Offload:
-		err = s.keepGSOOnThisHost(l.config.Buffer)
-	}
-	if err != nil {
-		return err
-	}
 	l.watch(s.fd)
-	return nil
+	if l.config.Kind == Raw {
+		return s.openRawOutlets(l.config.Buffer)
+	}
+	return s.openUDPOutlets(l.config.Mark, l.config.Buffer)
 }
 
 func (l *udpLink) Info() Info {
@@ -77,6 +73,8 @@ func (l *udpLink) Info() Info {
 }
 
 func (l *udpLink) Receive() []Datagram { return l.inbox.receive(l.all) }
+
+func (l *udpLink) TakeOverflows() int { return takeOverflows(l.all) }
 
 func (l *udpLink) socketFor(src netip.Addr) *socket {
 	for _, s := range l.unicast {
@@ -92,7 +90,7 @@ func (l *udpLink) PathMTU(src, dst netip.Addr) (int, error) {
 	if s == nil {
 		return 0, notLocalError(src)
 	}
-	if s.local != nil {
+	if src.Is4() && !src.IsLoopback() {
 		l.nearby.learn(dst)
 	}
 	return s.pathMTU(dst)

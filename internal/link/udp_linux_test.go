@@ -14,7 +14,11 @@ import (
 
 func openTestLink(t *testing.T, noOffload bool) (*udpLink, netip.Addr) {
 	addr := testnet.Addr(t)
-	l, err := Open(Config{Addrs: []netip.Addr{addr}, NoOffload: noOffload})
+	cfg := Config{Addrs: []netip.Addr{addr}, Mark: FastGorxe}
+	if noOffload {
+		cfg.Offload = OffloadNever
+	}
+	l, err := Open(cfg)
 	require.NoError(t, err)
 	t.Cleanup(func() { require.NoError(t, l.Close()) })
 	return l.(*udpLink), addr
@@ -67,11 +71,14 @@ func TestRunsAndTheirIDs(t *testing.T) {
 			from, src := openTestLink(t, c.senderOff)
 			to, dst := openTestLink(t, c.receiverOff)
 			if c.refuseGSO {
-				require.NoError(t, from.unicast[0].omitChecksum()) // the kernel now answers GSO with EINVAL
+				for i := range from.unicast[0].outlets {
+					o := &from.unicast[0].outlets[i]
+					require.NoError(t, o.set(o.byFamily(1, noChecksum, noChecksum6))) // the kernel now answers GSO with EINVAL
+				}
 			}
 			route := packet.Envelope{Src: src, Dst: dst, TrafficClass: 0x6a, HopLimit: 7}
 			require.Equal(t, c.want, exchange(t, from, to, route, 1040, 1024, 1024, 1024, 5, 1024))
-			route.TrafficClass, route.HopLimit = usualTrafficClass, DefaultHopLimit
+			route.TrafficClass, route.HopLimit = packet.ECNCapable, DefaultHopLimit
 			require.Len(t, exchange(t, from, to, route, 8), 1)
 			require.Equal(t, !c.senderOff && !c.refuseGSO, from.Info().Offload)
 		})

@@ -1,50 +1,33 @@
 package link
 
 import (
-	"fmt"
 	"net/netip"
 	"slices"
 	"sync/atomic"
-
-	"golang.org/x/sys/unix"
-
-	"github.com/gorxe/gorxe/packet"
 )
 
 // The ICRC of a GSO segment counts on its IPv4 ID being its index. That holds on this
 // host, but a NIC that segments, or a router that joins and splits again, may number
-// them otherwise. So unless told to, a link sends to other hosts as NICs do: one packet
-// at a time, with no UDP checksum. Linux refuses GSO on a socket that omits the
-// checksum, so peers on this host are served from a second one.
+// them otherwise. So a link sends to other IPv4 hosts as NICs do, one packet at a time
+// and with no UDP checksum, unless the packet or the link's Config says that GSO is safe.
 
-// A localSocket only sends, from a port of its own.
-type localSocket struct {
-	fd   int
-	port uint16
+// mayUseGSO reports whether p may be a segment of a larger send.
+func (l *udpLink) mayUseGSO(p *Packet) bool {
+	return l.gso.Load() && (p.GSO || l.alwaysGSO(p.Route.Src, p.Route.Dst))
 }
 
-func (s *socket) keepGSOOnThisHost(buffer int) error {
-	fd, err := newDatagramSocket(s.addr)
-	if err != nil {
-		return err
+func (l *udpLink) alwaysGSO(src, dst netip.Addr) bool {
+	return l.config.Offload == OffloadAlways || dst.Is6() || src.IsLoopback() || l.nearby.has(dst)
+}
+
+func (l *udpLink) OffloadTo(src, dst netip.Addr) Offload {
+	switch {
+	case !l.gso.Load():
+		return OffloadNever
+	case l.alwaysGSO(src, dst):
+		return OffloadAlways
 	}
-	s.local = &localSocket{fd: fd}
-	second := socket{fd: fd, addr: s.addr, iface: s.iface}
-	if err = second.configure(buffer); err != nil {
-		return err
-	}
-	if err = second.filter(dropAll); err != nil {
-		return err
-	}
-	var bound unix.Sockaddr
-	if err = unix.Bind(fd, sockaddr(s.addr, 0, s.iface)); err == nil {
-		bound, err = unix.Getsockname(fd)
-	}
-	if err != nil {
-		return fmt.Errorf("binding a second UDP port on %v: %w", s.addr, err)
-	}
-	s.local.port = uint16(bound.(*unix.SockaddrInet4).Port)
-	return s.omitChecksum()
+	return OffloadWhereSafe
 }
 
 // nearby is the peers that have been found to be on this host.
@@ -80,20 +63,4 @@ func lists(addrs *[]netip.Addr, addr netip.Addr) bool {
 func isLocal(addr netip.Addr) bool {
 	_, err := (&socket{addr: addr}).pathMTU(addr)
 	return err == nil
-}
-
-// A way is how packets leave for one peer.
-type way struct {
-	port uint16
-	gso  bool
-}
-
-func (l *udpLink) wayFor(route *packet.Envelope) way {
-	switch s := l.socketFor(route.Src); {
-	case s == nil || s.local == nil:
-		return way{packet.Port, true}
-	case l.nearby.has(route.Dst):
-		return way{s.local.port, true}
-	}
-	return way{packet.Port, false}
 }

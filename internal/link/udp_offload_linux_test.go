@@ -33,7 +33,7 @@ func ip(t *testing.T, commands ...string) {
 }
 
 func TestGSOLeavesTheHostOnlyIfAskedTo(t *testing.T) {
-	open := func(addr string, offload bool) Link {
+	open := func(addr string, offload Offload) Link {
 		l, err := Open(Config{Addrs: []netip.Addr{netip.MustParseAddr(addr)}, Offload: offload})
 		require.NoError(t, err)
 		t.Cleanup(func() { require.NoError(t, l.Close()) })
@@ -51,9 +51,9 @@ func TestGSOLeavesTheHostOnlyIfAskedTo(t *testing.T) {
 		"addr add 192.0.2.1/24 dev near", "addr add 192.0.2.2/24 dev near", "link set near up", "link set lo up")
 	require.NoError(t, unix.Setns(farNamespace, unix.CLONE_NEWNET))
 	ip(t, "addr add 192.0.2.9/24 dev far", "link set far up")
-	far := open("192.0.2.9", false)
+	far := open("192.0.2.9", OffloadWhereSafe)
 	require.NoError(t, unix.Setns(nearNamespace, unix.CLONE_NEWNET))
-	careful, bold := open("192.0.2.1", false), open("192.0.2.2", true)
+	careful, bold := open("192.0.2.1", OffloadWhereSafe), open("192.0.2.2", OffloadAlways)
 
 	ids := func(from, to Link) []uint16 {
 		route := packet.Envelope{Src: from.Info().Addrs[0], Dst: to.Info().Addrs[0], HopLimit: 7}

@@ -69,8 +69,24 @@ func (in *inbox) describe(i int, s *socket) {
 			word := binary.BigEndian.Uint32(value)
 			d.Envelope.TrafficClass, d.Envelope.FlowLabel = uint8(word>>20), word&0xfffff
 		case [2]int32{unix.SOL_SOCKET, unix.SO_RXQ_OVFL}:
-			total := binary.NativeEndian.Uint32(value)
-			d.Overflowed, s.overflows = int(total-s.overflows), total
+			d.Overflowed = s.newOverflows(binary.NativeEndian.Uint32(value))
 		}
 	}
+}
+
+// newOverflows takes the kernel's count of the socket's lost datagrams, and returns how many of them are news.
+func (s *socket) newOverflows(total uint32) int {
+	news := max(0, int32(total-s.overflows))
+	s.overflows += uint32(news)
+	return int(news)
+}
+
+// takeOverflows asks at once for the count that SO_RXQ_OVFL gives only with the next datagram.
+func takeOverflows(sockets []*socket) (lost int) {
+	for _, s := range sockets {
+		if total, ok := dropCount(s.fd); ok {
+			lost += s.newOverflows(total)
+		}
+	}
+	return lost
 }

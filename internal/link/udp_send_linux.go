@@ -3,6 +3,7 @@ package link
 import (
 	"cmp"
 	"encoding/binary"
+	"errors"
 	"fmt"
 	"net/netip"
 	"syscall"
@@ -26,11 +27,12 @@ type udpSender struct {
 	messages
 	link   *udpLink
 	summer icrc.Summer
+	outlet int // the one that it prefers
 	runs   [][]Packet
 }
 
 func (l *udpLink) NewSender() Sender {
-	return &udpSender{messages: newMessages(messagesAtOnce), link: l}
+	return &udpSender{messages: newMessages(messagesAtOnce), link: l, outlet: int(l.senders.Add(1))}
 }
 
 func (s *udpSender) Seal(b *Batch) { s.seal(b.Packets) }
@@ -38,17 +40,23 @@ func (s *udpSender) Seal(b *Batch) { s.seal(b.Packets) }
 // seal splits packets into runs. The kernel gives segment i of a run the IPv4 ID i.
 func (s *udpSender) seal(packets []Packet) {
 	s.runs = s.runs[:0]
-	for gso := s.link.gso.Load(); len(packets) > 0; {
-		n, way := 1, s.link.wayFor(packets[0].Route)
-		if gso && way.gso {
+	for len(packets) > 0 {
+		n := 1
+		if s.link.mayUseGSO(&packets[0]) {
 			n = runLength(packets)
 		}
 		run, route := packets[:n], packets[0].Route
+		var port uint16
+		if from := s.link.socketFor(route.Src); from != nil {
+			port = from.port
+		}
 		for i := range run {
-			run[i].Route.SrcPort, run[i].ID = way.port, uint16(i)
+			run[i].Route.SrcPort = port
+			run[i].ID = uint16(i)
 			s.summer.Seal(route, uint16(i), run[i].Data)
 		}
-		s.runs, packets = append(s.runs, run), packets[n:]
+		s.runs = append(s.runs, run)
+		packets = packets[n:]
 	}
 }
 
@@ -60,7 +68,7 @@ func runLength(packets []Packet) int {
 	for ; n < min(len(packets), maxGSOSegments); n++ {
 		p := &packets[n]
 		bytes += len(p.Data)
-		if len(p.Data) > len(first.Data) || len(p.Data) == 0 || bytes > maxGSOBytes || !sameRoute(p.Route, first.Route) {
+		if len(p.Data) > len(first.Data) || len(p.Data) == 0 || bytes > maxGSOBytes || !sameWay(p, first) {
 			break
 		}
 		if len(p.Data) < len(first.Data) {
@@ -70,10 +78,11 @@ func runLength(packets []Packet) int {
 	return n
 }
 
-// sameRoute ignores the source port, which a UDP socket cannot vary.
-func sameRoute(a, b *packet.Envelope) bool {
-	return a == b || a.Dst == b.Dst && a.Src == b.Src &&
-		a.TrafficClass == b.TrafficClass && a.HopLimit == b.HopLimit && a.FlowLabel == b.FlowLabel
+// sameWay ignores the source port, which a UDP socket cannot vary.
+func sameWay(p, q *Packet) bool {
+	a, b := p.Route, q.Route
+	return p.GSO == q.GSO && (a == b || a.Dst == b.Dst && a.Src == b.Src && a.Priority == b.Priority &&
+		a.TrafficClass == b.TrafficClass && a.HopLimit == b.HopLimit && a.FlowLabel == b.FlowLabel)
 }
 
 func (s *udpSender) Send(b *Batch) (failed int, err error) {
@@ -105,22 +114,40 @@ func (s *udpSender) Send(b *Batch) (failed int, err error) {
 	return failed, err
 }
 
-// sendRuns makes one system call for the runs at the front that share a socket.
+// sendRuns makes one system call for the runs at the front that share an outlet and its settings.
 // An error concerns the first of them.
 func (s *udpSender) sendRuns(runs [][]Packet) (int, syscall.Errno) {
-	route := runs[0][0].Route
-	from := s.link.socketFor(route.Src)
+	src, want := runs[0][0].Route.Src, s.settingsFor(&runs[0][0])
+	n := 0
+	for ; n < min(len(runs), messagesAtOnce); n++ {
+		if first := &runs[n][0]; n > 0 && (first.Route.Src != src || s.settingsFor(first) != want) {
+			break
+		}
+		s.prepareRun(n, runs[n])
+	}
+	return s.sendFrom(s.link.socketFor(src), s.outlet, want, n)
+}
+
+func (s *udpSender) settingsFor(p *Packet) settings {
+	return settings{
+		trafficClass: p.Route.TrafficClass,
+		hopLimit:     cmp.Or(p.Route.HopLimit, DefaultHopLimit),
+		priority:     p.Route.Priority,
+		noChecksum:   !s.link.mayUseGSO(p),
+	}
+}
+
+// sendFrom sends the first n messages through an outlet of from, which may be nil.
+func (m *messages) sendFrom(from *socket, preferred int, want settings, n int) (int, syscall.Errno) {
 	if from == nil {
 		return 0, unix.EADDRNOTAVAIL
 	}
-	n := 0
-	for ; n < min(len(runs), messagesAtOnce) && runs[n][0].Route.Src == route.Src && runs[n][0].Route.SrcPort == route.SrcPort; n++ {
-		s.prepareRun(n, runs[n])
+	o := from.outlets.take(preferred)
+	defer o.release()
+	if errno, failed := errors.AsType[syscall.Errno](o.apply(want)); failed {
+		return 0, errno
 	}
-	if route.SrcPort != packet.Port {
-		return s.sendPatiently(from.local.fd, n)
-	}
-	return s.sendPatiently(from.fd, n)
+	return m.sendPatiently(o.fd, n)
 }
 
 // sendPatiently sends the first n messages, and waits a little if the socket is
@@ -143,17 +170,6 @@ func (s *udpSender) prepareRun(i int, run []Packet) {
 	if len(run) > 1 {
 		binary.NativeEndian.PutUint16(s.addControl(i, unix.IPPROTO_UDP, unix.UDP_SEGMENT, 2), uint16(len(first.Data)))
 	}
-	hopLimit := uint32(cmp.Or(route.HopLimit, DefaultHopLimit))
-	switch {
-	case route.TrafficClass == usualTrafficClass && hopLimit == DefaultHopLimit && route.FlowLabel == 0:
-		return // the socket's own settings; saying them again would cost the kernel an allocation
-	case route.Dst.Is4():
-		binary.NativeEndian.PutUint32(s.addControl(i, unix.IPPROTO_IP, unix.IP_TOS, 4), uint32(route.TrafficClass))
-		binary.NativeEndian.PutUint32(s.addControl(i, unix.IPPROTO_IP, unix.IP_TTL, 4), hopLimit)
-		return
-	}
-	binary.NativeEndian.PutUint32(s.addControl(i, unix.IPPROTO_IPV6, unix.IPV6_TCLASS, 4), uint32(route.TrafficClass))
-	binary.NativeEndian.PutUint32(s.addControl(i, unix.IPPROTO_IPV6, unix.IPV6_HOPLIMIT, 4), hopLimit)
 	if route.FlowLabel != 0 {
 		binary.BigEndian.PutUint32(s.addControl(i, unix.IPPROTO_IPV6, ipv6FlowInfo, 4), route.FlowLabel)
 	}

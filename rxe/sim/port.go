@@ -23,6 +23,7 @@ const maxReceive = 8 * packet.MaxLen
 type port struct {
 	network *Network
 	info    link.Info
+	mark    link.Mark
 	device  atomic.Pointer[engine.Device]
 
 	groups   []netip.Addr
@@ -44,7 +45,7 @@ func (n *Network) attach(cfg link.Config) (*port, error) {
 			cfg.Addrs = append(cfg.Addrs, addr)
 		}
 	}
-	p := &port{network: n, info: link.Info{Addrs: cfg.Addrs, MTU: n.config.MTU, Buffer: 2 * cfg.Buffer, SeesHeader: true, MaxReceive: maxReceive}}
+	p := &port{network: n, mark: cfg.Mark, info: link.Info{Addrs: cfg.Addrs, MTU: n.config.MTU, Buffer: 2 * cfg.Buffer, SeesHeader: true, MaxReceive: maxReceive}}
 	n.ports = append(n.ports, p)
 	n.schedule.setInUse(true)
 	for _, addr := range cfg.Addrs {
@@ -103,6 +104,7 @@ func (p *port) NewSender() link.Sender { return &sender{port: p} }
 
 func (s *sender) Seal(b *link.Batch) {
 	for _, p := range b.Packets {
+		p.Route.SrcPort = s.port.mark.Port(p.Route.Src)
 		s.summer.Seal(p.Route, 0, p.Data)
 	}
 }

@@ -65,7 +65,7 @@ func (l *Incoming) Receive() []link.Datagram {
 
 func (l *Incoming) judge(e packet.Envelope, roce []byte, now clock.Time) {
 	if len(roce) < packet.BTHLen+packet.ICRCLen { // no packet at all, which the device must still count
-		l.held.add(heldPacket{now, e, bytes.Clone(roce), 0})
+		l.held.add(heldPacket{due: now, route: e, roce: bytes.Clone(roce)})
 		return
 	}
 	action := l.injector.Judge(roce, now.Sub(l.started))
@@ -73,7 +73,7 @@ func (l *Incoming) judge(e packet.Envelope, roce []byte, now clock.Time) {
 		l.report(action, roce)
 	}
 	for range Copies(action) {
-		l.held.add(heldPacket{now.Add(l.injector.Delay(action, holdBack)), e, bytes.Clone(roce), action})
+		l.held.add(heldPacket{due: now.Add(l.injector.Delay(action, holdBack)), route: e, roce: bytes.Clone(roce), action: action})
 	}
 }
 

@@ -46,6 +46,7 @@ type heldPacket struct {
 	route  packet.Envelope
 	roce   []byte
 	action fault.Action
+	gso    bool
 }
 
 // heldPackets are in order, soonest first.
@@ -115,9 +116,9 @@ func (s faultySender) Send(b *link.Batch) (failed int, err error) {
 		}
 		for range Copies(action) {
 			if delay := l.injector.Delay(action, holdBack); delay > 0 {
-				l.held.add(heldPacket{now.Add(delay), *p.Route, bytes.Clone(p.Data), action})
+				l.held.add(heldPacket{now.Add(delay), *p.Route, bytes.Clone(p.Data), action, p.GSO})
 			} else {
-				l.add(p.Route, p.Data, action)
+				l.add(&heldPacket{now, *p.Route, p.Data, action, p.GSO})
 			}
 		}
 	}
@@ -129,7 +130,7 @@ func (s faultySender) Send(b *link.Batch) (failed int, err error) {
 // release sends what is due, and sets the timer for the rest.
 func (l *Outgoing) release(now clock.Time) {
 	for ; len(l.held) > 0 && l.held[0].due <= now; l.held = l.held[1:] {
-		l.add(&l.held[0].route, l.held[0].roce, l.held[0].action)
+		l.add(&l.held[0])
 	}
 	l.flush()
 	if l.stop != nil {
@@ -145,14 +146,16 @@ func (l *Outgoing) release(now clock.Time) {
 	}
 }
 
-func (l *Outgoing) add(route *packet.Envelope, roce []byte, action fault.Action) {
-	if l.out.Room(len(roce)) == 0 {
+func (l *Outgoing) add(p *heldPacket) {
+	if l.out.Room(len(p.roce)) == 0 {
 		l.flush()
 	}
-	if action&fault.Corrupt != 0 {
-		l.damage = append(l.damage, len(l.out.Packets))
+	i := len(l.out.Packets)
+	if p.action&fault.Corrupt != 0 {
+		l.damage = append(l.damage, i)
 	}
-	l.out.AddBytes(route, roce)
+	l.out.AddBytes(&p.route, p.roce)
+	l.out.Packets[i].GSO = p.gso
 }
 
 func (l *Outgoing) flush() {

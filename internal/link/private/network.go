@@ -25,7 +25,7 @@ type Network struct {
 
 // Attach returns a link with the addresses of cfg.
 func (n *Network) Attach(cfg link.Config) (link.Link, error) {
-	p := &port{network: n, inbox: newInbox(cfg.Buffer)}
+	p := &port{network: n, mark: cfg.Mark, inbox: newInbox(cfg.Buffer)}
 	// Buffer is counted as Linux does, which doubles what was asked for.
 	p.info = link.Info{MTU: mtu, Buffer: 2 * cfg.Buffer, SeesHeader: true, MaxReceive: pageBytes}
 	n.mu.Lock()
@@ -62,6 +62,7 @@ type port struct {
 	*inbox
 	network *Network
 	info    link.Info
+	mark    link.Mark
 }
 
 func (p *port) Info() link.Info { return p.info }
@@ -99,15 +100,17 @@ func (p *port) Close() error {
 	return nil
 }
 
-func (p *port) NewSender() link.Sender { return &sender{network: p.network} }
+func (p *port) NewSender() link.Sender { return &sender{network: p.network, mark: p.mark} }
 
 type sender struct {
 	network *Network
+	mark    link.Mark
 	summer  icrc.Summer
 }
 
 func (s *sender) Seal(b *link.Batch) {
 	for _, p := range b.Packets {
+		p.Route.SrcPort = s.mark.Port(p.Route.Src)
 		s.summer.Seal(p.Route, p.ID, p.Data)
 	}
 }
