@@ -75,7 +75,7 @@ func (r *Requester) finishTiming(t *turn.Turn) {
 // timeout, so that a queue pair has many chances at a peer whose buffer others keep full.
 func (r *Requester) scheduleProbe(t *turn.Turn) {
 	r.probe.at, r.probe.due = clock.Never, false
-	if r.path() == nil || r.next == r.unacked || r.qp.Attr.Timeout == 0 {
+	if r.path() == nil || r.next == r.unacked || r.qp.Attr.Timeout == 0 || r.qp.Attr.RetryCount == 0 {
 		return
 	}
 	delay := r.path().ProbeDelay(t.Now, t.MinTimeout)

@@ -20,6 +20,7 @@ import (
 	"github.com/gorxe/gorxe/internal/transport/clock"
 	"github.com/gorxe/gorxe/internal/transport/congestion"
 	"github.com/gorxe/gorxe/internal/transport/early"
+	"github.com/gorxe/gorxe/internal/transport/peer"
 	"github.com/gorxe/gorxe/internal/transport/turn"
 	"github.com/gorxe/gorxe/internal/transport/work"
 	"github.com/gorxe/gorxe/packet"
@@ -37,6 +38,7 @@ type Requester struct {
 	qp    *qp.Context
 	queue work.SendQueue
 	sink  work.Sink
+	peer  *peer.Peer
 	share congestion.Share // of the peer's window
 	// intake is its share of the READ data that the device can take in. Only fast recovery uses it.
 	intake congestion.Share

@@ -3,6 +3,7 @@ package requester
 import (
 	"github.com/gorxe/gorxe/internal/transport/clock"
 	"github.com/gorxe/gorxe/internal/transport/congestion"
+	"github.com/gorxe/gorxe/internal/transport/peer"
 	"github.com/gorxe/gorxe/internal/transport/turn"
 	"github.com/gorxe/gorxe/internal/transport/work"
 	"github.com/gorxe/gorxe/qp"
@@ -18,10 +19,14 @@ const silentWindow = 16
 // room is what a queue pair waits for, in its peer's window and in the device's intake.
 type room struct{ window, intake int }
 
-// UseWindow moves an idle RC requester to the window of its peer, or to none.
-func (r *Requester) UseWindow(w *congestion.Window) {
+// UsePeer connects an idle requester to a peer, or to none.
+func (r *Requester) UsePeer(p *peer.Peer) {
 	r.forgetFlight()
-	r.share.Window = w
+	r.peer = p
+	r.share.Window = nil
+	if p != nil && r.qp.Type == qp.RC {
+		r.share.Window = p.Window
+	}
 }
 
 // Window returns the size of the window that the queue pair shares, and how much of it is in use.

@@ -18,6 +18,7 @@ package responder
 import (
 	"github.com/gorxe/gorxe/internal/transport/clock"
 	"github.com/gorxe/gorxe/internal/transport/early"
+	"github.com/gorxe/gorxe/internal/transport/peer"
 	"github.com/gorxe/gorxe/internal/transport/protection"
 	"github.com/gorxe/gorxe/internal/transport/turn"
 	"github.com/gorxe/gorxe/internal/transport/work"
@@ -39,6 +40,7 @@ type Receives struct {
 type Responder struct {
 	qp       *qp.Context
 	receives Receives
+	peer     *peer.Peer // nil unless the queue pair is connected
 
 	msn     packet.MSN
 	message message
@@ -68,6 +70,9 @@ func New(c *qp.Context, receives Receives, pool *early.Pool) *Responder {
 	r.message.end()
 	return r
 }
+
+// UsePeer connects the responder to a peer, or to none.
+func (r *Responder) UsePeer(p *peer.Peer) { r.peer = p }
 
 // Reset forgets the connection and empties the queue pair's own receive queue, with no completions.
 func (r *Responder) Reset() {

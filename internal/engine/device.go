@@ -109,7 +109,7 @@ type Device struct {
 	mu          sync.Mutex
 	qps         map[packet.QPN]*QP
 	keys        *memory.Table
-	peers       map[peerKey]*peer
+	peers       map[netip.Addr]*peerEntry
 	groups      map[netip.Addr][]*QP
 	established func(packet.QPN)
 	onIncident  func(*incident.Incident)
@@ -129,7 +129,7 @@ type Device struct {
 func Open(cfg Config) *Device {
 	d := &Device{
 		config: cfg, link: cfg.Link, info: cfg.Link.Info(), done: make(chan struct{}),
-		qps: map[packet.QPN]*QP{}, keys: memory.NewTable(), peers: map[peerKey]*peer{},
+		qps: map[packet.QPN]*QP{}, keys: memory.NewTable(), peers: map[netip.Addr]*peerEntry{},
 		groups: map[netip.Addr][]*QP{}, services: map[string]Service{},
 	}
 	d.wakeups.New = func() any { return make(chan struct{}, 1) }

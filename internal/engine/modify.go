@@ -76,9 +76,7 @@ func (q *QP) takeStep(step qp.Attr, route packet.Envelope) {
 	}
 	if route.Dst.IsValid() {
 		c.Route = route
-	}
-	if c.Type == qp.RC && (route.Dst.IsValid() || step.State == qp.RTS && from == qp.RTR) {
-		d.usePeer(q, c.Route.Dst) // again at RTS, when the retry count is known
+		d.usePeer(q, route.Dst)
 	}
 	switch {
 	case step.State == qp.Reset:

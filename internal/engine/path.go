@@ -5,24 +5,10 @@ import (
 	"net/netip"
 
 	"github.com/gorxe/gorxe/internal/link"
-	"github.com/gorxe/gorxe/internal/transport/congestion"
 	"github.com/gorxe/gorxe/internal/transport/errs"
 	"github.com/gorxe/gorxe/packet"
 	"github.com/gorxe/gorxe/qp"
 )
-
-// A peer is what the RC queue pairs that talk to one address share.
-type peer struct {
-	key    peerKey
-	window *congestion.Window
-	users  int
-}
-
-// Fast and classic queue pairs size their windows differently, so each sort has its own.
-type peerKey struct {
-	addr netip.Addr
-	fast bool
-}
 
 // ActiveMTU returns the largest path MTU that fits the device's interface.
 func (d *Device) ActiveMTU() int { return d.activeMTU }
@@ -134,31 +120,4 @@ func checkFit(pathMTU int, dst netip.Addr, ipMTU int) error {
 			pathMTU, need, dst, ipMTU, largestPathMTU(ipMTU, dst))
 	}
 	return nil
-}
-
-// usePeer moves q to the window of dst, or to none if dst is not valid.
-func (d *Device) usePeer(q *QP, dst netip.Addr) {
-	if old := q.peer; old != nil {
-		old.users--
-		if old.users == 0 {
-			delete(d.peers, old.key)
-		}
-	}
-	q.peer = nil
-	if !dst.IsValid() {
-		q.requester.UseWindow(nil)
-		return
-	}
-	key := peerKey{dst, d.config.FastRecovery && q.context.Attr.RetryCount > 0}
-	q.peer = d.peers[key]
-	if q.peer == nil {
-		newWindow := congestion.NewWindow
-		if key.fast {
-			newWindow = congestion.NewAdaptiveWindow
-		}
-		q.peer = &peer{key: key, window: newWindow(d.info.Buffer)}
-		d.peers[key] = q.peer
-	}
-	q.peer.users++
-	q.requester.UseWindow(q.peer.window)
 }

@@ -43,8 +43,8 @@ type QP struct {
 	flushing  atomic.Bool // the cause of its failure has been published
 	failed    Signal
 
-	peer   *peer
-	groups int // multicast groups that it is attached to
+	peer   *peerEntry // nil unless it is connected
+	groups int        // multicast groups that it is attached to
 
 	sending, responding, delaying workItem
 	timer                         clock.Timer[*QP]

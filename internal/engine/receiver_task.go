@@ -1,6 +1,7 @@
 package engine
 
 import (
+	"net/netip"
 	"slices"
 	"sync/atomic"
 
@@ -19,7 +20,10 @@ import (
 //  3. respond lets each responder send what it owes.
 type receiverTask struct {
 	worker
-	summer  icrc.Summer
+	summer    icrc.Summer
+	mark      link.Mark                   // on the datagram in hand
+	strangers map[netip.Addr]icrc.History // the senders to queue pairs that have no peer
+
 	current *QP      // has had packets, and has not been settled since
 	delayed worklist // queue pairs whose ACK has been put off
 	visit   func(*QP)
@@ -102,6 +106,7 @@ func (r *receiverTask) receive(d *link.Datagram) {
 	}
 	r.overrun = max(0, r.overrun-len(d.Data))
 	e, p, qps := &d.Envelope, &r.packet, r.device.qps
+	r.mark = link.MarkOf(e)
 	for first := true; first || len(d.Data) > 0; first = false {
 		roce := d.NextPacket()
 		outcome := r.checkPacket(e, roce)
@@ -136,6 +141,10 @@ func (r *receiverTask) deliverToGroup(e *packet.Envelope, roce []byte) {
 		}
 		members = members[1:]
 	}
+	if outcome == trace.PacketReceived && !r.trustsID(members[0], e, len(roce)) {
+		outcome = trace.DropICRC
+		members = nil
+	}
 	r.record(outcome, p.DestQP, e, roce)
 	for _, q := range members {
 		if q.admits(p, e) == trace.PacketReceived {
@@ -160,12 +169,21 @@ func (r *receiverTask) record(outcome trace.Kind, qpn packet.QPN, e *packet.Enve
 
 func (r *receiverTask) deliver(q *QP, e *packet.Envelope, roce []byte) {
 	outcome := q.admits(&r.packet, e)
-	r.record(outcome, r.packet.DestQP, e, roce)
-	if outcome == trace.PacketReceived {
-		r.dispatch(q, e, roce)
-	} else {
+	if outcome != trace.PacketReceived {
+		r.record(outcome, r.packet.DestQP, e, roce)
 		r.reportDrop(q, e, outcome)
+		return
 	}
+	trusted := r.trustsID(q, e, len(roce))
+	if !trusted {
+		r.record(trace.DropICRC, 0, e, roce)
+		return
+	}
+	r.record(outcome, r.packet.DestQP, e, roce)
+	if q.peer != nil {
+		q.peer.Observe(r.mark, e, &r.packet)
+	}
+	r.dispatch(q, e, roce)
 }
 
 // dispatch gives a packet that q has admitted to the half of q that it is for.

@@ -29,8 +29,7 @@ func (s *Summer) Recover(e *packet.Envelope, roce []byte, allowNoDF bool) bool {
 		return false
 	}
 	wrong := bits.ReverseBytes32(multiply(difference, divisors()[idToBTH+len(roce)-packet.ICRCLen]))
-	const dontFragment = 0x4000
-	switch flags := uint16(wrong); {
+	switch flags := header(wrong) % oneID; {
 	case flags == dontFragment && allowNoDF:
 		e.MayFragment = !e.MayFragment
 	case flags != 0:
