@@ -48,7 +48,7 @@ func (r *Requester) keepEarly(t *turn.Turn, at work.Seq, p *packet.Packet) {
 	if r.gap.repairAt == clock.Never {
 		return
 	}
-	kept := r.early.Keep(p, r.unacked.PSN())
+	kept := r.early.Keep(p, r.unacked.PSN(), clock.Never)
 	if kept {
 		r.note(t, trace.KeptEarly, at, 0, "")
 	}

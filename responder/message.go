@@ -49,7 +49,6 @@ func (r *Responder) takeReceive(t *turn.Turn, p *packet.Packet) bool {
 	if r.qp.Type == qp.RC {
 		r.note(t, trace.RNRSent, p.PSN, 0, "")
 		r.reportGap(t, packet.RNRNAK(r.qp.Attr.MinRNRTimer))
-		r.notReady = true
 		r.early.Discard()
 	} else {
 		r.note(t, trace.DropNoReceive, p.PSN, 0, "")

@@ -47,17 +47,12 @@ type Responder struct {
 	recv    work.Recv // taken from the queue, if holding
 	holding bool
 
-	// gapReported is set from a NAK until the expected packet comes, so that
-	// the packets behind a gap do not draw a NAK each.
-	gapReported bool
-	notReady    bool // that NAK was an RNR NAK
-	early       early.Queue
-	ack         pendingAck
-	resources   resources
-	held        []heldCompletion
-	failure     *refusal // decided, but its NAK must wait for earlier responses
-
-	newestEndsLongMessage bool // of the packets that have run
+	gap       gap
+	early     early.Queue
+	ack       pendingAck
+	resources resources
+	held      []heldCompletion
+	failure   *refusal // decided, but its NAK must wait for earlier responses
 
 	established bool       // a packet has arrived
 	flushed     bool       // the failure has been reported to the SRQ's owner
@@ -73,6 +68,12 @@ func New(c *qp.Context, receives Receives, pool *early.Pool) *Responder {
 
 // UsePeer connects the responder to a peer, or to none.
 func (r *Responder) UsePeer(p *peer.Peer) { r.peer = p }
+
+// Deadline returns when HandleTimeout must next be called, or clock.Never.
+func (r *Responder) Deadline() clock.Time { return r.earlyDeadline() }
+
+// HandleTimeout applies whichever deadlines have come. Calling it early is harmless.
+func (r *Responder) HandleTimeout(t *turn.Turn) { r.early.Expire(t.Now) }
 
 // Reset forgets the connection and empties the queue pair's own receive queue, with no completions.
 func (r *Responder) Reset() {

@@ -24,14 +24,6 @@ func (r *Responder) owe(psn packet.PSN, syndrome packet.Syndrome) {
 	}
 }
 
-// reportGap asks for everything from the expected PSN on to be sent again.
-func (r *Responder) reportGap(t *turn.Turn, syndrome packet.Syndrome) {
-	r.gapReported = true
-	r.sendAck(t)
-	r.owe(r.qp.Attr.RecvPSN, syndrome)
-	r.sendAck(t)
-}
-
 // OwesOnlyAck reports whether all that Transmit would send is a plain ACK, which can be put off.
 func (r *Responder) OwesOnlyAck() bool {
 	return r.ack.owed && r.ack.syndrome.IsAck() && r.resources.firstOwed() == nil && len(r.held) == 0

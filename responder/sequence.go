@@ -1,6 +1,7 @@
 package responder
 
 import (
+	"github.com/gorxe/gorxe/internal/transport/clock"
 	"github.com/gorxe/gorxe/internal/transport/incident"
 	"github.com/gorxe/gorxe/internal/transport/turn"
 	"github.com/gorxe/gorxe/packet"
@@ -13,9 +14,6 @@ import (
 func (r *Responder) Handle(t *turn.Turn, p *packet.Packet, e *packet.Envelope) {
 	if len(t.Unstored) > 0 && !r.copyMayWait(t, p) && !r.Settle(t) {
 		return
-	}
-	if !r.early.Empty() && p.PSN.Sub(r.qp.Attr.RecvPSN) > 0 {
-		r.executeEarly(t, true)
 	}
 	if r.failure != nil {
 		r.note(t, trace.DropState, p.PSN, 0, "")
@@ -41,7 +39,7 @@ func (r *Responder) Handle(t *turn.Turn, p *packet.Packet, e *packet.Envelope) {
 	}
 	r.refuseIf(t, refused, p)
 	if !r.early.Empty() {
-		r.executeEarly(t, false)
+		r.executeEarly(t)
 	}
 }
 
@@ -50,11 +48,11 @@ func (r *Responder) sequence(t *turn.Turn, p *packet.Packet) *refusal {
 	expected := r.qp.Attr.RecvPSN
 	switch ahead := p.PSN.Sub(expected); {
 	case ahead == 0:
-		r.gapReported, r.notReady = false, false
+		r.closeGap(t)
 		return r.execute(t, p)
 	case ahead < 0:
 		r.handleDuplicate(t, p)
-	case r.gapReported:
+	case r.gap.reported:
 		kept := r.keepEarly(t, p)
 		if !kept {
 			r.note(t, trace.DropOutOfSequence, p.PSN, 0, "")
@@ -68,6 +66,28 @@ func (r *Responder) sequence(t *turn.Turn, p *packet.Packet) *refusal {
 		r.keepEarly(t, p)
 	}
 	return nil
+}
+
+// A gap lasts from a NAK until the expected packet comes, so that the packets behind it do not draw a NAK each.
+type gap struct {
+	reported bool
+	notReady bool // the NAK was an RNR NAK
+	since    clock.Time
+}
+
+// reportGap asks for everything from the expected PSN on to be sent again.
+func (r *Responder) reportGap(t *turn.Turn, syndrome packet.Syndrome) {
+	r.gap = gap{reported: true, notReady: syndrome.IsRNR(), since: t.Now}
+	r.sendAck(t)
+	r.owe(r.qp.Attr.RecvPSN, syndrome)
+	r.sendAck(t)
+}
+
+func (r *Responder) closeGap(t *turn.Turn) {
+	if r.gap.reported && !r.gap.notReady {
+		r.peer.Gaps.Closed(t.Now.Sub(r.gap.since))
+	}
+	r.gap = gap{}
 }
 
 // drawsAck reports whether a request is answered by a plain ACK, and so needs no resource.
@@ -87,7 +107,7 @@ func (r *Responder) handleDuplicate(t *turn.Turn, p *packet.Packet) {
 	// Acknowledging the newest packet spares the requester the rest of its resend.
 	// But an ACK must never cover a READ or an atomic that may still want its
 	// response: rxe would complete it with no data, and others would take it as lost.
-	psn := r.newestToAcknowledge(p)
+	psn := r.qp.Attr.RecvPSN.Add(-1)
 	if r.resources.anyAfter(p.PSN, r.qp.Attr.RecvPSN) {
 		psn = p.PSN
 	}
@@ -115,7 +135,6 @@ func (r *Responder) resynchronize(t *turn.Turn, p *packet.Packet) *refusal {
 // execute checks and carries out the packet that was expected.
 func (r *Responder) execute(t *turn.Turn, p *packet.Packet) *refusal {
 	op := p.Opcode.Operation()
-	r.newestEndsLongMessage = endsLongMessage(p)
 	switch need := rightFor(p); {
 	case !p.Opcode.MayFollow(r.message.last):
 		return refuseOpcodeOrder

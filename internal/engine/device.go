@@ -176,6 +176,7 @@ func (d *Device) Close() error {
 	d.closeServices()
 	if err := d.Exclusive(func() error {
 		d.closed.Store(true)
+		d.receiver.disarmTimer()
 		return nil
 	}); err != nil {
 		return err
@@ -269,7 +270,7 @@ type Census struct{ QPs, Keys, Peers, Groups, Timers, EarlyPackets int }
 // Census counts what the device holds, so that tests can find leaks.
 func (d *Device) Census() (c Census) {
 	_ = d.Exclusive(func() error {
-		c = Census{len(d.qps), d.keys.Len(), len(d.peers), len(d.groups), d.requester.timers.Len(), d.requester.shared.Early.InUse()}
+		c = Census{len(d.qps), d.keys.Len(), len(d.peers), len(d.groups), d.requester.timers.Len() + d.receiver.timers.Len(), d.requester.shared.Early.InUse()}
 		if d.receiver.early != nil {
 			c.EarlyPackets += d.receiver.early.InUse()
 		}

@@ -94,6 +94,7 @@ func (q *QP) reset() {
 	q.responder.Reset()
 	q.device.usePeer(q, netip.Addr{})
 	q.device.requester.timers.Stop(&q.timer)
+	q.device.receiver.timers.Stop(&q.responderTimer)
 	q.flushing.Store(false)
 	q.device.failures.Delete(q.Number())
 	q.device.stops.Delete(q.Number())

@@ -47,7 +47,7 @@ type QP struct {
 	groups int        // multicast groups that it is attached to
 
 	sending, responding, delaying workItem
-	timer                         clock.Timer[*QP]
+	timer, responderTimer         clock.Timer[*QP]
 }
 
 // CheckCapacity says whether a queue pair can have queues of this size. Call it before making them.
@@ -110,7 +110,11 @@ func (d *Device) CreateQP(cfg QPConfig) (q *QP, err error) {
 
 func (d *Device) newQP(cfg QPConfig) *QP {
 	q := &QP{device: d, config: cfg}
-	q.sending.qp, q.responding.qp, q.delaying.qp, q.timer.Owner = q, q, q, q
+	q.sending.qp = q
+	q.responding.qp = q
+	q.delaying.qp = q
+	q.timer.Owner = q
+	q.responderTimer.Owner = q
 	c := &q.context
 	c.Number, c.Type, c.Domain, c.PKey, c.SignalAll = cfg.Number, cfg.Type, cfg.Domain, d.config.PKey, cfg.SignalAll
 	c.Attr.Capacity = cfg.Capacity

@@ -26,6 +26,7 @@ type receiverTask struct {
 
 	current *QP      // has had packets, and has not been settled since
 	delayed worklist // queue pairs whose ACK has been put off
+	timers  responderTimers
 	visit   func(*QP)
 	early   *early.Pool // nil if recovery is classic
 	// overrun is how many more bytes count as congested, since the socket buffer overflowed.
@@ -55,6 +56,9 @@ func (r *receiverTask) runPass() (more bool) {
 	if r.hasDelayed.Load() {
 		r.sendDelayedACKs(&r.worker)
 		r.flush()
+	}
+	if r.timers.rang.Load() {
+		r.fireTimers()
 	}
 	datagrams := r.link.Receive()
 	r.ready.takeDoorbells()
@@ -269,6 +273,7 @@ func (r *receiverTask) respond(q *QP) {
 			r.ready.add(&q.responding)
 		}
 	}
+	r.watchDeadline(q)
 }
 
 // sendDelayedACKs adds the ACKs that were put off to the batch of either task.

@@ -10,6 +10,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/gorxe/gorxe/fault"
+	"github.com/gorxe/gorxe/internal/link"
 	"github.com/gorxe/gorxe/packet"
 	"github.com/gorxe/gorxe/rxe"
 	"github.com/gorxe/gorxe/rxe/sim"
@@ -49,9 +50,14 @@ func NewScript(t testing.TB, kind rxe.QPType, cfg rxe.Config, adjust ...func(*rx
 	return s
 }
 
+// PoseAs has the script's packets look like those of a gorxe with that mark. At first they look like another maker's.
+func (s *Script) PoseAs(mark link.Mark) { s.Envelope.SrcPort = mark.Port(s.Envelope.Src) }
+
 // Packet returns a packet for the queue pair, with a payload of n bytes that depend on its PSN.
 func (s *Script) Packet(opcode packet.Opcode, psn packet.PSN, n int) *packet.Packet {
 	p := &packet.Packet{BTH: packet.BTH{Opcode: opcode, PSN: psn, DestQP: s.QP.QPN(), PKey: packet.DefaultPKey, AckReq: opcode.IsRequest() && opcode.EndsMessage()}}
+	p.MigReq = true
+	p.AETH.Syndrome = packet.Ack
 	p.RETH = packet.RETH{Addr: s.MR.Addr(), RKey: s.MR.Key(), Length: uint32(n)}
 	p.AtomicETH = packet.AtomicETH{Addr: s.MR.Addr(), RKey: s.MR.Key(), SwapAdd: 1}
 	if opcode.Has(packet.HasPayload) {

@@ -4,6 +4,7 @@ package early
 import (
 	"slices"
 
+	"github.com/gorxe/gorxe/internal/transport/clock"
 	"github.com/gorxe/gorxe/packet"
 )
 
@@ -15,6 +16,7 @@ const (
 )
 
 type slot struct {
+	expires clock.Time
 	packet  packet.Packet
 	payload [packet.MaxPayloadLen]byte
 }
@@ -43,14 +45,15 @@ func (p *Pool) InUse() int { return p.made - len(p.free) }
 
 // A Queue is one queue pair's early packets, in PSN order. With no Pool it keeps nothing.
 type Queue struct {
-	Pool  *Pool
-	slots []*slot
-	taken []*slot
+	Pool    *Pool
+	slots   []*slot
+	taken   []*slot
+	soonest clock.Time // no waiting packet expires before this
 }
 
-// Keep copies p, which came while awaited was expected. It reports whether it did:
-// it does not if it has that PSN already, or no room.
-func (q *Queue) Keep(p *packet.Packet, awaited packet.PSN) bool {
+// Keep copies p, which came while awaited was expected, to keep until expires.
+// It reports whether it did: it does not if it has that PSN already, or no room.
+func (q *Queue) Keep(p *packet.Packet, awaited packet.PSN, expires clock.Time) bool {
 	if ahead := p.PSN.Sub(awaited); q.Pool == nil || ahead <= 0 || ahead > reach || len(p.Payload) > packet.MaxPayloadLen {
 		return false
 	}
@@ -62,6 +65,8 @@ func (q *Queue) Keep(p *packet.Packet, awaited packet.PSN) bool {
 	if s == nil {
 		return false
 	}
+	q.soonest = min(q.Deadline(), expires)
+	s.expires = expires
 	s.packet = *p
 	s.packet.Payload = append(s.payload[:0], p.Payload...)
 	q.slots = slices.Insert(q.slots, i, s)
@@ -74,15 +79,35 @@ func (q *Queue) Empty() bool { return len(q.slots) == 0 }
 // First returns the lowest PSN in a queue that is not empty.
 func (q *Queue) First() packet.PSN { return q.slots[0].packet.PSN }
 
-// Peek returns the packet with the lowest PSN, and whether the next PSN is waiting too.
-func (q *Queue) Peek() (p *packet.Packet, followed bool) {
-	return &q.slots[0].packet, len(q.slots) > 1 && q.slots[1].packet.PSN == q.First().Add(1)
+// Deadline returns when Expire may next have a packet to drop, or clock.Never.
+func (q *Queue) Deadline() clock.Time {
+	if q.Empty() {
+		return clock.Never
+	}
+	return q.soonest
+}
+
+// Expire drops the packets whose time is up.
+func (q *Queue) Expire(now clock.Time) {
+	if now < q.Deadline() {
+		return
+	}
+	q.soonest = clock.Never
+	q.slots = slices.DeleteFunc(q.slots, func(s *slot) bool {
+		if s.expires <= now {
+			q.Pool.free = append(q.Pool.free, s)
+			return true
+		}
+		q.soonest = min(q.soonest, s.expires)
+		return false
+	})
 }
 
 // Take removes the packet with the lowest PSN. It stays intact until Release.
 func (q *Queue) Take() *packet.Packet {
 	s := q.slots[0]
-	q.slots, q.taken = slices.Delete(q.slots, 0, 1), append(q.taken, s)
+	q.slots = slices.Delete(q.slots, 0, 1)
+	q.taken = append(q.taken, s)
 	return &s.packet
 }
 

@@ -10,6 +10,7 @@ import (
 	"github.com/gorxe/gorxe/internal/link"
 	"github.com/gorxe/gorxe/internal/link/icrc"
 	"github.com/gorxe/gorxe/internal/transport/congestion"
+	"github.com/gorxe/gorxe/internal/transport/early"
 	"github.com/gorxe/gorxe/packet"
 )
 
@@ -17,6 +18,7 @@ import (
 type Peer struct {
 	Window *congestion.Window // belongs to the requester task
 	IDs    icrc.History       // belongs to the receiver task
+	Gaps   early.Gaps         // belongs to the receiver task
 
 	maker atomic.Uint32
 }
