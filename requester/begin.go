@@ -85,11 +85,8 @@ func (r *Requester) measure(t *turn.Turn, wr *work.Send, traits *work.Traits) qp
 	if packets > 1 && !traits.Fetches && !wr.IsInline && !t.Keys.LocalList(r.qp.Domain, wr.SGEs) {
 		return qp.LocalProtectionError
 	}
-	wr.Length, wr.Packets, wr.Piece = uint32(length), int32(packets), int32(packets)
-
-	if wr.Op == qp.Read {
-		wr.Piece = int32(r.readPiece(packets))
-	}
+	wr.Length = uint32(length)
+	wr.Packets = int32(packets)
 	return qp.Success
 }
 

@@ -21,10 +21,8 @@ func (r *Requester) retire(t *turn.Turn) {
 		if wr.End() > r.unacked {
 			return
 		}
-		r.begun, r.current = r.begun-1, max(0, r.current-1)
-		if wr.Packets > 0 && wr.Op != qp.Read {
-			r.probe.lastPlain = (wr.End() - 1).PSN()
-		}
+		r.begun--
+		r.current = max(0, r.current-1)
 		r.complete(t, wr, qp.Success)
 	}
 	if attr := &r.qp.Attr; attr.Draining {

@@ -22,10 +22,11 @@ func (r *Requester) finishCopies(t *turn.Turn, mark int, keysValid bool) (ok boo
 		return true
 	}
 	if waiting := r.next.PSN().Sub(failedAt); !copied && waiting > 0 {
-		mark, r.current = mark-waiting, r.current-waiting
+		mark -= waiting
+		r.current -= waiting
 		r.next -= work.Seq(waiting)
 		r.sent = r.next
-		r.updateShare()
+		r.flight.Sent(t.Now, r.inFlight(), r.awaited > 0)
 	}
 	t.Out.Truncate(mark)
 	r.queue.At(r.current).Defect = qp.LocalProtectionError

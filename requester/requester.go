@@ -2,12 +2,11 @@
 // into packets, and responses and timeouts into completions, as rxe_req.c and
 // rxe_comp.c do in Linux.
 //
-// The files follow a request's life: begin.go gives it PSNs, transmit.go sends
-// it, response.go takes the response, retry.go deals with loss, and complete.go
-// ends it. window.go decides how much may be in flight, which the protocol leaves
-// to each device. copy.go, which batches copies, and probe.go and reorder.go, which add
-// fast recovery, can be left for last. Numbers such as 10.7.3.1 are clauses of the
-// InfiniBand specification, as Linux's drivers quote them.
+// The files follow a request's life: begin.go gives it PSNs, transmit.go sends it,
+// response.go takes the response, retry.go goes back after a loss, and complete.go
+// ends it. Those are the whole protocol. copy.go batches copies, and the files whose
+// names start with fast add fast recovery. Numbers such as 10.7.3.1 are clauses of
+// the InfiniBand specification, as Linux's drivers quote them.
 //
 // The package does no I/O: each method is given a turn, which tells it the time
 // and takes what it yields. Package internal/transport/turn gives the order of the calls.
@@ -17,7 +16,6 @@
 package requester
 
 import (
-	"github.com/gorxe/gorxe/internal/transport/clock"
 	"github.com/gorxe/gorxe/internal/transport/congestion"
 	"github.com/gorxe/gorxe/internal/transport/early"
 	"github.com/gorxe/gorxe/internal/transport/peer"
@@ -38,10 +36,6 @@ type Requester struct {
 	qp    *qp.Context
 	queue work.SendQueue
 	sink  work.Sink
-	peer  *peer.Peer
-	share congestion.Share // of the peer's window
-	// intake is its share of the READ data that the device can take in. Only fast recovery uses it.
-	intake congestion.Share
 
 	unacked, next, sent, assigned work.Seq
 
@@ -56,44 +50,51 @@ type Requester struct {
 	// were already on their way keep reporting the same loss meanwhile.
 	recovering bool
 
-	// A queue pair that hears no response for long is silent. It then neither counts
-	// against the shared window nor waits for it, and sends little that is new, so
-	// that dead queue pairs do not block their neighbours.
-	silent   bool
-	silentAt clock.Time
-	timedOut bool     // since the last response
-	excused  work.Seq // packets before this are not counted
-
-	watch stopwatch
-	probe prober
-	gap   gap
-	early early.Queue
+	flight congestion.Flight // how much may be in flight, which the protocol leaves to each device
+	fast   *fastRecovery     // nil if recovery is classic
 }
 
 // Shared is what all the requesters of a device draw on.
 type Shared struct {
 	Intake *congestion.Window
-	Early  *early.Pool
+	Early  *early.Pool // nil if recovery is classic
 }
 
 // New returns the requester of c. It calls wake when it needs Transmit to be called again.
 func New(c *qp.Context, queue work.SendQueue, sink work.Sink, shared Shared, wake func()) *Requester {
-	return &Requester{
-		qp: c, queue: queue, sink: sink, silentAt: clock.Never,
-		share: congestion.Share{Wake: wake}, intake: congestion.Share{Window: shared.Intake, Wake: wake},
-		probe: prober{at: clock.Never}, gap: noGap, early: early.Queue{Pool: shared.Early},
+	r := &Requester{qp: c, queue: queue, sink: sink, flight: congestion.NewFlight(shared.Intake, wake)}
+	if shared.Early != nil && c.Type == qp.RC {
+		r.fast = newFastRecovery(r, shared.Early)
 	}
+	return r
+}
+
+// UsePeer connects an idle requester to a peer, or to none.
+func (r *Requester) UsePeer(p *peer.Peer) {
+	var window *congestion.Window
+	if p != nil && r.qp.Type == qp.RC {
+		window = p.Window
+	}
+	r.flight.Join(window, r.qp.Attr.PathMTU)
+	r.fast.usePeer(p)
 }
 
 // Start readies the requester as its queue pair enters RTS from RTR.
-func (r *Requester) Start() {
-	first := work.Seq(r.qp.Attr.SendPSN)
-	r.unacked, r.next, r.sent, r.assigned, r.excused = first, first, first, first, first
-	r.probe = prober{at: clock.Never, lastPlain: packet.MaxPSN} // what rxe acknowledges before it has run anything
+func (r *Requester) Start() { r.moveTo(work.Seq(r.qp.Attr.SendPSN)) }
+
+// moveTo leaves nothing in flight, and nothing assigned.
+func (r *Requester) moveTo(at work.Seq) {
+	r.unacked = at
+	r.next = at
+	r.sent = at
+	r.assigned = at
 }
 
 // OldestUnacked returns the PSN that a resend would start from.
 func (r *Requester) OldestUnacked() packet.PSN { return r.unacked.PSN() }
+
+// Window returns the size of the window that the queue pair shares, and how much of it is in use.
+func (r *Requester) Window() (limit, used int) { return r.flight.Window() }
 
 // Reset empties the send queue, with no completions.
 func (r *Requester) Reset() {
@@ -105,20 +106,22 @@ func (r *Requester) Reset() {
 
 // abandon forgets everything that was in flight.
 func (r *Requester) abandon() {
-	r.unacked, r.assigned, r.sent = r.next, r.next, r.next
-	r.begun, r.current, r.awaited = 0, 0, 0
-	r.recovering, r.silent, r.timedOut = false, false, false
+	r.moveTo(r.next)
+	r.begun = 0
+	r.current = 0
+	r.awaited = 0
+	r.recovering = false
 	r.pieceEnds = r.pieceEnds[:0]
 	r.qp.Timers.Stop()
-	r.forgetFlight()
+	r.flight.Reset()
+	r.fast.forgetFlight()
 }
 
-// forgetFlight ends all that concerns the packets on their way.
-func (r *Requester) forgetFlight() {
-	r.watch, r.gap = stopwatch{}, noGap
-	r.endProbing()
-	r.early.Discard()
-	r.releaseShare()
+func (r *Requester) inFlight() int { return int(r.next - r.unacked) }
+
+// seqOf places a PSN on the line, within half of all PSNs of unacked.
+func (r *Requester) seqOf(psn packet.PSN) work.Seq {
+	return r.unacked + work.Seq(psn.Sub(r.unacked.PSN()))
 }
 
 func (r *Requester) note(t *turn.Turn, kind trace.Kind, at work.Seq, value int, detail string) {

@@ -13,9 +13,10 @@ import (
 
 // Handle takes one response. Its payload must stay intact until Settle.
 func (r *Requester) Handle(t *turn.Turn, p *packet.Packet) {
-	r.handle(t, p)
-	if !r.early.Empty() {
-		r.takeEarly(t)
+	if r.fast != nil {
+		r.fast.handle(t, p)
+	} else {
+		r.handle(t, p)
 	}
 }
 
@@ -23,48 +24,25 @@ func (r *Requester) handle(t *turn.Turn, p *packet.Packet) {
 	if !r.qp.State().AcceptsResponses() {
 		return // it failed while the response was on its way here
 	}
-	at := r.unacked + work.Seq(p.PSN.Sub(r.unacked.PSN()))
-	// The credit code is ignored: some hardware always sends 0, and RNR NAKs do the same job.
-	refused := p.Opcode.Has(packet.HasAETH) && !p.AETH.Syndrome.IsAck()
-	switch {
-	case p.Opcode == packet.RCAck && !refused:
-		r.handleAck(t, at, p)
+	switch at := r.seqOf(p.PSN); {
 	case at >= r.sent:
 		r.note(t, trace.DropUnsentResponse, at, 0, "")
-	case refused:
+	case isNAK(p):
 		r.handleNAK(t, at, p.AETH.Syndrome)
 	case at < r.unacked:
 		r.note(t, trace.DropStaleResponse, at, 0, "")
+	case p.Opcode == packet.RCAck:
+		// The credit code is ignored: some hardware always sends 0, and RNR NAKs do the same job.
+		r.acknowledge(t, at+1)
 	default:
 		isNext := r.acknowledge(t, at)
 		if isNext {
 			r.handleResult(t, at, p)
-		} else {
-			r.keepEarly(t, at, p)
 		}
 	}
 }
 
-func (r *Requester) handleAck(t *turn.Turn, at work.Seq, p *packet.Packet) {
-	lost := r.answersEmptyProbe(at)
-	switch {
-	case lost:
-	case at >= r.sent:
-		r.note(t, trace.DropUnsentResponse, at, 0, "")
-	case at < r.unacked:
-		r.note(t, trace.DropStaleResponse, at, 0, "")
-	default:
-		from, probed := r.unacked, r.awaitsProbeAnswer()
-		inTurn := r.acknowledge(t, at+1)
-		if !inTurn {
-			r.keepEarly(t, at, p)
-		}
-		lost = inTurn && probed && r.answersResentProbe(from)
-	}
-	if lost {
-		r.probeFoundLoss(t)
-	}
-}
+func isNAK(p *packet.Packet) bool { return p.Opcode.Has(packet.HasAETH) && !p.AETH.Syndrome.IsAck() }
 
 // Settle finishes storing the READ data that Handle has taken, and reports whether it could.
 func (r *Requester) Settle(t *turn.Turn) bool {
@@ -98,7 +76,7 @@ func (r *Requester) acknowledge(t *turn.Turn, end work.Seq) bool {
 	}
 	if r.unacked < end {
 		r.note(t, trace.ImpliedNAK, r.unacked, 0, "")
-		r.suspect(t, laterResponse)
+		r.handleGap(t, laterResponse)
 		return false
 	}
 	return true
@@ -109,8 +87,7 @@ const laterResponse = "a later response came first"
 // progressed follows every advance of unacked.
 func (r *Requester) progressed(t *turn.Turn, from work.Seq) {
 	if r.next < r.unacked {
-		// A response to the first attempt has overtaken the resend.
-		r.next, r.current, r.awaited = r.unacked, 0, 0
+		r.rewind() // a response to the first attempt has overtaken the resend
 	}
 	r.recovering = false
 	r.heard(t)
@@ -120,13 +97,8 @@ func (r *Requester) progressed(t *turn.Turn, from work.Seq) {
 	} else {
 		r.qp.Timers.StartAck(t.Now, &r.qp.Attr, t.MinTimeout)
 	}
-	if r.path() != nil {
-		r.finishTiming(t)
-		r.closeGap(t, from)
-		r.endProbing()
-		r.scheduleProbe(t)
-	}
-	r.creditWindow(t, int(r.unacked-from))
+	r.fast.afterProgress(t, from)
+	r.flight.Acknowledged(t.Now, int(r.unacked-from), r.inFlight(), r.awaited > 0)
 }
 
 // handleResult takes the READ response or the atomic ACK that the oldest request is waiting for.
@@ -193,7 +165,7 @@ func (r *Requester) handleNAK(t *turn.Turn, at work.Seq, syndrome packet.Syndrom
 		r.waitForReceiver(t, syndrome.RNRTimer())
 	default:
 		r.note(t, trace.SequenceNAKReceived, at, 0, "")
-		r.suspect(t, "the peer reported a gap")
+		r.handleGap(t, "the peer reported a gap")
 	}
 }
 

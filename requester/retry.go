@@ -10,12 +10,30 @@ import (
 	"github.com/gorxe/gorxe/trace"
 )
 
+// Three things make a requester send again, and each ends in goBack:
+//  1. A gap: a sequence NAK, or a response that comes ahead of one still awaited. handleGap spends a retry.
+//  2. Silence until the ACK timer expires. HandleTimeout spends a retry.
+//  3. An RNR NAK. waitForReceiver spends an RNR retry, and waits first.
+
+// handleGap acts on a sign of loss, unless a resend is already under way. If that is lost too, the ACK timer starts another.
+func (r *Requester) handleGap(t *turn.Turn, why string) {
+	if r.recovering || r.fast.waitsForGap(t, why) {
+		return
+	}
+	r.resendGap(t, why)
+}
+
+func (r *Requester) resendGap(t *turn.Turn, why string) {
+	r.slowDown(t, congestion.Loss)
+	r.retry(t, why)
+}
+
 // Deadline returns when HandleTimeout must next be called, or clock.Never.
 func (r *Requester) Deadline() clock.Time {
 	if !r.qp.State().AcceptsResponses() {
 		return clock.Never
 	}
-	return min(r.qp.Timers.Deadline(), r.silentAt, r.probe.at, r.gap.repairAt)
+	return min(r.qp.Timers.Deadline(), r.flight.Deadline(), r.fast.deadline())
 }
 
 // HandleTimeout applies whichever timers have expired. Calling it early is harmless.
@@ -23,44 +41,32 @@ func (r *Requester) HandleTimeout(t *turn.Turn) {
 	if t.Now < r.Deadline() {
 		return
 	}
-	if t.Now >= r.silentAt {
-		r.fallSilent(t)
-	}
-	if t.Now >= r.probe.at {
-		r.probe.at, r.probe.due = clock.Never, true
-	}
+	r.flight.HandleTimeout(t.Now)
+	r.fast.handleTimeout(t)
 	switch timers := &r.qp.Timers; {
-	case t.Now >= r.gap.repairAt:
-		r.repair(t, r.gap.why)
 	case t.Now < timers.Deadline():
 	case timers.WaitingForRNR():
 		timers.Stop()
 		r.note(t, trace.RNRWaitOver, r.unacked, 0, "")
 	default:
 		r.note(t, trace.TimerExpired, r.unacked, 0, "")
-		r.fallSilent(t)
-		r.timedOut = true
+		r.flight.AckTimedOut(t.Now)
 		r.retry(t, "the ACK timer expired")
 	}
 }
 
-// repair takes a gap to be a loss.
-func (r *Requester) repair(t *turn.Turn, why string) {
-	r.shrinkWindow(t, congestion.Loss)
-	r.retry(t, why)
-	if r.recovering && r.path() != nil {
-		r.gap.resentAt = t.Now
-	}
-}
-
+// retry goes back after a loss, or fails if the retry count has run out.
 func (r *Requester) retry(t *turn.Turn, why string) {
-	left, ok := r.qp.Timers.SpendRetry()
-	if !ok {
-		r.note(t, trace.RetryExceeded, r.unacked, 0, why)
-		r.fail(t, qp.RetryExceeded)
-		return
+	ownDoing := r.fast.afterLoss(t)
+	if !ownDoing {
+		left, ok := r.qp.Timers.SpendRetry()
+		if !ok {
+			r.note(t, trace.RetryExceeded, r.unacked, 0, why)
+			r.fail(t, qp.RetryExceeded)
+			return
+		}
+		r.note(t, trace.Retry, r.unacked, left, why)
 	}
-	r.note(t, trace.Retry, r.unacked, left, why)
 	r.qp.Timers.Stop() // it starts again when the resend leaves
 	r.goBack()
 }
@@ -73,7 +79,8 @@ func (r *Requester) waitForReceiver(t *turn.Turn, wait packet.RNRTimer) {
 		return
 	}
 	r.note(t, trace.RNRReceived, r.unacked, int(wait.Duration().Microseconds()), "")
-	if !r.qp.Timers.StartRNR(t.Now, &r.qp.Attr, wait) {
+	ok := r.qp.Timers.StartRNR(t.Now, &r.qp.Attr, wait)
+	if !ok {
 		r.note(t, trace.RNRRetryExceeded, r.unacked, 0, "")
 		r.fail(t, qp.RNRRetryExceeded)
 		return
@@ -86,7 +93,42 @@ func (r *Requester) waitForReceiver(t *turn.Turn, wait packet.RNRTimer) {
 // goBack is go-back-N: the responder drops whatever follows a gap, so everything
 // from the oldest unacknowledged packet on must be sent again.
 func (r *Requester) goBack() {
-	r.next, r.excused, r.current, r.awaited = r.unacked, r.unacked, 0, 0
+	r.rewind()
 	r.recovering = true
-	r.forgetFlight()
+	r.flight.Clear()
+	r.fast.forgetFlight()
+}
+
+// rewind makes the oldest unacknowledged packet the next to be sent.
+func (r *Requester) rewind() {
+	r.next = r.unacked
+	r.current = 0
+	r.awaited = 0
+}
+
+// HandleCongestion slows down, on a CNP or on READ data that came with a congestion mark.
+func (r *Requester) HandleCongestion(t *turn.Turn) {
+	if r.qp.Type == qp.RC && r.qp.State().AcceptsResponses() {
+		r.slowDown(t, congestion.Congestion)
+	}
+}
+
+func (r *Requester) slowDown(t *turn.Turn, why congestion.Trouble) {
+	shrunk := r.flight.Shrink(t.Now, why)
+	if shrunk {
+		r.noteShrunk(t)
+	}
+}
+
+// heard follows any response that shows the peer to be alive.
+func (r *Requester) heard(t *turn.Turn) {
+	shrunk := r.flight.Heard(t.Now)
+	if shrunk {
+		r.noteShrunk(t)
+	}
+}
+
+func (r *Requester) noteShrunk(t *turn.Turn) {
+	limit, _ := r.flight.Window()
+	r.note(t, trace.WindowShrunk, r.unacked, limit, "")
 }

@@ -4,6 +4,7 @@ import (
 	"slices"
 
 	"github.com/gorxe/gorxe/internal/transport/clock"
+	"github.com/gorxe/gorxe/internal/transport/congestion"
 	"github.com/gorxe/gorxe/internal/transport/turn"
 	"github.com/gorxe/gorxe/internal/transport/work"
 	"github.com/gorxe/gorxe/packet"
@@ -13,7 +14,7 @@ import (
 
 // An outgoing request:
 //  1. nextRequest takes it from the send queue, and has begin give it PSNs.
-//  2. sendBurst asks window.go how many of its packets may go now.
+//  2. sendBurst asks admit how many of its packets may go now.
 //  3. send builds them: with addSegment if they carry its data, and with
 //     addReadOrAtomic if one packet asks for all its PSNs.
 
@@ -22,10 +23,8 @@ import (
 // not, it has nothing to do until a post, a response, its Deadline or its wake call.
 func (r *Requester) Transmit(t *turn.Turn) (more bool) {
 	if r.qp.State().AcceptsResponses() && !r.qp.Timers.WaitingForRNR() {
-		if r.probe.due && t.Out.Room(r.qp.Attr.PathMTU) > 0 {
-			r.sendProbe(t)
-		}
-		more = r.sendBurst(t) || r.probe.due
+		probeWaits := r.fast.beforeBurst(t)
+		more = r.sendBurst(t) || probeWaits
 		r.qp.Attr.SendPSN = r.next.PSN()
 		r.retire(t)
 	}
@@ -35,10 +34,19 @@ func (r *Requester) Transmit(t *turn.Turn) (more bool) {
 	return more
 }
 
+// A burst is the packets that one call of sendBurst has built.
+type burst struct {
+	from   work.Seq
+	first  int // its index in the turn's batch
+	allNew bool
+}
+
 func (r *Requester) sendBurst(t *turn.Turn) (more bool) {
-	start, mark, allNew := r.next, len(t.Out.Packets), r.next == r.sent
-	var want room
-	reliable, quota := r.qp.Type == qp.RC, r.quota()
+	b := burst{from: r.next, first: len(t.Out.Packets), allNew: r.next == r.sent}
+	reliable, quota := r.qp.Type == qp.RC, turn.BurstBytes
+	if reliable {
+		quota = r.flight.Quota(2 * turn.BurstBytes)
+	}
 	for bytes, visits := 0, 0; ; visits++ {
 		wr := r.nextRequest(t)
 		if wr == nil {
@@ -51,7 +59,7 @@ func (r *Requester) sendBurst(t *turn.Turn) (more bool) {
 			break
 		}
 		if reliable && wr.Packets > 0 {
-			packets, want = r.admit(wr, packets, r.next == start)
+			packets = r.admit(wr, packets, r.next == b.from)
 			if packets == 0 {
 				break
 			}
@@ -61,15 +69,31 @@ func (r *Requester) sendBurst(t *turn.Turn) (more bool) {
 
 	if reliable {
 		r.finishCopies(t, len(t.Out.Packets), true)
-		if len(t.Out.Packets) > mark {
+		if len(t.Out.Packets) > b.first {
 			t.Out.RequestAck(len(t.Out.Packets) - 1) // the window may close after any burst, and only an ACK opens it again
-			if allNew && r.path() != nil {
-				r.startTiming(t, start, mark)
-			}
+			r.fast.afterBurst(t, b)
 		}
-		r.queueForRoom(r.next != start, want)
+		r.flight.EndBurst(r.next != b.from)
 	}
 	return more
+}
+
+// admit applies RC's limits to wr's next packets, and returns how many of them may go.
+func (r *Requester) admit(wr *work.Send, packets int, startsBurst bool) int {
+	request := congestion.Request{
+		Packets:     min(packets, int(wr.End()-r.next)),
+		Whole:       work.TraitsOf(wr.Op).NeedsResource(),
+		Read:        wr.Op == qp.Read,
+		StartsBurst: startsBurst,
+		SentBefore:  int(r.sent - r.unacked),
+	}
+	if request.Whole {
+		if r.awaited >= max(1, int(r.qp.Attr.InitiatorDepth)) {
+			return 0
+		}
+		request.Packets = int(r.pieceEnd(wr, r.next) - r.next)
+	}
+	return r.flight.Admit(request)
 }
 
 // nextRequest returns the request to work on, or nil if there is none that can go ahead.
@@ -94,11 +118,7 @@ func (r *Requester) pieceEnd(wr *work.Send, at work.Seq) work.Seq {
 		i, _ := slices.BinarySearch(r.pieceEnds, at+1)
 		return r.pieceEnds[i]
 	}
-	piece := int(wr.Piece)
-	if r.path() != nil {
-		piece = r.readPiece(int(wr.End() - at)) // an adaptive window may change a hundredfold during one READ
-	}
-	return min(wr.End(), at+work.Seq(piece))
+	return min(wr.End(), at+work.Seq(r.flight.ReadPiece(int(wr.Packets))))
 }
 
 // send sends at most the given number of wr's packets, and returns how many PSNs they took.
@@ -128,7 +148,8 @@ func (r *Requester) send(t *turn.Turn, wr *work.Send, packets int) int {
 	if traits.NeedsResource() && to > r.sent {
 		r.pieceEnds = append(r.pieceEnds, to)
 	}
-	r.next, r.sent = to, max(r.sent, to)
+	r.next = to
+	r.sent = max(r.sent, to)
 	if to == wr.End() {
 		r.current++
 	}
@@ -147,10 +168,7 @@ func (r *Requester) awaitResponse(t *turn.Turn, traits *work.Traits) {
 	if r.qp.Timers.Deadline() == clock.Never {
 		r.qp.Timers.StartAck(t.Now, &r.qp.Attr, t.MinTimeout)
 	}
-	if r.probe.at == clock.Never && !r.probe.due {
-		r.scheduleProbe(t)
-	}
-	r.chargeWindow(t)
+	r.flight.Sent(t.Now, r.inFlight(), r.awaited > 0)
 }
 
 // addSegment builds one packet of a SEND or a WRITE.
@@ -164,13 +182,18 @@ func (r *Requester) addSegment(t *turn.Turn, wr *work.Send, at work.Seq) bool {
 	h.AckReq = r.qp.Type == qp.RC && opcode.EndsMessage() && wr.Length < turn.BurstBytes/2
 	consumesReceive := traits.Wire == packet.OpSend || opcode.Has(packet.HasImmDt)
 	h.Solicited = wr.Flags&qp.Solicited != 0 && opcode.EndsMessage() && consumesReceive
-	h.RETH.Addr, h.RETH.RKey, h.RETH.Length = wr.RemoteAddr, wr.Key, wr.Length
-	h.ImmDt.Value, h.IETH.RKey = wr.Imm, wr.Key
+	h.RETH.Addr = wr.RemoteAddr
+	h.RETH.RKey = wr.Key
+	h.RETH.Length = wr.Length
+	h.ImmDt.Value = wr.Imm
+	h.IETH.RKey = wr.Key
 
 	route := &r.qp.Route
 	if opcode.Has(packet.HasDETH) {
-		route, h.DestQP = wr.Route, wr.DestQPN
-		h.DETH.SourceQP, h.DETH.QKey = r.qp.Number, wr.QKey
+		route = wr.Route
+		h.DestQP = wr.DestQPN
+		h.DETH.SourceQP = r.qp.Number
+		h.DETH.QKey = wr.QKey
 		if wr.QKey>>31 != 0 {
 			h.DETH.QKey = r.qp.Attr.QKey // the top bit asks for the queue pair's own key (10.2.5)
 		}
@@ -188,9 +211,13 @@ func (r *Requester) addReadOrAtomic(t *turn.Turn, wr *work.Send, from, to work.S
 
 	start, _ := r.segment(wr, from)
 	lastStart, lastLen := r.segment(wr, to-1)
-	h.RETH.Addr, h.RETH.RKey, h.RETH.Length = wr.RemoteAddr+uint64(start), wr.Key, lastStart+lastLen-start
-	h.AtomicETH.Addr, h.AtomicETH.RKey = wr.RemoteAddr, wr.Key
-	h.AtomicETH.SwapAdd, h.AtomicETH.Compare = wr.Operand, wr.Compare
+	h.RETH.Addr = wr.RemoteAddr + uint64(start)
+	h.RETH.RKey = wr.Key
+	h.RETH.Length = lastStart + lastLen - start
+	h.AtomicETH.Addr = wr.RemoteAddr
+	h.AtomicETH.RKey = wr.Key
+	h.AtomicETH.SwapAdd = wr.Operand
+	h.AtomicETH.Compare = wr.Compare
 	switch wr.Op {
 	case qp.Read:
 		// An empty READ needs no key. Linux's rxe remembers it as 0, and would
@@ -201,7 +228,9 @@ func (r *Requester) addReadOrAtomic(t *turn.Turn, wr *work.Send, from, to work.S
 	case qp.AtomicWrite:
 		return r.gather(t, wr, 0, t.Out.Add(&r.qp.Route, h, work.WordLen), h.PSN)
 	case qp.Flush:
-		h.FETH.Placement, h.FETH.Selectivity, h.RETH.Length = wr.FlushPlacement, wr.FlushSelectivity, wr.FlushLength
+		h.FETH.Placement = wr.FlushPlacement
+		h.FETH.Selectivity = wr.FlushSelectivity
+		h.RETH.Length = wr.FlushLength
 	}
 	t.Out.Add(&r.qp.Route, h, 0)
 	return true

@@ -82,6 +82,9 @@ const (
 	ProbeFoundLoss
 	KeptEarly
 	Reordered
+	OffloadTried
+	OffloadTrialLost
+	DropWrongPort
 
 	kindCount
 )
@@ -145,6 +148,9 @@ var kinds = [kindCount]kindInfo{
 	ProbeFoundLoss:      {"probes_found_loss", "", "the answer to a probe showed a loss, so the requester went back without spending a retry"},
 	KeptEarly:           {"early_packets_kept", "", "a packet came ahead of its turn, and was kept for it"},
 	Reordered:           {"gaps_closed_unaided", "", "a packet that seemed lost had only been overtaken"},
+	OffloadTried:        {"gso_trials", "", "a few packets went to another maker's device as one GSO send, to learn whether the path keeps their IPv4 IDs"},
+	OffloadTrialLost:    {"gso_trials_lost", "", "packets were lost during a trial of GSO, so the requester went back without spending a retry"},
+	DropWrongPort:       {"drop_wrong_port", "", "it came to the device's UDP source port, and not to 4791"},
 }
 
 // Kinds returns every kind, in order.

@@ -110,6 +110,7 @@ type Device struct {
 	qps         map[packet.QPN]*QP
 	keys        *memory.Table
 	peers       map[netip.Addr]*peerEntry
+	formerPeers []*peerEntry // those that have been left with no queue pair, the oldest first
 	groups      map[netip.Addr][]*QP
 	established func(packet.QPN)
 	onIncident  func(*incident.Incident)
@@ -270,9 +271,13 @@ type Census struct{ QPs, Keys, Peers, Groups, Timers, EarlyPackets int }
 // Census counts what the device holds, so that tests can find leaks.
 func (d *Device) Census() (c Census) {
 	_ = d.Exclusive(func() error {
-		c = Census{len(d.qps), d.keys.Len(), len(d.peers), len(d.groups), d.requester.timers.Len() + d.receiver.timers.Len(), d.requester.shared.Early.InUse()}
-		if d.receiver.early != nil {
-			c.EarlyPackets += d.receiver.early.InUse()
+		c = Census{
+			QPs: len(d.qps), Keys: d.keys.Len(), Groups: len(d.groups),
+			Timers:       d.requester.timers.Len() + d.receiver.timers.Len(),
+			EarlyPackets: d.requester.shared.Early.InUse() + d.receiver.early.InUse(),
+		}
+		for _, p := range d.peers {
+			c.Peers += min(p.users, 1)
 		}
 		return nil
 	})

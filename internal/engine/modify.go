@@ -2,7 +2,6 @@ package engine
 
 import (
 	"fmt"
-	"net/netip"
 
 	"github.com/gorxe/gorxe/packet"
 	"github.com/gorxe/gorxe/qp"
@@ -76,7 +75,7 @@ func (q *QP) takeStep(step qp.Attr, route packet.Envelope) {
 	}
 	if route.Dst.IsValid() {
 		c.Route = route
-		d.usePeer(q, route.Dst)
+		d.usePeer(q, &route)
 	}
 	switch {
 	case step.State == qp.Reset:
@@ -92,7 +91,7 @@ func (q *QP) takeStep(step qp.Attr, route packet.Envelope) {
 func (q *QP) reset() {
 	q.requester.Reset()
 	q.responder.Reset()
-	q.device.usePeer(q, netip.Addr{})
+	q.device.usePeer(q, nil)
 	q.device.requester.timers.Stop(&q.timer)
 	q.device.receiver.timers.Stop(&q.responderTimer)
 	q.flushing.Store(false)

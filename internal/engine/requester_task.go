@@ -26,7 +26,10 @@ type requesterTask struct {
 func (r *requesterTask) init(d *Device) {
 	r.worker.init(d, r.runPass, d.driver.wakeRequester)
 	r.responses = ring.NewBytes(4 * d.info.MaxReceive)
-	r.shared = requester.Shared{Intake: congestion.NewIntake(d.info.Buffer), Early: new(early.Pool)}
+	r.shared = requester.Shared{Intake: congestion.NewUnlimitedIntake()}
+	if d.config.FastRecovery {
+		r.shared = requester.Shared{Intake: congestion.NewIntake(d.info.Buffer), Early: new(early.Pool)}
+	}
 	r.turn.AwaitResponder = d.receiver.awaitCopies
 	if !d.Stepped() {
 		// Programs ask for timeouts that suit hardware. A thread can take this long just to be scheduled.

@@ -109,6 +109,7 @@ func (w *worker) flush() {
 
 func (w *worker) send() {
 	t := w.turn
+	w.device.allowGSOToGorxes(t.Out)
 	w.sender.Seal(t.Out)
 	// Tracing comes first, or the other task could trace the reply ahead of the packet.
 	if t.Tracer != nil {

@@ -1,6 +1,10 @@
 package link
 
-import "github.com/gorxe/gorxe/packet"
+import (
+	"encoding/binary"
+
+	"github.com/gorxe/gorxe/packet"
+)
 
 // A Batch is packets on their way out. They lie end to end in one buffer, so a
 // run of them can go to the kernel as one piece.
@@ -23,6 +27,11 @@ func (p *Packet) Envelope() packet.Envelope {
 	e := *p.Route
 	e.ID = p.ID
 	return e
+}
+
+// PSN returns the PSN in the packet's BTH.
+func (p *Packet) PSN() packet.PSN {
+	return packet.PSN(binary.BigEndian.Uint32(p.Data[8:])) & packet.MaxPSN
 }
 
 // NewBatch returns a batch with room for at most so many packets and bytes.

@@ -65,6 +65,14 @@ type Info struct {
 	Sockets Sockets
 }
 
+// OffloadTo is Sockets.OffloadTo for any link.
+func (i *Info) OffloadTo(src, dst netip.Addr) Offload {
+	if i.Sockets == nil {
+		return OffloadNever
+	}
+	return i.Sockets.OffloadTo(src, dst)
+}
+
 // Sockets answers what only a link on the host's network can.
 type Sockets interface {
 	// OffloadTo says when the link uses GSO from src to dst, once PathMTU has been asked about them.

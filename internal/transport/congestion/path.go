@@ -13,20 +13,16 @@ type Path struct {
 	latest            time.Duration
 	smooth, deviation time.Duration // averaged with TCP's gains of 1/8 and 1/4
 	lossyUntil        clock.Time
-	crowdedUntil      clock.Time
-	doubts            int // how many more gaps are given time to close by themselves
+	gapsToWait        int // how many more gaps are given time to close by themselves
 }
 
 const (
 	baseLifetime = 10 * time.Second
 	lossMemory   = time.Second
-	crowdMemory  = 500 * time.Millisecond
 	// firstProbeDelay stands in until a round trip has been measured.
 	firstProbeDelay = time.Millisecond
 	// A gap is given time until this many in a row have turned out to be losses.
-	maxDoubts = 16
-	// minPatience is longer than a busy host usually leaves a thread waiting.
-	minPatience = 20 * time.Millisecond
+	maxGapsToWait = 16
 )
 
 // WantsBase reports whether it is time to measure the round trip of a packet that queues behind no other.
@@ -34,7 +30,8 @@ func (p *Path) WantsBase(now clock.Time) bool { return now >= p.baseExpires }
 
 // MeasuredBase takes such a round trip.
 func (p *Path) MeasuredBase(now clock.Time, rtt time.Duration) {
-	p.base, p.baseExpires = rtt, now.Add(baseLifetime)
+	p.base = rtt
+	p.baseExpires = now.Add(baseLifetime)
 }
 
 // Measured takes the time from the sending of a burst to the response to its end.
@@ -45,7 +42,8 @@ func (p *Path) Measured(rtt time.Duration, probed bool) {
 	}
 	p.latest = rtt
 	if !p.Known() {
-		p.smooth, p.deviation = rtt, rtt/2
+		p.smooth = rtt
+		p.deviation = rtt / 2
 		return
 	}
 	if probed {
@@ -75,35 +73,24 @@ func (p *Path) ProbeDelay(now clock.Time, stall time.Duration) time.Duration {
 	return max(delay, stall)
 }
 
-// Patience returns how long a queue pair can go without a response and still be taken to be alive.
-func (s *Share) Patience() time.Duration {
-	if p := s.Window.Path; p != nil {
-		return max(minPatience, 2*p.smooth+4*p.deviation)
-	}
-	return minPatience
+func (p *Path) lost(now clock.Time) {
+	p.lossyUntil = now.Add(lossMemory)
+	p.gapsToWait = max(0, p.gapsToWait-1)
 }
 
-// Lost reports a loss.
-func (p *Path) Lost(now clock.Time) {
-	p.lossyUntil, p.doubts = now.Add(lossMemory), max(0, p.doubts-1)
+// Reordered reports a gap that closed without a resend. The responder may have
+// dropped what followed it, so probes come as promptly as after a loss.
+func (p *Path) Reordered(now clock.Time) {
+	p.lossyUntil = now.Add(lossMemory)
+	p.gapsToWait = maxGapsToWait
 }
-
-// Congested reports that the network or the peer has asked for less.
-func (p *Path) Congested(now clock.Time) { p.crowdedUntil = now.Add(crowdMemory) }
-
-// Crowded reports whether it did so lately. Silence then means a full buffer, and not a dead queue pair.
-func (p *Path) Crowded(now clock.Time) bool { return now < p.crowdedUntil }
-
-// Reordered reports a gap that closed without a resend. The responder may then hold
-// the end of a message back, so probes come as promptly as after a loss.
-func (p *Path) Reordered(now clock.Time) { p.lossyUntil, p.doubts = now.Add(lossMemory), maxDoubts }
 
 // TooSoon reports whether a response that came this long after a resend must be to the first attempt.
 func (p *Path) TooSoon(d time.Duration) bool { return d < p.base*3/4 }
 
 // ReorderDelay returns how long to give a gap to close: no time, unless the path is known to reorder.
 func (p *Path) ReorderDelay() time.Duration {
-	if p.doubts == 0 {
+	if p.gapsToWait == 0 {
 		return 0
 	}
 	return p.smooth

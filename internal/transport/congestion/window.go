@@ -4,73 +4,153 @@
 // everything after it again. A socket buffer that overflows is such a loss, so
 // all the queue pairs that talk to one address share a window that fits its buffer.
 //
-// window.go shares a window out, policy.go decides its size, and path.go turns
-// round trips into the waits of fast recovery.
+// flight.go is what a requester sees. window.go shares a window out, classic.go and
+// adaptive.go are the two policies for its size, and path.go turns round trips into waits.
 package congestion
 
-// A Window is the allowance for one peer, in bytes of Cost.
+import (
+	"time"
+
+	"github.com/gorxe/gorxe/internal/transport/clock"
+	"github.com/gorxe/gorxe/packet"
+)
+
+// Cost returns what one packet at a path MTU is charged: its payload, and
+// about what the kernel spends on keeping it.
+func Cost(mtu int) int { return mtu + 512 }
+
+var fullPacket = Cost(packet.MaxPayloadLen)
+
+// usable returns how much of a socket buffer counts: a packet can occupy twice
+// its length, and Linux frees a buffer in quarters.
+func usable(socketBuffer int) int { return max(2*fullPacket, socketBuffer/8*3) }
+
+// A Window is an allowance, in bytes of Cost.
 type Window struct {
-	Path *Path // nil unless the window is adaptive
+	policy      policy
+	limit, used int
+	first, last *share // the line of those that wait for room
 
-	limit, floor, ceiling int
-	used                  int
-	first, last           *Share
-
-	earned       int  // bytes acknowledged towards the next growth
-	settling     int  // bytes still in flight from before the last cut
-	peak         int  // the most that has been in flight since then
-	starting     bool // it has met no trouble yet
-	sinceLoss    int  // bytes acknowledged since the last loss
-	lossInterval int  // the average of that, from loss to loss
+	earned   int // bytes acknowledged towards the next growth
+	settling int // bytes still in flight from before the last cut
+	peak     int // the most that has been in flight since then
 }
 
-// A Share is one queue pair's part in a Window. Shares that find the window
-// full line up, and are woken in order, so that none starves.
-type Share struct {
-	Window *Window
-	Wake   func() // asks for the queue pair to be run
-
-	held       int
-	need       int // what it is waiting for; 0 if it is not in line
-	prev, next *Share
+// A policy decides how large a window is, and what a silence means.
+type policy interface {
+	// delivered is told of acknowledged bytes, and grows the window if it is time.
+	delivered(w *Window, bytes int)
+	// troubled is told of every trouble.
+	troubled(now clock.Time, why Trouble)
+	// floor returns the least that a cut may leave.
+	floor(why Trouble) int
+	// patience returns how long a queue pair can go without a response and still be taken to be alive.
+	patience() time.Duration
+	// crowded reports whether silence now means a full buffer, and not a dead queue pair.
+	crowded(now clock.Time) bool
+	// silentLimit returns how many packets a silent queue pair may have in flight, of those that it has sent before.
+	silentLimit(sentBefore int) int
 }
 
-// Limit returns the size of the whole window.
-func (s *Share) Limit() int { return s.Window.limit }
+// A Trouble is a reason to send less.
+type Trouble uint8
 
-// Used returns how much of it all the queue pairs have in flight.
-func (s *Share) Used() int { return s.Window.used }
+// The troubles.
+const (
+	Loss       Trouble = iota // which may be congestion, or just a bad link
+	Congestion                // the network or the peer has said so
+	Timeout
+)
 
-// OthersWait reports whether another queue pair is in line.
-func (s *Share) OthersWait() bool {
-	return s.Window.first != nil && (s.Window.first != s || s.next != nil)
+func (w *Window) delivered(bytes int) {
+	w.settling = max(0, w.settling-bytes)
+	w.earned += bytes
+	w.policy.delivered(w, bytes)
 }
 
-// Alone reports whether no other queue pair has anything in flight.
-func (s *Share) Alone() bool { return s.Window.used == s.held }
+func (w *Window) grow(bytes, ceiling int) {
+	w.earned = 0
+	w.limit = min(ceiling, w.limit+bytes)
+}
 
-// Room returns how much more the queue pair may put in flight now: at least need, or else 0.
-func (s *Share) Room(need int) int {
-	if w := s.Window; (w.first == nil || w.first == s) && w.fits(need) {
-		return max(need, w.limit-w.used)
+// shrink halves the window, and reports whether it did. One burst of trouble
+// draws many signals, so only a timeout can cut it twice in one round trip.
+func (w *Window) shrink(now clock.Time, why Trouble) bool {
+	w.policy.troubled(now, why)
+	if w.settling > 0 && why != Timeout {
+		return false
 	}
-	return 0
+	floor := w.policy.floor(why)
+	if w.limit <= floor {
+		return false
+	}
+	w.limit = max(floor, w.limit/2)
+	w.earned = 0
+	w.settling = w.used
+	w.peak = w.used
+	return true
 }
 
 // fits lets anything into an empty window, since the window may have shrunk below the size of a READ.
 func (w *Window) fits(need int) bool { return w.used == 0 || w.used+need <= w.limit }
 
-// Hold sets how much the queue pair has in flight.
-func (s *Share) Hold(bytes int) {
-	s.Window.used += bytes - s.held
-	s.Window.peak = max(s.Window.peak, s.Window.used)
-	s.held = bytes
-	s.Window.wakeFirst()
+func (w *Window) wakeFirst() {
+	if w.first != nil && w.first.need != neverWoken && w.fits(w.first.need) {
+		w.first.wake()
+	}
 }
 
-// Wait keeps the share's place in line, or takes the last, until need bytes are free.
-func (s *Share) Wait(need int) {
-	w := s.Window
+// doubtLine marks all that wait as doubted. Those behind a doubted one are the only ones that may not be.
+func (w *Window) doubtLine() {
+	for s := w.last; s != nil && !s.doubted; s = s.prev {
+		s.doubted = true
+		s.need = min(s.need, fullPacket)
+	}
+}
+
+// A share is one queue pair's part in a Window. Shares that find the window
+// full line up, and are woken in order, so that none starves.
+type share struct {
+	window *Window
+	wake   func() // asks for the queue pair to be run
+
+	held       int
+	need       int  // what it is waiting for; 0 if it is not in line
+	doubted    bool // it waited behind a queue pair that turned out to be dead
+	prev, next *share
+}
+
+// othersWait reports whether another queue pair is in line.
+func (s *share) othersWait() bool {
+	return s.window.first != nil && (s.window.first != s || s.next != nil)
+}
+
+// room returns how much more the queue pair may put in flight now: at least need, or else 0.
+func (s *share) room(need int) int {
+	if w := s.window; (w.first == nil || w.first == s) && w.fits(need) {
+		return max(need, w.limit-w.used)
+	}
+	return 0
+}
+
+// hold sets how much the queue pair has in flight.
+func (s *share) hold(bytes int) {
+	if bytes == s.held {
+		return
+	}
+	w := s.window
+	w.used += bytes - s.held
+	w.peak = max(w.peak, w.used)
+	s.held = bytes
+	w.wakeFirst()
+}
+
+// neverWoken is the need of a queue pair that something else holds up, and will wake.
+const neverWoken = -1
+
+// wait keeps the share's place in line, or takes the last, until need bytes are free.
+func (s *share) wait(need int) {
+	w := s.window
 	if s.need == 0 {
 		s.prev = w.last
 		if w.last != nil {
@@ -84,17 +164,12 @@ func (s *Share) Wait(need int) {
 	w.wakeFirst()
 }
 
-// KeepPlace is Wait for a queue pair that something else holds up, and will wake.
-func (s *Share) KeepPlace() { s.Wait(neverWoken) }
-
-const neverWoken = -1
-
-// StopWaiting leaves the line.
-func (s *Share) StopWaiting() {
+// stopWaiting leaves the line.
+func (s *share) stopWaiting() {
 	if s.need == 0 {
 		return
 	}
-	w := s.Window
+	w := s.window
 	if s.prev != nil {
 		s.prev.next = s.next
 	} else {
@@ -105,12 +180,8 @@ func (s *Share) StopWaiting() {
 	} else {
 		w.last = s.prev
 	}
-	s.prev, s.next, s.need = nil, nil, 0
+	s.prev = nil
+	s.next = nil
+	s.need = 0
 	w.wakeFirst()
-}
-
-func (w *Window) wakeFirst() {
-	if w.first != nil && w.first.need != neverWoken && w.fits(w.first.need) {
-		w.first.Wake()
-	}
 }

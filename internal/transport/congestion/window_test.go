@@ -12,92 +12,93 @@ var buffer = 256 * fullPacket
 
 func TestWindowFitsTheSocketBuffer(t *testing.T) {
 	for socketBuffer, want := range map[int]int{0: 2 * fullPacket, 256 << 10: 96 << 10, 1 << 30: shortPathLimit} {
-		s := Share{Window: NewWindow(socketBuffer)}
-		require.Equal(t, want, s.Limit())
+		s := share{window: NewWindow(socketBuffer)}
+		require.Equal(t, want, s.window.limit)
 	}
 }
 
 func TestSharesDrawOnOneAllowance(t *testing.T) {
 	w := NewWindow(buffer)
-	a, b := Share{Window: w}, Share{Window: w}
-	require.Equal(t, 2*a.Limit(), a.Room(2*a.Limit()), "an empty window takes anything")
-	a.Hold(a.Limit() - 100)
-	require.Equal(t, 100, b.Room(1))
-	require.Equal(t, 100, b.Room(100))
-	require.Zero(t, b.Room(101))
-	a.Hold(10)
-	require.Equal(t, b.Limit()-10, b.Room(101))
+	a, b := share{window: w}, share{window: w}
+	require.Equal(t, 2*a.window.limit, a.room(2*a.window.limit), "an empty window takes anything")
+	a.hold(a.window.limit - 100)
+	require.Equal(t, 100, b.room(1))
+	require.Equal(t, 100, b.room(100))
+	require.Zero(t, b.room(101))
+	a.hold(10)
+	require.Equal(t, b.window.limit-10, b.room(101))
 }
 
 func TestSharesAreWokenInTheOrderThatTheyCame(t *testing.T) {
 	w := NewWindow(buffer)
 	var woken []int
-	shares := make([]Share, 5)
+	shares := make([]share, 5)
 	for i := range shares {
-		shares[i] = Share{Window: w, Wake: func() { woken = append(woken, i) }}
+		shares[i] = share{window: w, wake: func() { woken = append(woken, i) }}
 	}
 	holder := &shares[0]
-	holder.Hold(holder.Limit() - 1)
-	shares[1].Wait(100)
-	require.False(t, shares[1].OthersWait())
-	require.True(t, holder.OthersWait())
-	shares[2].Wait(1)
-	shares[3].Wait(1)
-	shares[4].Wait(1)
-	shares[1].Wait(50) // keeps its place
-	require.True(t, shares[1].OthersWait())
-	require.Zero(t, shares[2].Room(1), "a small need does not jump the line")
-	shares[3].StopWaiting()
+	holder.hold(holder.window.limit - 1)
+	shares[1].wait(100)
+	require.False(t, shares[1].othersWait())
+	require.True(t, holder.othersWait())
+	shares[2].wait(1)
+	shares[3].wait(1)
+	shares[4].wait(1)
+	shares[1].wait(50) // keeps its place
+	require.True(t, shares[1].othersWait())
+	require.Zero(t, shares[2].room(1), "a small need does not jump the line")
+	shares[3].stopWaiting()
 	require.Empty(t, woken)
 
-	holder.Hold(holder.Limit() - 50)
-	require.Equal(t, 50, shares[1].Room(50))
+	holder.hold(holder.window.limit - 50)
+	require.Equal(t, 50, shares[1].room(50))
 	for _, i := range []int{1, 2, 4} {
-		shares[i].StopWaiting()
+		shares[i].stopWaiting()
 	}
 	require.Equal(t, []int{1, 2, 4}, woken)
-	require.False(t, holder.OthersWait())
+	require.False(t, holder.othersWait())
 }
 
 func TestOnlyATimeoutShrinksTwiceInOneRoundTrip(t *testing.T) {
-	s := Share{Window: NewWindow(buffer)}
-	s.Hold(1000)
-	require.True(t, s.Shrink(Loss))
-	s.Delivered(999)
-	require.False(t, s.Shrink(Loss))
-	require.Equal(t, 48*fullPacket, s.Limit())
-	s.Delivered(1)
-	require.True(t, s.Shrink(Loss))
-	require.True(t, s.Shrink(Timeout))
-	require.Equal(t, 12*fullPacket, s.Limit())
+	s := share{window: NewWindow(buffer)}
+	s.hold(1000)
+	require.True(t, s.window.shrink(0, Loss))
+	s.window.delivered(999)
+	require.False(t, s.window.shrink(0, Loss))
+	require.Equal(t, 48*fullPacket, s.window.limit)
+	s.window.delivered(1)
+	require.True(t, s.window.shrink(0, Loss))
+	require.True(t, s.window.shrink(0, Timeout))
+	require.Equal(t, 12*fullPacket, s.window.limit)
 
-	require.True(t, s.Shrink(Timeout))
-	require.False(t, s.Shrink(Timeout))
-	require.Equal(t, 8*fullPacket, s.Limit(), "the floor")
+	require.True(t, s.window.shrink(0, Timeout))
+	require.False(t, s.window.shrink(0, Timeout))
+	require.Equal(t, 8*fullPacket, s.window.limit, "the floor")
 }
 
 func TestWindowGrowsByAPacketForEachWindowDelivered(t *testing.T) {
-	s := Share{Window: NewWindow(buffer)}
-	s.Shrink(Loss)
-	s.Delivered(s.Limit() - 1)
-	require.Equal(t, 48*fullPacket, s.Limit())
-	s.Delivered(1)
-	require.Equal(t, 49*fullPacket, s.Limit())
+	s := share{window: NewWindow(buffer)}
+	s.window.shrink(0, Loss)
+	s.window.delivered(s.window.limit - 1)
+	require.Equal(t, 48*fullPacket, s.window.limit)
+	s.window.delivered(1)
+	require.Equal(t, 49*fullPacket, s.window.limit)
 	for range 100 {
-		s.Delivered(s.Limit())
+		s.window.delivered(s.window.limit)
 	}
-	require.Equal(t, 96*fullPacket, s.Limit(), "the ceiling")
+	require.Equal(t, 96*fullPacket, s.window.limit, "the ceiling")
 }
 
 func TestOnlyALongPathGetsMoreThanTheShortPathLimit(t *testing.T) {
 	const socketBuffer = 16 << 20
 	for roundTrip, want := range map[time.Duration]int{50 * time.Microsecond: shortPathLimit, 50 * time.Millisecond: usable(socketBuffer)} {
-		s := Share{Window: NewAdaptiveWindow(socketBuffer)}
+		path := new(Path)
+		s := share{window: NewAdaptiveWindow(socketBuffer, path)}
 		for range 20 {
-			s.Hold(s.Limit())
-			s.Window.Path.Measured(roundTrip, false)
-			s.Delivered(s.Limit())
+			s.hold(s.window.limit)
+			path.Measured(roundTrip, false)
+			s.window.delivered(s.window.limit)
 		}
-		require.Equal(t, want, s.Limit(), roundTrip)
+		require.Equal(t, want, s.window.limit, roundTrip)
 	}
 }

@@ -40,8 +40,13 @@ func (p *Pool) get() *slot {
 	return new(slot)
 }
 
-// InUse returns how many packets are being kept.
-func (p *Pool) InUse() int { return p.made - len(p.free) }
+// InUse returns how many packets are being kept. The Pool may be nil.
+func (p *Pool) InUse() int {
+	if p == nil {
+		return 0
+	}
+	return p.made - len(p.free)
+}
 
 // A Queue is one queue pair's early packets, in PSN order. With no Pool it keeps nothing.
 type Queue struct {

@@ -16,10 +16,14 @@ import (
 
 // A Peer is the device at one address. The methods that only ask may be called from either task.
 type Peer struct {
-	Window *congestion.Window // belongs to the requester task
-	IDs    icrc.History       // belongs to the receiver task
-	Gaps   early.Gaps         // belongs to the receiver task
+	// These belong to the requester task.
+	Window *congestion.Window
+	Path   congestion.Path
+	// These belong to the receiver task.
+	IDs  icrc.History
+	Gaps early.Gaps
 
+	Proof Proof
 	maker atomic.Uint32
 }
 
@@ -67,3 +71,11 @@ func hasGorxesHabits(e *packet.Envelope, p *packet.Packet) bool {
 
 // Forget follows a new connection, which may be to another device at the same address.
 func (p *Peer) Forget() { p.maker.Store(unheard) }
+
+// Restart follows the first connection after a time with none. All that it keeps is how often the peer has had a trial.
+func (p *Peer) Restart() {
+	p.Path = congestion.Path{}
+	p.IDs = icrc.History{}
+	p.Gaps = early.Gaps{}
+	p.Proof.Withdraw()
+}

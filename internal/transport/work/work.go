@@ -89,7 +89,6 @@ type Send struct {
 type Progress struct {
 	First   Seq // of its first packet
 	Packets int32
-	Piece   int32 // packets that each READ request asks for
 	Length  uint32
 
 	Injected bool // its Defect comes from a fault

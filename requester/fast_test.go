@@ -6,6 +6,7 @@ import (
 
 	"github.com/stretchr/testify/require"
 
+	"github.com/gorxe/gorxe/internal/link"
 	"github.com/gorxe/gorxe/internal/testing/rxetest"
 	"github.com/gorxe/gorxe/packet"
 	"github.com/gorxe/gorxe/rxe"
@@ -18,8 +19,9 @@ const (
 )
 
 // newFastScript measures the round trip with PSN 100.
-func newFastScript(t *testing.T, adjust ...func(*rxe.Attr)) *rxetest.Script {
+func newFastScript(t *testing.T, peer link.Mark, adjust ...func(*rxe.Attr)) *rxetest.Script {
 	s := rxetest.NewScript(t, rxe.RC, rxe.Config{Recovery: rxe.RecoveryFast}, adjust...)
+	s.PoseAs(peer)
 	s.Post(rxe.SendWR{Op: rxe.OpSend})
 	s.Sent("SEND Only 100")
 	s.Network.Run(roundTrip)
@@ -29,7 +31,7 @@ func newFastScript(t *testing.T, adjust ...func(*rxe.Attr)) *rxetest.Script {
 }
 
 func TestProbeMendsALostTail(t *testing.T) {
-	s := newFastScript(t)
+	s := newFastScript(t, link.FastGorxe)
 	s.Post(rxe.SendWR{Op: rxe.OpSend, SGEs: s.SGEs(0, 700)})
 	s.Sent("SEND First 101", "SEND Middle 102", "SEND Last 103")
 	s.Network.Run(probeDelay - 1)
@@ -44,7 +46,7 @@ func TestProbeMendsALostTail(t *testing.T) {
 }
 
 func TestReadIsRepeatedOnlyOnceItIsKnownToBeLost(t *testing.T) {
-	s := newFastScript(t)
+	s := newFastScript(t, link.FastGorxe)
 	read := rxe.SendWR{Op: rxe.OpRead, SGEs: s.SGEs(0, 8)}
 	s.Post(read)
 	s.Sent("READ 101 length=8")
@@ -59,12 +61,12 @@ func TestReadIsRepeatedOnlyOnceItIsKnownToBeLost(t *testing.T) {
 	s.Sent("WRITE Only 101")
 	s.Inject(s.Acknowledge(100, packet.Ack)) // for the first probe
 	s.Sent()
-	s.Inject(s.Acknowledge(100, packet.Ack))
+	s.Inject(s.Acknowledge(101, packet.Ack))
 	s.Sent("READ 102 length=8")
 }
 
 func TestDeadPeerDrawsFewProbesAndFailsOnTime(t *testing.T) {
-	s := newFastScript(t, func(a *rxe.Attr) { a.RetryCount = 2 })
+	s := newFastScript(t, link.FastGorxe, func(a *rxe.Attr) { a.RetryCount = 2 })
 	start := s.Network.Elapsed()
 	s.Post(rxe.SendWR{Op: rxe.OpSend, SGEs: s.SGEs(0, 64*256)})
 	s.Expect(rxe.StatusRetryExceeded)
@@ -73,14 +75,14 @@ func TestDeadPeerDrawsFewProbesAndFailsOnTime(t *testing.T) {
 }
 
 func TestNoProbeWithoutATimeout(t *testing.T) {
-	s := newFastScript(t, func(a *rxe.Attr) { a.Timeout = 0 })
+	s := newFastScript(t, link.FastGorxe, func(a *rxe.Attr) { a.Timeout = 0 })
 	s.Post(rxe.SendWR{Op: rxe.OpSend})
 	s.Network.Run(time.Hour)
 	s.Sent("SEND Only 101")
 }
 
 func TestGapsAreGivenTimeOnceOneHasClosedByItself(t *testing.T) {
-	s := newFastScript(t)
+	s := newFastScript(t, link.FastGorxe)
 	s.Post(rxe.SendWR{Op: rxe.OpSend, SGEs: s.SGEs(0, 700)})
 	s.Take()
 	s.Inject(s.Acknowledge(101, packet.NAKSequence))
@@ -95,4 +97,65 @@ func TestGapsAreGivenTimeOnceOneHasClosedByItself(t *testing.T) {
 	s.Sent()
 	s.Network.Run(1)
 	s.Sent("SEND First 104", "SEND Last 105")
+}
+
+func TestReadIsProbedAfterAnOutage(t *testing.T) {
+	s := newFastScript(t, link.FastGorxe)
+	s.Post(rxe.SendWR{Op: rxe.OpRead, SGEs: s.SGEs(0, 8)})
+	s.Network.Run(rxetest.ScriptTimeout) // many probes are lost, and then the resend
+	s.Take()
+	s.Network.Run(probeDelay)
+	s.Sent("WRITE Only 100")
+	s.Inject(s.Acknowledge(100, packet.Ack))
+	s.Sent("READ 101 length=8")
+}
+
+func TestForeignPeerGetsNoDuplicateWhileItOwesAResult(t *testing.T) {
+	for _, ops := range [][]rxe.Op{{rxe.OpRead}, {rxe.OpFetchAdd}, {rxe.OpWrite, rxe.OpRead}} {
+		s := newFastScript(t, link.Unmarked)
+		for _, op := range ops {
+			s.Post(rxe.SendWR{Op: op, SGEs: s.SGEs(0, 8)})
+		}
+		s.Network.Run(rxetest.ScriptTimeout - 1)
+		require.Len(t, s.Take(), len(ops))
+	}
+}
+
+func TestProbeNeverCostsAnRNRRetry(t *testing.T) {
+	limited := func(a *rxe.Attr) { a.RNRRetry = 3 }
+	for _, op := range []rxe.Op{rxe.OpSend, rxe.OpWriteImm} {
+		for peer, want := range map[link.Mark][]string{link.Unmarked: nil, link.FastGorxe: {"WRITE Only 100"}} {
+			s := newFastScript(t, peer, limited)
+			s.Post(rxe.SendWR{Op: op})
+			s.Take()
+			s.Network.Run(probeDelay)
+			s.Sent(want...)
+		}
+	}
+}
+
+func TestOneSlowAckOfAForeignPeerIsNoLoss(t *testing.T) {
+	s := newFastScript(t, link.Unmarked)
+	for range 4 {
+		s.Post(rxe.SendWR{Op: rxe.OpWrite})
+	}
+	s.Take()
+	s.Network.Run(probeDelay)
+	s.Sent("WRITE Only 101")
+	s.Inject(s.Acknowledge(101, packet.Ack))
+	s.Network.Run(2 * probeDelay)
+	s.Sent("WRITE Only 102")
+	s.Inject(s.Acknowledge(102, packet.Ack))
+	s.Sent("WRITE Only 103", "WRITE Only 104")
+}
+
+func TestWithoutATimeoutWhatWasOvertakenIsStillSentAgain(t *testing.T) {
+	s := newFastScript(t, link.FastGorxe, func(a *rxe.Attr) { a.Timeout = 0 })
+	s.Post(rxe.SendWR{Op: rxe.OpWrite}, rxe.SendWR{Op: rxe.OpWrite})
+	s.Take()
+	s.Network.Run(roundTrip)
+	s.Inject(s.Acknowledge(101, packet.Ack))
+	s.Inject(s.Acknowledge(101, packet.NAKSequence)) // 102 came first and was dropped, and the ACK overtook this
+	s.Network.Run(probeDelay)
+	s.Sent("WRITE Only 102")
 }

@@ -1,0 +1,207 @@
+package requester
+
+import (
+	"github.com/gorxe/gorxe/internal/transport/clock"
+	"github.com/gorxe/gorxe/internal/transport/congestion"
+	"github.com/gorxe/gorxe/internal/transport/turn"
+	"github.com/gorxe/gorxe/internal/transport/work"
+	"github.com/gorxe/gorxe/packet"
+	"github.com/gorxe/gorxe/qp"
+	"github.com/gorxe/gorxe/trace"
+)
+
+// Nothing reports the loss of the last packet, of a NAK or of a resend, so the
+// protocol waits for the ACK timer. A probe asks after a few round trips:
+//  1. scheduleProbe sets the time.
+//  2. sendProbe sends one packet that draws an ACK, if chooseProbe finds one that can do no harm.
+//  3. checkAnswer goes back if that ACK shows a loss.
+//
+// None of this spends a retry or touches the ACK timer, so a dead peer fails when it always would.
+
+// A question is a kind of probe.
+type question uint8
+
+const (
+	noQuestion question = iota
+	// oldestAgain is the oldest unacknowledged packet, as a ConnectX may send it early too.
+	oldestAgain
+	// emptyDuplicate is an empty WRITE with a PSN that is already acknowledged, much as TCP makes a
+	// keep-alive. gorxe acknowledges it without running it, and after any response that it owes.
+	emptyDuplicate
+)
+
+// A prober is the state of probing.
+type prober struct {
+	at      clock.Time // when to send the next
+	due     bool
+	tries   int      // since the last progress
+	asked   question // by the latest of those
+	covered work.Seq // the packets before this were sent ahead of it
+
+	lastAnswer work.Seq // where the last ACK of a probe alone left unacked
+	sawGap     bool     // at any time on this connection
+}
+
+var noProbe = prober{at: clock.Never}
+
+// scheduleProbe doubles the wait with each probe that goes unanswered, so a peer
+// that is only slow gets a few packets. It stops doubling at an eighth of the ACK
+// timeout, so that a queue pair has many chances at a peer whose buffer others keep full.
+func (f *fastRecovery) scheduleProbe(t *turn.Turn) {
+	const maxDoublings = 16
+	attr := &f.r.qp.Attr
+	f.probe.at = clock.Never
+	f.probe.due = false
+	if f.r.inFlight() == 0 || attr.RetryCount == 0 {
+		return
+	}
+	first := f.peer.Path.ProbeDelay(t.Now, t.MinTimeout)
+	delay := first << min(f.probe.tries, maxDoublings)
+	switch {
+	case attr.Timeout != 0:
+		f.probe.at = t.Now.Add(min(delay, max(first, attr.Timeout.Duration()/8)))
+	case f.probe.sawGap && f.probe.tries < maxDoublings:
+		// With no ACK timer, the queue pair expects a path that loses nothing. But a
+		// responder drops what has only been overtaken, and nothing else would ever send that again.
+		f.probe.at = t.Now.Add(delay)
+	}
+}
+
+func (f *fastRecovery) ensureProbe(t *turn.Turn) {
+	if f.probe.at == clock.Never && !f.probe.due {
+		f.scheduleProbe(t)
+	}
+}
+
+// noteGap follows any sign that the responder has dropped a packet, even one that came too late to act on.
+func (f *fastRecovery) noteGap(t *turn.Turn) {
+	f.probe.sawGap = true
+	f.ensureProbe(t)
+}
+
+// chooseProbe returns the probe that can do no harm, if there is one.
+func (f *fastRecovery) chooseProbe() question {
+	r := f.r
+	oldest := r.queue.At(0)
+	switch {
+	case f.mayCostRNRRetry(oldest, r.unacked):
+		// The answer makes the requester send the packet again, so it must not be to an earlier probe.
+		if f.peer.IsFastGorxe() && f.peer.Path.Known() {
+			return emptyDuplicate
+		}
+	case !f.peer.IsFastGorxe():
+		// Any earlier duplicate may make a responder drop the READ that it has in hand (C9-110).
+		if r.awaited == 0 {
+			return oldestAgain
+		}
+	case work.TraitsOf(oldest.Op).NeedsResource():
+		return emptyDuplicate // a READ is never repeated on a guess
+	default:
+		return oldestAgain
+	}
+	return noQuestion
+}
+
+// mayCostRNRRetry reports whether a second copy of wr's packet at could draw an RNR NAK that is counted.
+func (f *fastRecovery) mayCostRNRRetry(wr *work.Send, at work.Seq) bool {
+	if f.r.qp.Attr.RNRRetry == qp.RNRRetryForever {
+		return false
+	}
+	switch traits := work.TraitsOf(wr.Op); {
+	case traits.Wire == packet.OpSend:
+		return at == wr.First
+	case traits.Extra&packet.HasImmDt != 0:
+		return at == wr.End()-1
+	}
+	return false
+}
+
+func (f *fastRecovery) sendProbe(t *turn.Turn) {
+	r, mark, ask := f.r, len(t.Out.Packets), f.chooseProbe()
+	switch ask {
+	case oldestAgain:
+		f.addOldestAgain(t)
+	case emptyDuplicate:
+		h := t.Header(r.qp, packet.RCWriteOnly, (r.unacked - 1).PSN())
+		h.RETH = packet.RETH{}
+		t.Out.Add(&r.qp.Route, h, 0)
+		r.note(t, trace.ProbeSent, r.unacked-1, 0, "an empty duplicate")
+	}
+	if len(t.Out.Packets) > mark {
+		t.Out.RequestAck(mark)
+		f.probe.asked = ask
+		f.probe.covered = r.sent
+		f.watch.probed = true
+	}
+	f.probe.tries++
+	f.scheduleProbe(t)
+}
+
+func (f *fastRecovery) addOldestAgain(t *turn.Turn) {
+	r, mark := f.r, len(t.Out.Packets)
+	keysValid := r.addSegment(t, r.queue.At(0), r.unacked)
+	_, copied := t.Gather.Commit()
+	if !keysValid || !copied {
+		t.Out.Truncate(mark) // the ACK may yet come; if not, the retry fails the request
+		return
+	}
+	f.trial.sentAgain(r.unacked)
+	r.note(t, trace.ProbeSent, r.unacked, 0, "the oldest packet again")
+	r.note(t, trace.Retransmitted, r.unacked, 1, "")
+}
+
+// awaitedAnswer returns the probe whose ACK would be news. That of the oldest packet would not be
+// if the packet is being timed, and so asked for one the first time, or if the probe's time was only a guess.
+func (f *fastRecovery) awaitedAnswer() question {
+	if f.probe.asked == oldestAgain && (f.watch.firstEnd != 0 || !f.peer.Path.Known()) {
+		return noQuestion
+	}
+	return f.probe.asked
+}
+
+// checkAnswer takes an ACK for at, which came while the oldest unacknowledged packet was from.
+func (f *fastRecovery) checkAnswer(t *turn.Turn, asked question, at, from work.Seq) {
+	lost := asked == emptyDuplicate && at == from-1 // the oldest request's own response would have come first
+	if asked == oldestAgain && at == from && f.r.unacked < min(f.r.next, f.probe.covered) {
+		lost = f.restIsLost(from)
+		f.probe.lastAnswer = f.r.unacked
+	}
+	if !lost {
+		return
+	}
+	f.r.note(t, trace.ProbeFoundLoss, f.r.unacked, 0, "")
+	f.r.heard(t)
+	f.r.slowDown(t, congestion.Loss)
+	f.distrustOffload(t)
+	f.r.goBack()
+}
+
+// restIsLost judges an ACK of the probed packet alone, while more are in flight. If that packet
+// ended a message, the ACK may be a slow peer's answer to its first copy, and going back is a guess.
+func (f *fastRecovery) restIsLost(probed work.Seq) bool {
+	r := f.r
+	if r.queue.At(0).First < r.unacked {
+		return true
+	}
+	// gorxe answers messages that arrive together with one ACK. Others answer each, so it takes two such ACKs in a row.
+	likely := f.peer.IsGorxe() || f.probe.lastAnswer == probed
+	return likely && f.resendIsHarmless()
+}
+
+// resendIsHarmless reports whether a needless copy of what is in flight would cost only time.
+func (f *fastRecovery) resendIsHarmless() bool {
+	for i := range f.r.begun {
+		if wr := f.r.queue.At(i); f.mayCostRNRRetry(wr, wr.First) || f.mayCostRNRRetry(wr, wr.End()-1) {
+			return false
+		}
+	}
+	return f.r.awaited == 0
+}
+
+// endProbing follows progress, or a resend.
+func (f *fastRecovery) endProbing() {
+	f.probe.at = clock.Never
+	f.probe.due = false
+	f.probe.tries = 0
+	f.probe.asked = noQuestion
+}

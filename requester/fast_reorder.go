@@ -1,0 +1,85 @@
+package requester
+
+import (
+	"github.com/gorxe/gorxe/internal/transport/clock"
+	"github.com/gorxe/gorxe/internal/transport/turn"
+	"github.com/gorxe/gorxe/internal/transport/work"
+	"github.com/gorxe/gorxe/packet"
+	"github.com/gorxe/gorxe/trace"
+)
+
+// A packet that was overtaken leaves the same gap as one that was lost. Fast recovery
+// takes a gap for a loss until one closes too soon for the resend to have done it. From
+// then on it gives each a round trip to close, and keeps the responses that come meanwhile.
+
+// A gap is a sign of loss at the oldest unacknowledged packet.
+type gap struct {
+	why      string
+	resendAt clock.Time // Never unless it is being given time
+	resentAt clock.Time // Never unless it has been taken for a loss
+}
+
+var noGap = gap{resendAt: clock.Never, resentAt: clock.Never}
+
+func (g *gap) isGivenTime() bool { return g.resendAt != clock.Never }
+
+// giveGapTime reports whether the gap may yet close by itself. One that a
+// peer has reported can do so only if that peer keeps the requests behind it.
+func (f *fastRecovery) giveGapTime(t *turn.Turn, why string) bool {
+	delay := f.peer.Path.ReorderDelay()
+	switch {
+	case f.gap.isGivenTime():
+	case delay > 0 && (f.peer.IsFastGorxe() || f.oldestAwaitsResult()):
+		f.gap.why = why
+		f.gap.resendAt = t.Now.Add(delay)
+	default:
+		f.gap.resentAt = t.Now
+	}
+	return f.gap.isGivenTime()
+}
+
+// closeGap follows progress.
+func (f *fastRecovery) closeGap(t *turn.Turn, at work.Seq) {
+	beforeResend := f.gap.resentAt != clock.Never && f.peer.Path.TooSoon(t.Now.Sub(f.gap.resentAt))
+	if f.gap.isGivenTime() || beforeResend {
+		f.r.note(t, trace.Reordered, at, 0, "")
+		f.peer.Path.Reordered(t.Now)
+	}
+	f.gap = noGap
+}
+
+// keepEarly keeps a response from beyond a gap, but never once the requester has gone
+// back: a READ must not complete on its first response while its duplicate is still to run.
+func (f *fastRecovery) keepEarly(t *turn.Turn, at work.Seq, p *packet.Packet) {
+	if !f.gap.isGivenTime() {
+		return
+	}
+	kept := f.early.Keep(p, f.r.unacked.PSN(), clock.Never) // the gap's own deadline ends the wait
+	if kept {
+		f.r.note(t, trace.KeptEarly, at, 0, "")
+	}
+}
+
+// takeEarly handles the kept responses whose turn has come.
+func (f *fastRecovery) takeEarly(t *turn.Turn) {
+	taken := false
+	for !f.early.Empty() && !f.awaitsResultBefore(f.early.First()) {
+		f.handleOne(t, f.early.Take())
+		taken = true
+	}
+	if taken {
+		f.r.Settle(t)
+		f.early.Release()
+	}
+	if !f.early.Empty() {
+		f.r.handleGap(t, laterResponse)
+	}
+}
+
+func (f *fastRecovery) awaitsResultBefore(psn packet.PSN) bool {
+	return f.r.seqOf(psn) > f.r.unacked && f.oldestAwaitsResult()
+}
+
+func (f *fastRecovery) oldestAwaitsResult() bool {
+	return work.TraitsOf(f.r.queue.At(0).Op).NeedsResource()
+}
