@@ -20,7 +20,10 @@ func (p PSN) Sub(q PSN) int { return int(int32(p-q) << 8 >> 8) }
 type MSN uint32
 
 // Next returns the MSN after m.
-func (m MSN) Next() MSN { return (m + 1) & mask24 }
+func (m MSN) Next() MSN { return m.Add(1) }
+
+// Add returns the MSN n messages after m.
+func (m MSN) Add(n int) MSN { return (m + MSN(n)) & mask24 }
 
 // A QPN is the 24-bit number of a queue pair.
 type QPN uint32

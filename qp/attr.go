@@ -121,13 +121,14 @@ type Attr struct {
 	RecvPSN packet.PSN // the next expected
 
 	Timeout     Timeout
-	RetryCount  uint8           // 0 to 7 resends after a timeout or a sequence error
+	RetryCount  uint8           // resends after a timeout or a sequence error
 	RNRRetry    uint8           // 0 to 6 resends after an RNR NAK, or RNRRetryForever
 	MinRNRTimer packet.RNRTimer // how long the peer must wait when no receive is posted
 
 	InitiatorDepth uint8 // READs and atomics that may be outstanding towards the peer
 	ResponderDepth uint8 // READs and atomics that the peer may have outstanding here
 
+	// RoCE has no path migration. As on Linux, a change with AttrAltPath is refused.
 	AltPath        Path
 	AltPKeyIndex   uint16
 	AltPort        uint8

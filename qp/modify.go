@@ -77,10 +77,6 @@ func (a *Attr) set(from Attr, mask AttrMask) {
 	take(mask&AttrMinRNRTimer, &a.MinRNRTimer, from.MinRNRTimer)
 	take(mask&AttrInitiatorDepth, &a.InitiatorDepth, from.InitiatorDepth)
 	take(mask&AttrResponderDepth, &a.ResponderDepth, from.ResponderDepth)
-	take(mask&AttrAltPath, &a.AltPath, from.AltPath)
-	take(mask&AttrAltPath, &a.AltPKeyIndex, from.AltPKeyIndex)
-	take(mask&AttrAltPath, &a.AltPort, from.AltPort)
-	take(mask&AttrAltPath, &a.AltTimeout, from.AltTimeout)
 	take(mask&AttrMigrationState, &a.MigrationState, from.MigrationState)
 }
 
@@ -94,14 +90,10 @@ func take[T any](masked AttrMask, field *T, value T) {
 func (a *Attr) check(mask AttrMask) error {
 	problems := []error{
 		within("PKeyIndex", "pkey_index", a.PKeyIndex, 0, 0),
-		within("AltPKeyIndex", "alt_pkey_index", a.AltPKeyIndex, 0, 0),
 		within("DestQPN", "dest_qp_num", a.DestQPN, 0, packet.MulticastQPN),
 		within("SendPSN", "sq_psn", a.SendPSN, 0, packet.MaxPSN),
 		within("RecvPSN", "rq_psn", a.RecvPSN, 0, packet.MaxPSN),
 		within("Timeout", "timeout", a.Timeout, 0, 31),
-		within("AltTimeout", "alt_timeout", a.AltTimeout, 0, 31),
-		within("RetryCount", "retry_cnt", a.RetryCount, 0, 7),
-		within("RNRRetry", "rnr_retry", a.RNRRetry, 0, 7),
 		within("MinRNRTimer", "min_rnr_timer", a.MinRNRTimer, 0, 31),
 		within("InitiatorDepth", "max_rd_atomic", a.InitiatorDepth, 0, MaxReadDepth),
 		within("ResponderDepth", "max_dest_rd_atomic", a.ResponderDepth, 0, MaxReadDepth),
@@ -111,7 +103,8 @@ func (a *Attr) check(mask AttrMask) error {
 		problems = append(problems, within("Port", "port_num", a.Port, 1, 1))
 	}
 	if mask&AttrAltPath != 0 {
-		problems = append(problems, within("AltPort", "alt_port_num", a.AltPort, 1, 1))
+		problems = append(problems, invalidf("RoCE has no path migration, so a QP cannot have an alternate path; leave out %v",
+			errs.Named("AttrAltPath", "IBV_QP_ALT_PATH")))
 	}
 	if mtu := a.PathMTU; mask&AttrPathMTU != 0 && (mtu < 256 || mtu > packet.MaxPayloadLen || bits.OnesCount(uint(mtu)) != 1) {
 		problems = append(problems, invalidf("%v is %d; it must be %v", errs.Named("PathMTU", "path_mtu"), mtu,

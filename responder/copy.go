@@ -24,9 +24,7 @@ func (r *Responder) Settle(t *turn.Turn) bool {
 			stored -= r.qp.Attr.RecvPSN.Sub(psn)
 			target, r.qp.Attr.RecvPSN = t.Unstored[stored], psn
 		}
-		for range stored {
-			r.msn = r.msn.Next()
-		}
+		r.msn = r.msn.Add(stored)
 		t.Count(trace.Executed, stored)
 		t.Unstored = t.Unstored[:0]
 	}

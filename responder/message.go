@@ -133,7 +133,7 @@ func (r *Responder) accept(t *turn.Turn, p *packet.Packet) *refusal {
 	}
 	r.qp.Attr.RecvPSN = p.PSN.Add(1)
 	if p.AckReq && r.qp.Type == qp.RC {
-		r.owe(p.PSN, packet.Ack)
+		r.owe(t, p.PSN, packet.Ack, true)
 	}
 	return nil
 }
@@ -165,7 +165,9 @@ func (r *Responder) finishMessage(t *turn.Turn, p *packet.Packet) {
 }
 
 func (r *Responder) completeReceive(t *turn.Turn, c qp.Completion) {
-	c.ID, c.QPN, r.holding = r.recv.ID, r.qp.Number, false
+	c.ID = r.recv.ID
+	c.QPN = r.qp.Number
+	r.holding = false
 	if len(r.held) > 0 || r.resources.firstOwed() != nil {
 		r.held = append(r.held, heldCompletion{c, r.resources.count})
 		return
@@ -182,7 +184,7 @@ type heldCompletion struct {
 
 func (r *Responder) releaseCompletions(t *turn.Turn) {
 	n := 0
-	for ; n < len(r.held) && (r.resources.firstOwed() == nil || r.resources.next >= r.held[n].behind); n++ {
+	for ; n < len(r.held) && r.resources.servedBefore(r.held[n].behind); n++ {
 		t.Complete(r.receives.Sink, r.held[n].Completion)
 	}
 	r.held = slices.Delete(r.held, 0, n)

@@ -1,6 +1,7 @@
 package responder
 
 import (
+	"github.com/gorxe/gorxe/internal/transport/clock"
 	"github.com/gorxe/gorxe/internal/transport/incident"
 	"github.com/gorxe/gorxe/internal/transport/memory"
 	"github.com/gorxe/gorxe/internal/transport/turn"
@@ -83,11 +84,13 @@ func (r *Responder) refuse(t *turn.Turn, refused *refusal, psn packet.PSN) {
 	r.early.Discard()
 	switch {
 	case refused == refuseGone:
-		r.failure, r.ack = refused, pendingAck{}
+		r.failure = refused
+		r.acks = nil
 		r.fail(t)
 	case r.qp.Type == qp.RC:
 		r.note(t, trace.FatalNAKSent, psn, 0, refused.why)
-		r.failure, r.ack = refused, pendingAck{true, psn, refused.nak}
+		r.failure = refused
+		r.oweFatalNAK(t, psn, refused.nak)
 		r.Transmit(t)
 	case refused.local:
 		r.failure = refused
@@ -115,10 +118,11 @@ func (r *Responder) fail(t *turn.Turn) {
 func (r *Responder) flush(t *turn.Turn) (more bool) {
 	// What was received before the failure is still acknowledged: it has been
 	// completed here, and its sender should not be left to time out.
-	if r.OwesOnlyAck() {
-		r.sendAck(t)
-	}
-	r.resources, r.ack, r.failure = resources{}, pendingAck{}, nil
+	r.sendAcks(t)
+	r.acks = nil
+	r.resources = resources{}
+	r.pausedUntil = clock.Never
+	r.failure = nil
 	r.early.Discard()
 	r.releaseCompletions(t)
 	for range turn.BurstPackets {

@@ -22,10 +22,11 @@ type resource struct {
 	last     packet.PSN // of its last packet
 	original uint64     // what an atomic found: replaying this is what makes it run exactly once
 
-	owed    bool
-	sending stretch // what the latest request asked for
-	sent    int     // packets of that which have gone
-	served  bool    // the response has been sent to its end at least once
+	owed     bool
+	sending  stretch // what the latest request asked for
+	sent     int     // packets of that which have gone
+	served   bool    // the response has been sent to its end at least once
+	replayed bool    // a duplicate has asked for it again
 }
 
 // A stretch is the memory that a READ asks for, and the PSN of its first response.
@@ -57,6 +58,9 @@ func (rs *resources) firstOwed() *resource {
 	}
 	return nil
 }
+
+// servedBefore reports whether none of the first count resources is owed.
+func (rs *resources) servedBefore(count int) bool { return rs.firstOwed() == nil || rs.next >= count }
 
 // anyAfter reports whether the newest resource covers psn or lies after it. Both lie before expected.
 func (rs *resources) anyAfter(psn, expected packet.PSN) bool {
@@ -102,7 +106,8 @@ func (rs *resources) finish(res *resource) {
 	if !res.served && res.op != packet.OpFlush {
 		rs.open--
 	}
-	res.owed, res.served = false, true
+	res.owed = false
+	res.served = true
 }
 
 // executeReadOrAtomic carries out a request that needs a resource.
@@ -128,11 +133,8 @@ func (r *Responder) executeReadOrAtomic(t *turn.Turn, p *packet.Packet) *refusal
 	}
 	r.note(t, trace.Executed, p.PSN, bytes, op.String())
 
-	// An ACK that is still owed concerns earlier packets, so it goes first. If it
-	// has to wait, it need not go at all: this response implies it.
-	r.sendAck(t)
-	r.ack.owed = false
-	r.msn, res.sending = res.msn, res.asked // a READ counts as one message, however long (C9-148)
+	r.msn = res.msn // a READ counts as one message, however long (C9-148)
+	res.sending = res.asked
 	res.last = p.PSN.Add(packet.Count(res.asked.length, r.qp.Attr.PathMTU) - 1)
 	r.qp.Attr.RecvPSN = res.last.Add(1)
 	r.resources.save(res)
@@ -199,6 +201,10 @@ func (r *Responder) executeAtomic(t *turn.Turn, p *packet.Packet) (original uint
 // replay responds to a duplicate from its resource. An atomic gets its saved
 // result. A READ reads memory again, and may resume part-way.
 func (r *Responder) replay(t *turn.Turn, p *packet.Packet) {
+	if !r.Settle(t) {
+		return
+	}
+	r.sendAcks(t) // those of earlier duplicates go ahead of it
 	for i := r.resources.count - 1; i >= r.resources.oldest(); i-- {
 		res := r.resources.at(i)
 		if res.op != p.Opcode.Operation() || distance(res.asked.psn, p.PSN) > distance(res.asked.psn, res.last) {
@@ -216,7 +222,11 @@ func (r *Responder) replay(t *turn.Turn, p *packet.Packet) {
 			}
 		}
 		r.note(t, trace.DuplicateRequest, p.PSN, 0, how)
-		res.sending, res.sent, res.owed = again, 0, true
+		r.peer.Proof.Withdraw() // GSO may be what lost the first response
+		res.sending = again
+		res.sent = 0
+		res.owed = true
+		res.replayed = true
 		r.resources.next = min(r.resources.next, i)
 		return
 	}

@@ -4,8 +4,8 @@
 //
 // The files follow a packet's way: sequence.go checks its place, message.go
 // takes SENDs and WRITEs, resource.go takes READs and atomics and remembers them
-// for replay, response.go sends responses, refusal.go refuses and incident.go says why.
-// copy.go batches copies, and early.go adds what fast recovery needs.
+// for replay, response.go and ack.go send responses, refusal.go refuses and incident.go says why.
+// congestion.go deals with CNPs, copy.go batches copies, and early.go adds what fast recovery needs.
 // Numbers such as C9-88 are clauses of the InfiniBand specification, as Linux's drivers quote them.
 //
 // The package does no I/O: each method is given a turn, which tells it the time
@@ -17,6 +17,7 @@ package responder
 
 import (
 	"github.com/gorxe/gorxe/internal/transport/clock"
+	"github.com/gorxe/gorxe/internal/transport/congestion"
 	"github.com/gorxe/gorxe/internal/transport/early"
 	"github.com/gorxe/gorxe/internal/transport/peer"
 	"github.com/gorxe/gorxe/internal/transport/protection"
@@ -49,19 +50,22 @@ type Responder struct {
 
 	gap       gap
 	early     early.Queue
-	ack       pendingAck
+	acks      []ack
 	resources resources
 	held      []heldCompletion
 	failure   *refusal // decided, but its NAK must wait for earlier responses
 
-	established bool       // a packet has arrived
-	flushed     bool       // the failure has been reported to the SRQ's owner
+	established bool // a packet has arrived
+	flushed     bool // the failure has been reported to the SRQ's owner
+
 	nextCNP     clock.Time // the earliest time for another
+	pacer       congestion.Pacer
+	pausedUntil clock.Time // Never unless the pacer is holding a response back
 }
 
 // New returns the responder of c. It keeps early requests in pool, or drops them if that is nil.
 func New(c *qp.Context, receives Receives, pool *early.Pool) *Responder {
-	r := &Responder{qp: c, receives: receives, early: early.Queue{Pool: pool}}
+	r := &Responder{qp: c, receives: receives, early: early.Queue{Pool: pool}, pausedUntil: clock.Never}
 	r.message.end()
 	return r
 }
@@ -69,8 +73,8 @@ func New(c *qp.Context, receives Receives, pool *early.Pool) *Responder {
 // UsePeer connects the responder to a peer, or to none.
 func (r *Responder) UsePeer(p *peer.Peer) { r.peer = p }
 
-// Deadline returns when HandleTimeout must next be called, or clock.Never.
-func (r *Responder) Deadline() clock.Time { return r.earlyDeadline() }
+// Deadline returns when HandleTimeout and Transmit must next be called, or clock.Never.
+func (r *Responder) Deadline() clock.Time { return min(r.pausedUntil, r.earlyDeadline()) }
 
 // HandleTimeout applies whichever deadlines have come. Calling it early is harmless.
 func (r *Responder) HandleTimeout(t *turn.Turn) { r.early.Expire(t.Now) }

@@ -1,33 +1,11 @@
 package responder
 
 import (
-	"time"
-
+	"github.com/gorxe/gorxe/internal/transport/clock"
 	"github.com/gorxe/gorxe/internal/transport/turn"
 	"github.com/gorxe/gorxe/packet"
 	"github.com/gorxe/gorxe/qp"
-	"github.com/gorxe/gorxe/trace"
 )
-
-// A pendingAck is the ACK or NAK that is waiting to be sent. One is enough, because
-// each vouches for every packet before it: a batch of requests draws one ACK.
-type pendingAck struct {
-	owed     bool
-	psn      packet.PSN
-	syndrome packet.Syndrome
-}
-
-// owe sets the ACK or NAK to send, unless a later one is already waiting.
-func (r *Responder) owe(psn packet.PSN, syndrome packet.Syndrome) {
-	if !r.ack.owed || psn.Sub(r.ack.psn) >= 0 {
-		r.ack = pendingAck{true, psn, syndrome}
-	}
-}
-
-// OwesOnlyAck reports whether all that Transmit would send is a plain ACK, which can be put off.
-func (r *Responder) OwesOnlyAck() bool {
-	return r.ack.owed && r.ack.syndrome.IsAck() && r.resources.firstOwed() == nil && len(r.held) == 0
-}
 
 // Transmit sends up to one burst of the responses that are owed, in PSN order, or
 // flushes the queue of a failed queue pair. It reports whether it should be called again soon.
@@ -36,55 +14,61 @@ func (r *Responder) Transmit(t *turn.Turn) (more bool) {
 		return r.flush(t)
 	}
 	r.sendResponses(t)
-	r.sendAck(t)
 	if len(r.held) > 0 {
 		r.releaseCompletions(t)
 	}
-	if r.failure != nil && !r.ack.owed {
+	if r.failure != nil && len(r.acks) == 0 {
 		r.fail(t)
 	}
-	return r.ack.owed || r.resources.firstOwed() != nil
+	return r.pausedUntil == clock.Never && (len(r.acks) > 0 || r.resources.firstOwed() != nil)
 }
 
-// sendAck sends the ACK or NAK if no other response is ahead of it. To the requester,
-// one that overtook a READ response or an atomic ACK would mean that it was lost.
-func (r *Responder) sendAck(t *turn.Turn) {
-	if !r.ack.owed || r.resources.firstOwed() != nil || t.Out.Room(0) == 0 {
-		return
-	}
-	r.ack.owed = false
-	h := t.Header(r.qp, packet.RCAck, r.ack.psn)
-	h.AETH.Syndrome, h.AETH.MSN = r.ack.syndrome, r.msn
-	t.Out.Add(&r.qp.Route, h, 0)
-}
-
+// sendResponses sends READ responses and atomic ACKs, and the ACKs that lie between them.
 func (r *Responder) sendResponses(t *turn.Turn) {
+	r.pausedUntil = clock.Never
+	r.sendAcks(t)
 	mtu := r.qp.Attr.PathMTU
-	for budget := t.BurstLen(mtu); budget > 0; {
+	for budget := turn.BurstPackets; budget > 0; r.sendAcks(t) {
 		res := r.resources.firstOwed()
 		if res == nil {
 			return
 		}
+		budget = min(budget, t.BurstLen(mtu))
 		total := packet.Count(res.sending.length, mtu)
-		n := min(budget, total-res.sent)
-		refused := r.addResponse(t, res, n, total)
-		if refused != nil && res.served {
-			r.dropReplay(t, res.sending.psn)
-			r.resources.finish(res)
-			continue
-		}
-		if refused != nil {
-			// Nothing after this response can be sent now, and the NAK takes its place.
-			r.resources.next = r.resources.count
-			r.reportRefusal(t, refused, nil, res.target())
-			r.refuse(t, refused, res.sending.psn.Add(res.sent))
+		ready := min(budget, total-res.sent)
+		n := r.pacer.Allow(t.Now, ready, mtu)
+		if n == 0 {
+			if ready > 0 {
+				r.pausedUntil = r.pacer.ResumesAt()
+			}
 			return
 		}
+		budget -= n
+		r.sendResponse(t, res, n, total)
+	}
+}
+
+// sendResponse sends the next n of a response's total packets, or gives it up.
+func (r *Responder) sendResponse(t *turn.Turn, res *resource, n, total int) {
+	mark := len(t.Out.Packets)
+	switch refused := r.addResponse(t, res, n, total); {
+	case refused == nil:
+		if r.peer.Proof.Holds() && !res.replayed {
+			t.Out.AllowGSO(mark, len(t.Out.Packets))
+		}
+		r.pacer.Sent(t.Now, min(n*r.qp.Attr.PathMTU, int(res.sending.length)))
 		res.sent += n
 		if res.sent == total {
 			r.resources.finish(res)
 		}
-		budget -= n
+	case res.served:
+		r.dropReplay(t, res.sending.psn)
+		r.resources.finish(res)
+	default:
+		// Nothing after this response can be sent now, and the NAK takes its place.
+		r.resources.next = r.resources.count
+		r.reportRefusal(t, refused, nil, res.target())
+		r.refuse(t, refused, res.sending.psn.Add(res.sent))
 	}
 }
 
@@ -99,7 +83,9 @@ func (r *Responder) addResponse(t *turn.Turn, res *resource, n, total int) *refu
 			opcode = packet.RCAtomicAck
 		}
 		h := t.Header(r.qp, opcode, res.sending.psn.Add(i))
-		h.AETH.Syndrome, h.AETH.MSN, h.AtomicAckETH.Original = packet.Ack, res.msn, res.original
+		h.AETH.Syndrome = packet.Ack
+		h.AETH.MSN = res.msn
+		h.AtomicAckETH.Original = res.original
 		offset := uint32(i) * mtu
 		length := min(mtu, res.sending.length-offset)
 		payload := t.Out.Add(&r.qp.Route, h, int(length))
@@ -120,20 +106,4 @@ func (r *Responder) addResponse(t *turn.Turn, res *resource, n, total int) *refu
 		t.Out.Truncate(mark)
 	}
 	return refused
-}
-
-// cnpInterval is the least time between two CNPs from one queue pair.
-const cnpInterval = 50 * time.Microsecond
-
-// HandleCongestion tells the peer that a packet of its came with a congestion
-// mark. The CNP has a traffic class of its own, to pass the queue that it reports.
-func (r *Responder) HandleCongestion(t *turn.Turn, trafficClass uint8) {
-	if t.Now < r.nextCNP || t.Out.Room(0) == 0 {
-		return
-	}
-	r.nextCNP = t.Now.Add(cnpInterval)
-	r.note(t, trace.CNPSent, 0, 0, "")
-	route, h := r.qp.Route, t.Header(r.qp, packet.CongestionNotification, 0)
-	route.TrafficClass, h.BECN = trafficClass, true
-	t.Out.Add(&route, h, 0)
 }

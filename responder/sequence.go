@@ -10,10 +10,13 @@ import (
 )
 
 // Handle takes one request that has passed the receive filter. Its payload must
-// stay intact until Settle. The turn needs room for two packets.
+// stay intact until Settle. The turn needs room for a burst.
 func (r *Responder) Handle(t *turn.Turn, p *packet.Packet, e *packet.Envelope) {
 	if len(t.Unstored) > 0 && !r.copyMayWait(t, p) && !r.Settle(t) {
 		return
+	}
+	if len(r.acks) >= manyAcks && r.Settle(t) {
+		r.sendAcks(t)
 	}
 	if r.failure != nil {
 		r.note(t, trace.DropState, p.PSN, 0, "")
@@ -78,9 +81,9 @@ type gap struct {
 // reportGap asks for everything from the expected PSN on to be sent again.
 func (r *Responder) reportGap(t *turn.Turn, syndrome packet.Syndrome) {
 	r.gap = gap{reported: true, notReady: syndrome.IsRNR(), since: t.Now}
-	r.sendAck(t)
-	r.owe(r.qp.Attr.RecvPSN, syndrome)
-	r.sendAck(t)
+	r.sendAcks(t)
+	r.owe(t, r.qp.Attr.RecvPSN, syndrome, true)
+	r.sendAcks(t)
 }
 
 func (r *Responder) closeGap(t *turn.Turn) {
@@ -111,7 +114,7 @@ func (r *Responder) handleDuplicate(t *turn.Turn, p *packet.Packet) {
 	if r.resources.anyAfter(p.PSN, r.qp.Attr.RecvPSN) {
 		psn = p.PSN
 	}
-	r.owe(psn, packet.Ack)
+	r.owe(t, psn, packet.Ack, p.AckReq)
 }
 
 // resynchronize executes a UC packet if it can be used. Nothing is ever sent

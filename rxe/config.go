@@ -28,9 +28,8 @@ type Config struct {
 	// NoOffload turns GSO and GRO off, and sends a zero UDP checksum as NICs
 	// do. It is slower, and the first thing to try with hardware that disagrees.
 	NoOffload bool
-	// Offload uses GSO towards IPv4 peers on other hosts too, which otherwise get
-	// packets as NICs send them. It is several times faster, but a NIC or a router
-	// that renumbers IPv4 IDs then spoils the ICRC for any peer but gorxe's udp link.
+	// Offload uses GSO towards every peer. With neither set, an IPv4 peer on another host gets it once it is
+	// known to be gorxe, or the path has been seen to keep the IPv4 IDs, which the ICRC covers.
 	Offload bool
 	ICRC    ICRCMode // ICRCStrict if empty
 	// Recovery says how RC queue pairs deal with loss. If it is empty they
@@ -58,6 +57,9 @@ type Config struct {
 	FaultsIn fault.Spec
 	// Tracer, if set, is told of every decision.
 	Tracer trace.Tracer
+	// Warn, if set, is told once of each trouble that the device works around and a person can mend, such as
+	// a socket buffer that is too small for a NIC's bursts. It runs inside the device, and must not block or call it.
+	Warn func(warning error)
 	// Capture, if set, gets every packet sent and received, once, as a pcap file that is complete after Close.
 	Capture io.Writer
 
@@ -172,6 +174,6 @@ func (c *Config) forEngine() engine.Config {
 	return engine.Config{
 		ICRC: icrcModes[c.ICRC], PKey: cmp.Or(c.PKey, packet.DefaultPKey), DelayACKs: c.DelayACKs,
 		TrafficClass: c.TrafficClass, CNPTrafficClass: cmp.Or(c.CNPTrafficClass, dscp48)&^packet.ECNMask | packet.ECNCapable,
-		Faults: c.Faults, FaultsIn: c.FaultsIn, Tracer: c.Tracer,
+		Faults: c.Faults, FaultsIn: c.FaultsIn, Tracer: c.Tracer, Warn: c.Warn,
 	}
 }

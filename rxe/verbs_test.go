@@ -161,14 +161,28 @@ func TestEstablishedAndAlternatePath(t *testing.T) {
 	_, a, b := rxetest.Simulated(t, sim.Config{}, 8)
 	require.NoError(t, a.QP.Connect(b.QP.Endpoint()))
 	require.NoError(t, b.QP.Init())
-	alt := rxe.Path{Dest: netip.MustParseAddr("192.0.2.7"), HopLimit: 3}
 	require.NoError(t, b.QP.Modify(
-		rxe.Attr{State: rxe.StateRTR, Path: rxe.Path{Dest: a.Addr()}, PathMTU: 4096, DestQPN: a.QP.QPN(), RecvPSN: a.QP.Endpoint().PSN, AltPath: alt, AltPort: 1},
-		rxe.AttrState|rxe.AttrPath|rxe.AttrPathMTU|rxe.AttrDestQPN|rxe.AttrRecvPSN|rxe.AttrResponderDepth|rxe.AttrMinRNRTimer|rxe.AttrAltPath))
+		rxe.Attr{State: rxe.StateRTR, Path: rxe.Path{Dest: a.Addr()}, PathMTU: 4096, DestQPN: a.QP.QPN(), RecvPSN: a.QP.Endpoint().PSN},
+		rxe.AttrState|rxe.AttrPath|rxe.AttrPathMTU|rxe.AttrDestQPN|rxe.AttrRecvPSN|rxe.AttrResponderDepth|rxe.AttrMinRNRTimer))
 	a.Do(rxe.SendWR{Op: rxe.OpWrite})
 	a.Do(rxe.SendWR{Op: rxe.OpWrite})
 	require.Equal(t, []rxe.EventKind{rxe.EventEstablished}, b.Events())
-	require.Equal(t, alt, rxetest.Must(b.QP.Query()).AltPath)
+}
+
+func TestAlternatePathIsRefusedAndLargeRetryCountsAreNot(t *testing.T) {
+	_, a, b := rxetest.Simulated(t, sim.Config{}, 8)
+	err := a.QP.Modify(rxe.Attr{AltPath: rxe.Path{Dest: b.Addr()}, AltPort: 1}, rxe.AttrAltPath)
+	require.ErrorIs(t, err, rxe.ErrInvalid)
+	require.ErrorContains(t, err, "no path migration")
+
+	a.QP = a.NewQP(rxe.QPConfig{})
+	require.NoError(t, a.QP.Connect(b.NewQP(rxe.QPConfig{}).Endpoint(), func(attr *rxe.Attr) {
+		attr.RetryCount = 10
+		attr.RNRRetry = 10
+	}))
+	a.Post(rxe.SendWR{Op: rxe.OpWrite})
+	a.Expect(rxe.StatusRetryExceeded)
+	require.EqualValues(t, 10, a.Counters()[trace.Retry])
 }
 
 func TestSRQ(t *testing.T) {

@@ -80,6 +80,7 @@ type Config struct {
 	Faults          fault.Spec
 	FaultsIn        fault.Spec
 	Tracer          trace.Tracer
+	Warn            func(error) // may be nil
 }
 
 // stepped reports whether time moves only inside the application's calls.
@@ -178,6 +179,7 @@ func (d *Device) Close() error {
 	if err := d.Exclusive(func() error {
 		d.closed.Store(true)
 		d.receiver.disarmTimer()
+		d.requester.checkSourcePort()
 		return nil
 	}); err != nil {
 		return err

@@ -1,6 +1,8 @@
 package engine
 
 import (
+	"fmt"
+
 	"github.com/gorxe/gorxe/internal/transport/incident"
 	"github.com/gorxe/gorxe/packet"
 	"github.com/gorxe/gorxe/qp"
@@ -74,4 +76,25 @@ func (r *receiverTask) reportDrop(q *QP, e *packet.Envelope, why trace.Kind) {
 		i.QP = &q.context
 	}
 	r.turn.Report(i)
+}
+
+func (d *Device) warn(warning error) {
+	if d.config.Warn != nil {
+		d.config.Warn(warning)
+	}
+}
+
+// checkSourcePort looks for answers that came to the port that the device sends from. Watching
+// that port would slow every packet, so it is done when an ACK timer expires, and at the end.
+func (r *requesterTask) checkSourcePort() {
+	sockets := r.device.info.Sockets
+	if sockets == nil {
+		return
+	}
+	for _, sender := range sockets.TakeMisdirected() {
+		if r.turn.Counted(trace.DropWrongPort) == 0 {
+			r.device.warn(fmt.Errorf("%v sends to this device's UDP source port, where no RoCE device listens; have it send every packet to port %d", sender, packet.Port))
+		}
+		r.turn.Note(trace.DropWrongPort, 0, 0, 0, "from "+sender.String())
+	}
 }

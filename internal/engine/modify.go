@@ -45,9 +45,6 @@ func (q *QP) modify(changes ...qp.Change) error {
 				return err
 			}
 		}
-		if alt, n := steps[i].AltPath.SourceIndex, len(q.device.info.Addrs); alt < 0 || alt >= n {
-			return invalidf("AltPath.SourceIndex is %d; it must be from 0 to %d", alt, n-1)
-		}
 	}
 	for i, step := range steps {
 		q.takeStep(step, routes[i])

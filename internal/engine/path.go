@@ -58,7 +58,7 @@ func (d *Device) route(path qp.Path) (route packet.Envelope, ipMTU int, err erro
 	if route.TrafficClass == 0 {
 		route.TrafficClass = d.config.TrafficClass
 	}
-	route.TrafficClass = route.TrafficClass&^packet.ECNMask | packet.ECNCapable
+	route.TrafficClass &^= packet.ECNMask
 	if route.HopLimit == 0 {
 		route.HopLimit = link.DefaultHopLimit
 	}
@@ -97,6 +97,9 @@ func (d *Device) connectedRoute(q *QP, attr *qp.Attr) (packet.Envelope, error) {
 	}
 	if err := checkFit(attr.PathMTU, route.Dst, ipMTU); err != nil && !q.config.AnyPathMTU {
 		return route, err
+	}
+	if c.Type == qp.RC {
+		route.TrafficClass |= packet.ECNCapable // only RC slows down for a CNP
 	}
 	if attr.Path.FlowLabel == 0 {
 		route.SrcPort = link.FlowPort(route.Src, uint32(q.Number()^attr.DestQPN))

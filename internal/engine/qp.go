@@ -43,11 +43,12 @@ type QP struct {
 	flushing  atomic.Bool // the cause of its failure has been published
 	failed    Signal
 
-	peer   *peerEntry // nil unless it is connected
-	groups int        // multicast groups that it is attached to
+	peer          *peerEntry // nil unless it is connected
+	groups        int        // multicast groups that it is attached to
+	overflowsSeen int        // the count of the socket's overflows at its last request
 
-	sending, responding, delaying workItem
-	timer, responderTimer         clock.Timer[*QP]
+	sending, responding, delaying, bursting workItem
+	timer, responderTimer                   clock.Timer[*QP]
 }
 
 // CheckCapacity says whether a queue pair can have queues of this size. Call it before making them.
@@ -113,6 +114,7 @@ func (d *Device) newQP(cfg QPConfig) *QP {
 	q.sending.qp = q
 	q.responding.qp = q
 	q.delaying.qp = q
+	q.bursting.qp = q
 	q.timer.Owner = q
 	q.responderTimer.Owner = q
 	c := &q.context

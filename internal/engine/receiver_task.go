@@ -24,13 +24,12 @@ type receiverTask struct {
 	mark      link.Mark                   // on the datagram in hand
 	strangers map[netip.Addr]icrc.History // the senders to queue pairs that have no peer
 
-	current *QP      // has had packets, and has not been settled since
-	delayed worklist // queue pairs whose ACK has been put off
-	timers  responderTimers
-	visit   func(*QP)
-	early   *early.Pool // nil if recovery is classic
-	// overrun is how many more bytes count as congested, since the socket buffer overflowed.
-	overrun int
+	current  *QP      // has had packets, and has not been settled since
+	delayed  worklist // queue pairs whose ACK has been put off
+	timers   responderTimers
+	visit    func(*QP)
+	early    *early.Pool // nil if recovery is classic
+	overflow overflowState
 
 	// hasRequester is set while this pass has borrowed the requester task.
 	hasRequester bool
@@ -61,6 +60,9 @@ func (r *receiverTask) runPass() (more bool) {
 		r.fireTimers()
 	}
 	datagrams := r.link.Receive()
+	if len(datagrams) == 0 && !r.overflow.bursting.empty() {
+		r.endBursts()
+	}
 	r.ready.takeDoorbells()
 	if len(datagrams) == 0 && r.ready.empty() {
 		return false
@@ -81,7 +83,7 @@ func (r *receiverTask) runPass() (more bool) {
 	r.copying.Add(1)
 
 	r.flush()
-	return !r.ready.empty()
+	return !r.ready.empty() || r.burstMayHaveOverflowed()
 }
 
 // isBurst reports whether more has come at once than a message and an ACK.
@@ -99,16 +101,7 @@ func (r *receiverTask) awaitCopies() {
 }
 
 func (r *receiverTask) receive(d *link.Datagram) {
-	if d.Overflowed > 0 {
-		r.turn.Count(trace.SocketOverflow, d.Overflowed-1)
-		r.turn.Note(trace.SocketOverflow, 0, 0, d.Overflowed, "")
-		if r.device.config.FastRecovery {
-			// Each peer takes the whole buffer for its own. Those that got through do not
-			// see the loss, so they are told as a switch would tell them, to make room for the rest.
-			r.overrun = r.device.info.Buffer / 2
-		}
-	}
-	r.overrun = max(0, r.overrun-len(d.Data))
+	r.watchOverflow(d)
 	e, p, qps := &d.Envelope, &r.packet, r.device.qps
 	r.mark = link.MarkOf(e)
 	for first := true; first || len(d.Data) > 0; first = false {
@@ -199,19 +192,21 @@ func (r *receiverTask) dispatch(q *QP, e *packet.Envelope, roce []byte) {
 		r.flush()
 		r.switchTo(q)
 	}
-	marked := e.TrafficClass&packet.ECNMask == packet.ECNCongestion || r.overrun > 0 && q.context.Type == qp.RC
+	marked := e.TrafficClass&packet.ECNMask == packet.ECNCongestion || r.overflow.congested > 0 && q.context.Type == qp.RC
 	congested := marked && (p.Opcode.IsRequest() || p.Opcode.Has(packet.HasPayload))
 	if congested && q.context.Type.Connected() {
 		q.responder.HandleCongestion(r.turn, r.device.config.CNPTrafficClass)
 	}
 	switch {
 	case p.Opcode.IsRequest():
+		r.watchBurst(q, len(roce))
 		q.responder.Handle(r.turn, p, e)
 		return
 	case p.Opcode.IsResponse():
 		r.turn.Note(trace.ResponseQueued, p.DestQP, p.PSN, 0, "")
 	default:
 		r.turn.Note(trace.CNPReceived, p.DestQP, 0, 0, "")
+		q.responder.HandleCNP(r.turn)
 	}
 	p.FECN = congested
 	r.forward(q, roce)

@@ -10,6 +10,7 @@ import (
 	"github.com/gorxe/gorxe/internal/transport/ring"
 	"github.com/gorxe/gorxe/packet"
 	"github.com/gorxe/gorxe/requester"
+	"github.com/gorxe/gorxe/trace"
 )
 
 // The requesterTask sends requests, takes their responses and runs their timers.
@@ -107,9 +108,13 @@ func (r *requesterTask) transmit(q *QP) {
 }
 
 func (r *requesterTask) fireTimers() {
+	expiries := r.turn.Counted(trace.TimerExpired)
 	for due := r.timers.TakeDue(r.turn.Now); due != nil; due = r.timers.TakeDue(r.turn.Now) {
 		due.Owner.requester.HandleTimeout(r.turn)
 		r.ready.add(&due.Owner.sending)
+	}
+	if r.turn.Counted(trace.TimerExpired) > expiries {
+		r.checkSourcePort()
 	}
 }
 
