@@ -62,7 +62,9 @@ func TestShortWritesShareOneCopy(t *testing.T) {
 	region := s.RegisterForeign(hole)
 	writes := shortWrites(s, region, 0, 8, 0)
 	injectTogether(s, writes...)
-	require.EqualValues(t, 3, s.Sent("ACK 102")[0].AETH.MSN)
+	for i, ack := range s.Sent("ACK 100", "ACK 101", "ACK 102") {
+		require.EqualValues(t, i+1, ack.AETH.MSN)
+	}
 	require.Equal(t, append(writes[2].Payload, writes[1].Payload...), region.Bytes[:16])
 	require.Equal(t, 1, region.Calls)
 	require.EqualValues(t, 3, s.Counters()[trace.Executed])
@@ -94,7 +96,7 @@ func TestNothingTakesEffectAfterAShortWriteThatFailed(t *testing.T) {
 				packets = append(packets, next(s))
 			}
 			injectTogether(s, packets...)
-			require.EqualValues(t, 1, s.Sent("NAK (remote access error) 101")[0].AETH.MSN)
+			require.EqualValues(t, 1, s.Sent("ACK 100", "NAK (remote access error) 101")[1].AETH.MSN)
 			require.Equal(t, append(packets[0].Payload, before[8:]...), region.Bytes)
 			require.Equal(t, own, s.MR.Bytes())
 		})

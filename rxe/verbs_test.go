@@ -72,7 +72,7 @@ func TestDatagramsAndReplies(t *testing.T) {
 		a.Do(rxe.SendWR{Op: rxe.OpSend, Inline: []byte("ping"), To: to})
 		c := b.Expect(rxe.StatusSuccess)
 		require.Equal(t, "ping", string(b.MR.Bytes()[rxe.GRHLen:c.Length]))
-		require.Equal(t, packet.Envelope{Src: a.Addr(), Dst: second, TrafficClass: 0x6a, HopLimit: 9}, rxetest.Must(packet.ParseGRH(b.MR.Bytes())))
+		require.Equal(t, packet.Envelope{Src: a.Addr(), Dst: second, TrafficClass: 0x68, HopLimit: 9}, rxetest.Must(packet.ParseGRH(b.MR.Bytes())))
 
 		b.Do(rxe.SendWR{Op: rxe.OpSend, Inline: []byte("pong"), To: rxe.Datagram{AH: rxetest.Must(b.PD.CreateAHFromGRH(b.MR.Bytes())), QPN: c.SourceQPN, QKey: 7}})
 		require.Equal(t, b.QP.QPN(), a.Expect(rxe.StatusSuccess).SourceQPN)
@@ -171,6 +171,7 @@ func TestEstablishedAndAlternatePath(t *testing.T) {
 
 func TestAlternatePathIsRefusedAndLargeRetryCountsAreNot(t *testing.T) {
 	_, a, b := rxetest.Simulated(t, sim.Config{}, 8)
+	rxetest.Connect(t, a.QP, b.QP)
 	err := a.QP.Modify(rxe.Attr{AltPath: rxe.Path{Dest: b.Addr()}, AltPort: 1}, rxe.AttrAltPath)
 	require.ErrorIs(t, err, rxe.ErrInvalid)
 	require.ErrorContains(t, err, "no path migration")

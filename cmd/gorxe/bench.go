@@ -92,9 +92,6 @@ func (b *benchCommand) run(args []string) (err error) {
 	}
 	ctx, stop := untilInterrupted(b.Context())
 	defer stop()
-	if !b.Flags().Changed("offload") {
-		b.device.Config.Offload = !b.device.Config.NoOffload // the peer is gorxe, which takes any IPv4 ID
-	}
 	d, err := b.device.open(b.Command, b.peer)
 	if err != nil {
 		return err

@@ -26,7 +26,7 @@ func (f *deviceFlags) register(flags *pflag.FlagSet) {
 	flags.TextVar(&f.addr, "addr", netip.Addr{}, "the device's own `IP` address (default: the one that routes to the server, or else the first free 127.0.0.x)")
 	flags.StringVar((*string)(&c.Link), "link", string(rxe.LinkUDP), "`KIND` of link: udp; raw, which sees whole IP headers and needs CAP_NET_RAW; or "+streamUsage+")")
 	flags.BoolVar(&c.NoOffload, "no-offload", false, "send one packet per datagram, with a zero UDP checksum, as NICs do")
-	flags.BoolVar(&c.Offload, "offload", false, "use GSO towards IPv4 peers on other hosts too: faster, but safe only if the peer is gorxe")
+	flags.BoolVar(&c.Offload, "offload", false, "always use GSO, without first learning whether the peer takes it")
 	recoveryUsage := "`MODE` of loss recovery: fast, or classic, which waits for the ACK timeout as Linux's rxe does"
 	if c.Recovery == "" {
 		recoveryUsage += " (default fast)"

@@ -109,6 +109,9 @@ func (f *peerFlags) settle(given func(flag string) bool, args []string) (ops []r
 		c.Region.Key = rxe.Key(rand.Uint32())
 	}
 	f.device.Config.PKey = x.pkey
+	if !f.device.Config.Offload {
+		f.device.Config.NoOffload = true // a device in bring-up should see packets as a NIC sends them
+	}
 	return ops, err
 }
 

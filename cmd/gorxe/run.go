@@ -4,14 +4,12 @@ import (
 	"errors"
 	"fmt"
 	"net/netip"
-	"path/filepath"
 	"slices"
 
 	"github.com/spf13/cobra"
 
 	"github.com/gorxe/gorxe/internal/provider"
 	"github.com/gorxe/gorxe/internal/tool/usage"
-	"github.com/gorxe/gorxe/rxe"
 )
 
 func init() { commands = append(commands, newRunCommand) }
@@ -105,9 +103,6 @@ func (f *runFlags) supervise(cmd *cobra.Command, argv []string) (provider.Exit, 
 		return 0, err
 	}
 	defer review.discardUnwritten()
-	if f.cluster.Config.Recovery == "" && filepath.Base(argv[0]) == "gorxe-agent" {
-		f.cluster.Config.Recovery = rxe.RecoveryClassic // it serves the conformance suite, whose cases time retries
-	}
 	c, err := f.cluster.open(cmd, netip.Addr{})
 	if err != nil {
 		return 0, err

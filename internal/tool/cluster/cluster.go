@@ -70,6 +70,7 @@ func Open(ctx context.Context, o Options, stderr io.Writer) (*Cluster, error) {
 	c.options.Devices = len(configs)
 	network, printer := new(private.Network), &tracePrinter{out: stderr}
 	for i, cfg := range configs {
+		cfg.Warn = func(warning error) { c.say(i, "hint: %v", warning) }
 		if o.Trace {
 			cfg.Tracer = both(printer.tracer(c.label(i)), cfg.Tracer)
 		}

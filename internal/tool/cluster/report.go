@@ -25,14 +25,20 @@ func (c *Cluster) label(device int) string {
 	return deviceNames(c.options.Devices)[device] + ": "
 }
 
-// PrintStats prints the counters, if the options ask for them.
+// PrintStats prints the counters and how each peer is reached, if the options ask for them.
 func (c *Cluster) PrintStats() {
+	if !c.options.Stats {
+		return
+	}
 	for i, d := range c.Devices {
 		counters := d.Counters()
 		for _, kind := range trace.Kinds() {
-			if c.options.Stats && (counters[kind] > 0 || kind <= trace.RecvCompleted) { // rxe's counters always show
+			if counters[kind] > 0 || kind <= trace.RecvCompleted { // rxe's counters always show
 				c.say(i, "%-24v %d", kind, counters[kind])
 			}
+		}
+		for _, p := range bridge.Engine(d).Peers() {
+			c.say(i, "peer %v is reached %v", p.Addr, p.Way)
 		}
 	}
 }
@@ -49,11 +55,6 @@ func (c *Cluster) printHints(device int, counters map[trace.Kind]uint64, failed 
 		if counters[kind] > 0 {
 			c.say(device, "hint: %v is %d: %s", kind, counters[kind], fix)
 		}
-	}
-	if c.options.Private {
-		hint(trace.SocketOverflow, "the device's queue overflowed, so packets were lost; raise --socket-buffer")
-	} else {
-		hint(trace.SocketOverflow, "the socket buffer overflowed, so packets had to be sent again; raise net.core.rmem_max with sysctl, and --socket-buffer")
 	}
 	e := bridge.Engine(c.Devices[device])
 	if err := e.SendError(); err != nil {

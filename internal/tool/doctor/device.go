@@ -11,6 +11,7 @@ import (
 	"github.com/gorxe/gorxe/internal/engine"
 	"github.com/gorxe/gorxe/internal/link"
 	"github.com/gorxe/gorxe/internal/tool/bytesize"
+	"github.com/gorxe/gorxe/internal/transport/peer"
 	"github.com/gorxe/gorxe/packet"
 	"github.com/gorxe/gorxe/packet/mad"
 	"github.com/gorxe/gorxe/qp"
@@ -29,7 +30,7 @@ func Link(info link.Info, activeMTU, wanted int) []Finding {
 		buffer = Finding{buffer.Check, Warn, fmt.Sprintf("%v of the %v asked for; a burst from a NIC or kernel rxe may overflow it", bytesize.Size(granted), bytesize.Size(wanted)),
 			fmt.Sprintf("run `sudo sysctl net.core.rmem_max=%d net.core.wmem_max=%[1]d`", wanted)}
 	}
-	offload := ok("offloads", "UDP GSO and GRO are in use; IPv4 peers on other hosts get GSO only with --offload")
+	offload := ok("offloads", "UDP GSO and GRO are in use")
 	if !info.Offload {
 		offload = Finding{offload.Check, Warn, "UDP GSO and GRO are not in use, so bandwidth is lower",
 			"use Linux 5.0 or later and the udp link, without --no-offload"}
@@ -48,27 +49,43 @@ func Link(info link.Info, activeMTU, wanted int) []Finding {
 // Peer asks whether the connection manager at an address answers. It asks for
 // port 0, where nothing can listen, so no program there is disturbed: a refusal
 // is the good answer.
-func Peer(ctx context.Context, device *engine.Device, peer netip.Addr) Finding {
+func Peer(ctx context.Context, device *engine.Device, addr netip.Addr) Finding {
 	const check = "peer"
-	if _, err := device.Route(qp.Path{Dest: peer}); err != nil {
+	if _, err := device.Route(qp.Path{Dest: addr}); err != nil {
+		return Failure(check, err)
+	}
+	var far peer.Peer
+	if err := device.Watch(nil, observer(&far, addr)); err != nil {
 		return Failure(check, err)
 	}
 	start := device.Clock().Now()
-	answer, err := knock(ctx, device, peer)
+	answer, err := knock(ctx, device, addr)
 	switch {
 	case err != nil:
 		return Failure(check, err)
 	case answer.Kind != cm.Unreachable:
-		return ok(check, "the connection manager at %v answered in %v", peer, device.Clock().Now().Sub(start).Round(10*time.Microsecond))
+		took, info := device.Clock().Now().Sub(start), device.Info()
+		return ok(check, "the connection manager at %v answered in %v; the peer is reached %v",
+			addr, took.Round(10*time.Microsecond), far.Way(info.OffloadTo(info.Addrs[0], addr)))
 	case device.SendError() != nil:
-		return Finding{check, Fail, fmt.Sprintf("this host refused to send to %v: %v", peer, device.SendError()), "check the route and the firewall"}
+		return Finding{check, Fail, fmt.Sprintf("this host refused to send to %v: %v", addr, device.SendError()), "check the route and the firewall"}
 	case device.Counter(trace.DropICRC) > 0:
-		return Finding{check, Fail, fmt.Sprintf("packets came with a wrong ICRC, and none from %v with a right one", peer),
+		return Finding{check, Fail, fmt.Sprintf("packets came with a wrong ICRC, and none from %v with a right one", addr),
 			"remove any NAT from the path; try --icrc loose, and `gorxe analyze` on a capture"}
 	}
-	return Finding{check, Fail, fmt.Sprintf("the connection manager at %v did not answer", peer),
+	return Finding{check, Fail, fmt.Sprintf("the connection manager at %v did not answer", addr),
 		"check that it has a RoCE v2 GID for that address (`ibv_devinfo -v`), that ib_cm is loaded there, and that UDP port 4791 " +
 			"passes both ways with no NAT; then try --no-offload. A device with no host software has no connection manager"}
+}
+
+// observer shows far the packets from addr, as a connection to it would.
+func observer(far *peer.Peer, addr netip.Addr) trace.Tracer {
+	return func(e trace.Event) {
+		var p packet.Packet
+		if e.Kind == trace.PacketReceived && e.Envelope.Src == addr.WithZone("") && p.Decode(e.Packet) == nil {
+			far.Observe(link.MarkOf(&e.Envelope), &e.Envelope, &p)
+		}
+	}
 }
 
 // knock sends a connection request and returns its outcome.

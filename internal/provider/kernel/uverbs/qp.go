@@ -30,9 +30,9 @@ type queuePair struct {
 	record *check.QP
 
 	// For queries, as the program gave them.
-	caps          abi.QPCaps
-	signalAll     uint8
-	dest, altDest abi.QPDest
+	caps      abi.QPCaps
+	signalAll uint8
+	dest      abi.QPDest
 }
 
 func (*queuePair) kind() kind { return kindQP }

@@ -27,23 +27,19 @@ func (r *request) modifyQP(in abi.ModifyQP) (_ nothing, err error) {
 		SendPSN: packet.PSN(in.SendPSN) & packet.MaxPSN, RecvPSN: packet.PSN(in.RecvPSN) & packet.MaxPSN,
 		Timeout: qp.Timeout(in.Timeout), RetryCount: in.RetryCount, RNRRetry: in.RNRRetry, MinRNRTimer: packet.RNRTimer(in.MinRNRTimer),
 		InitiatorDepth: in.MaxReadAtomic, ResponderDepth: in.MaxDestReadAtomic,
-		AltPKeyIndex: in.AltPKeyIndex, AltPort: in.AltPort, AltTimeout: qp.Timeout(in.AltTimeout), MigrationState: qp.MigrationState(in.MigrationState),
+		MigrationState: qp.MigrationState(in.MigrationState),
 	}
-	dest, altDest := q.dest, q.altDest
+	dest := q.dest
 	if mask&qp.AttrPath != 0 {
 		dest = in.Dest
 		attr.Path, err = r.pathOf(dest)
-	}
-	if mask&qp.AttrAltPath != 0 && err == nil {
-		altDest = in.AltDest
-		attr.AltPath, err = r.pathOf(altDest)
 	}
 	if err == nil {
 		q.record.Modifying(r.call, in)
 		err = q.Modify(qp.Change{Attr: attr, Mask: mask})
 	}
 	if err == nil {
-		q.dest, q.altDest = dest, altDest
+		q.dest = dest
 		q.record.Modified(r.call, in)
 		if mask&qp.AttrPathMTU != 0 {
 			q.record.Routed(q.device.CheckPathMTU(attr.Path, attr.PathMTU))
@@ -59,12 +55,12 @@ func (r *request) queryQP(in abi.Object) (abi.QueryQPResp, error) {
 		return abi.QueryQPResp{}, err
 	}
 	a, err := q.Query()
-	return abi.QueryQPResp{Dest: q.dest, AltDest: q.altDest, Caps: q.caps, SignalAll: q.signalAll, QPAttr: abi.QPAttr{
+	return abi.QueryQPResp{Dest: q.dest, Caps: q.caps, SignalAll: q.signalAll, QPAttr: abi.QPAttr{
 		State: uint8(a.State), CurrentState: uint8(a.State), Draining: abi.Flag(a.Draining),
 		Access: uint32(a.Access), PKeyIndex: a.PKeyIndex, Port: a.Port, QKey: uint32(a.QKey),
 		PathMTU: abi.MTUCode(a.PathMTU), DestQPN: uint32(a.DestQPN), SendPSN: uint32(a.SendPSN), RecvPSN: uint32(a.RecvPSN),
 		Timeout: uint8(a.Timeout), RetryCount: a.RetryCount, RNRRetry: a.RNRRetry, MinRNRTimer: uint8(a.MinRNRTimer),
 		MaxReadAtomic: a.InitiatorDepth, MaxDestReadAtomic: a.ResponderDepth,
-		AltPKeyIndex: a.AltPKeyIndex, AltPort: a.AltPort, AltTimeout: uint8(a.AltTimeout), MigrationState: uint8(a.MigrationState),
+		MigrationState: uint8(a.MigrationState),
 	}}, err
 }
