@@ -21,7 +21,7 @@ func (r *Requester) Waiting() (*work.Send, Wait) {
 		return nil, ForNothing
 	}
 	switch wr := r.queue.At(0); {
-	case r.qp.Timers.WaitingForRNR(), wr.MetRNR && !r.silent && !r.timedOut: // between two waits, it is sent again
+	case r.qp.Timers.WaitingForRNR(), wr.MetRNR && !r.flight.Unanswered(): // between two waits, it is sent again
 		return wr, ForReceive
 	case r.sent == r.unacked:
 		return wr, ForWindow

@@ -59,6 +59,9 @@ func (f *Flight) Quota(fairShare int) int {
 	return f.window.window.limit / 4
 }
 
+// Unanswered reports whether the queue pair has gone without a response for long.
+func (f *Flight) Unanswered() bool { return f.silent || f.timedOut }
+
 func (f *Flight) doubted() bool { return f.window.doubted || f.intake.doubted }
 
 // ReadPiece returns how many packets to ask for at a time, of a READ with so many.

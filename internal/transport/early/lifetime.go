@@ -10,16 +10,12 @@ const (
 	longestGap  = 100 * time.Millisecond
 )
 
-// Closed takes the time from a sequence NAK to the packet that it asked for. The estimate
-// at most doubles, because that packet may have come from a sender that started much later.
+// Closed takes the time from a sequence NAK to the packet that it asked for. The estimate takes a fixed
+// step towards it, and so follows the median: that packet may be from a sender that started much later.
 func (g *Gaps) Closed(took time.Duration) {
 	usual := max(g.usual, shortestGap)
-	if took > usual {
-		g.usual = min(took, 2*usual, longestGap)
-	} else {
-		g.usual = usual - (usual-took)/16
-	}
+	g.usual = min(max(took, usual*2/3), usual*3/2, longestGap)
 }
 
 // Lifetime returns how long to keep one of the peer's packets.
-func (g *Gaps) Lifetime() time.Duration { return 3 * max(g.usual, shortestGap) }
+func (g *Gaps) Lifetime() time.Duration { return 4 * max(g.usual, shortestGap) }
