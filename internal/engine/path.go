@@ -98,7 +98,7 @@ func (d *Device) connectedRoute(q *QP, attr *qp.Attr) (packet.Envelope, error) {
 	if err := checkFit(attr.PathMTU, route.Dst, ipMTU); err != nil && !q.config.AnyPathMTU {
 		return route, err
 	}
-	if c.Type == qp.RC {
+	if q.Type() == qp.RC {
 		route.TrafficClass |= packet.ECNCapable // only RC slows down for a CNP
 	}
 	if attr.Path.FlowLabel == 0 {
