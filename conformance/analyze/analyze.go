@@ -41,6 +41,9 @@ type Packet struct {
 	Length   int      // from BTH to ICRC, on the wire
 	Note     string   // what is remarkable about it, if anything
 	Severity Severity // of the gravest remark in Note; empty for a CM message that is only described
+	Cause    Cause    // why it was sent again; empty if it was not
+	Evidence int      // the earlier frame that shows that cause, if any
+	Original int      // the earlier frame that it conflicts with, if any
 	// Missing lists the requests that were due before this packet, and that the capture does not show there.
 	Missing []Gap
 }
@@ -71,8 +74,7 @@ func Read(r io.Reader, options Options) (*Report, error) {
 			if a.frames == 0 && !errors.Is(err, capture.ErrCut) {
 				return nil, err
 			}
-			a.captureNotes = append(a.captureNotes, Finding{Warning, a.frames + 1,
-				fmt.Sprintf("%v; these results cover the %d frames before that", err, a.frames)})
+			a.aboutCapture(Warning, moment{a.frames + 1, a.now}, "%v; these results cover the %d frames before that", err, a.frames)
 			break
 		}
 		a.frame(frame)
@@ -89,14 +91,20 @@ type analysis struct {
 	frames       int
 	start        time.Time
 	now          time.Duration
-	kinds        [capture.KindCount]struct{ count, first int }
+	kinds        [capture.KindCount]occurrence
 	unknownLink  capture.LinkType
 	copies       copyFilter
 	pauses       Pauses
+	pausers      map[capture.MAC]*PauseSource
+	misdirected  []*misdirection
 	captureNotes []Finding
+	timeline     timeline
+	lossy        bool // the capture has missed or moved a packet that a responder had
+	scratch      []byte
 
 	current    seen // reused, since nothing keeps a packet
 	sound, bad int  // ICRCs so far
+	oddICRCs   map[netip.Addr]oddICRC
 	flows      flowTable
 	exchanges  map[exchangeKey]*flow
 	cmEvents   []cmEvent
@@ -107,7 +115,10 @@ type analysis struct {
 }
 
 func newAnalysis(options Options) *analysis {
-	return &analysis{options: options, flows: newFlowTable(), exchanges: map[exchangeKey]*flow{}}
+	return &analysis{
+		options: options, flows: newFlowTable(), exchanges: map[exchangeKey]*flow{},
+		pausers: map[capture.MAC]*PauseSource{}, oddICRCs: map[netip.Addr]oddICRC{}, timeline: timeline{width: time.Microsecond},
+	}
 }
 
 // A seen is the packet being analysed.
@@ -120,11 +131,20 @@ type seen struct {
 	payloadLen int // on the wire
 	icrc       icrcResult
 	headersCut bool // the capture stops inside the extension headers, which read as zero
+	otherPort  bool // its ICRC is right for icrcPort, and not for the source port that it has
+	icrcPort   uint16
+	mac        capture.MAC
+	known      *flow // that had its addresses and QP when it came, if any
 	flow       *flow
+	unseen     bool   // the history shows that the capture has not had this request before
+	twin       moment // an identical packet, shortly before
 
-	note     string
-	severity Severity
-	missing  []Gap
+	activity     Activity
+	episode      *episode
+	opensEpisode bool
+	original     int // the frame that it conflicts with
+	missing      []Gap
+	shown        Packet // gathers its note
 }
 
 // A moment is a place in the capture. The zero moment is "never".
@@ -143,35 +163,43 @@ func (a *analysis) frame(f *capture.Frame) {
 	// Interfaces and queues are stamped separately, so times may step back a little.
 	a.now = max(a.now, f.Time.Sub(a.start))
 	contents := f.Unwrap()
-	kind := &a.kinds[contents.Kind]
-	kind.count++
-	if kind.count == 1 {
-		kind.first = f.Number
-	}
+	a.kinds[contents.Kind].add(a.moment())
 	switch contents.Kind {
 	case capture.RoCEv2:
 		a.datagram(f, contents)
 	case capture.Pause:
-		a.pauses.add(contents.Data)
+		a.pause(contents)
+	case capture.OtherUDP:
+		a.otherUDP(contents.Data)
 	case capture.UnknownLink:
 		a.unknownLink = f.Link
 	}
 }
+
+func (a *analysis) moment() moment { return moment{a.frames, a.now} }
 
 func (a *analysis) datagram(f *capture.Frame, contents capture.Contents) {
 	envelope, roce, err := packet.ParseEnvelope(contents.Data)
 	if errors.Is(err, packet.ErrNotRoCE) || !a.wantsAddresses(envelope) {
 		return
 	}
-	byIP, byUDP := payloadLens(contents.Data)
+	faults, length := checkIP(contents.Data)
 	take := func(e packet.Envelope, roce []byte, length int, icrc icrcResult) {
-		if !a.copies.isCopy(&e, roce, icrc, contents.Vantage, f.Link, a.now) {
-			a.packet(f, e, roce, length, icrc, byIP-byUDP)
+		p := &a.current
+		*p = seen{moment: a.moment(), envelope: e, mac: contents.Source, bytes: roce, length: length, icrc: icrc, flow: &a.flows.stray}
+		decoded := p.decode()
+		if decoded {
+			p.known = a.flows.live[keyOf(p)]
+		}
+		if !a.copies.isCopy(p, contents.Vantage, f.Link) {
+			a.packet(f, p, decoded)
+			a.noteIPFaults(p, faults)
+			a.hold(p)
 		}
 	}
 	switch {
 	case err != nil:
-		take(envelope, roce, byUDP, icrcUnchecked)
+		take(envelope, roce, length, icrcUnchecked)
 	case envelope.Verify(roce):
 		take(envelope, roce, len(roce), icrcGood)
 	default:
@@ -181,59 +209,47 @@ func (a *analysis) datagram(f *capture.Frame, contents capture.Contents) {
 	}
 }
 
-// payloadLens returns the length of the UDP payload as each header gives it, in
-// a packet that ParseEnvelope accepted.
-func payloadLens(ip []byte) (byIP, byUDP int) {
-	const udpLen = 8
-	field, counted, udp := int(be.Uint16(ip[2:])), 20+udpLen, ip[20:]
-	if ip[0]>>4 == 6 {
-		field, counted, udp = int(be.Uint16(ip[4:])), udpLen, ip[40:]
-	}
-	byUDP = int(be.Uint16(udp[4:])) - udpLen
-	if field == 0 { // left for the NIC to fill in
-		return byUDP, byUDP
-	}
-	return field - counted, byUDP
-}
-
 func (a *analysis) wantsAddresses(e packet.Envelope) bool {
 	addrs := a.options.Addrs
 	return len(addrs) == 0 || slices.Contains(addrs, e.Src) || slices.Contains(addrs, e.Dst)
 }
 
-// packet analyses one packet. The excess is how much longer its IP header says it is than its UDP header.
-func (a *analysis) packet(f *capture.Frame, e packet.Envelope, roce []byte, length int, icrc icrcResult, excess int) {
-	p := &a.current
-	*p = seen{moment: moment{a.frames, a.now}, envelope: e, bytes: roce, length: length, icrc: icrc, flow: &a.flows.stray}
-	decoded := p.decode()
-	switch icrc {
+func (a *analysis) packet(f *capture.Frame, p *seen, decoded bool) {
+	var mistake string
+	if p.icrc == icrcBad {
+		mistake = diagnoseICRC(p)
+	}
+	switch p.icrc {
 	case icrcGood:
 		a.sound++
 	case icrcBad:
 		a.bad++
 	}
-	var mistake string
-	if icrc == icrcBad {
-		mistake = icrcMistake(&e, roce)
-	}
 	// A packet with a bad ICRC may have any field wrong. But if the mistake is
 	// known, or most ICRCs are bad, only the ICRC is wrong.
-	credible := icrc != icrcBad || mistake != "" || a.bad > max(a.sound, 1)
+	credible := p.icrc != icrcBad || mistake != "" || a.bad > max(a.sound, 1)
 	if decoded && credible {
 		a.follow(p)
 	} else if decoded {
 		a.followDamaged(p)
 	}
 	p.flow.count(p)
-	if icrc == icrcBad {
-		a.remark(Violation, p, topicICRC, "%s", describeBadICRC(p, mistake, f.Rebuilt(&e)))
-	} else if !decoded && (len(roce) == length || length < packet.BTHLen+packet.ICRCLen) {
-		a.remark(Violation, p, topicFormat, "a packet of %d bytes is too short for its headers, padding and ICRC", length)
+	a.plot(p.flow, p.moment, p.activity)
+	switch {
+	case p.icrc == icrcBad:
+		a.reportBadICRC(p, mistake, f.Rebuilt(&p.envelope))
+	case p.otherPort:
+		p.flow.otherPort.add(p.moment)
+		p.flow.icrcPort = p.icrcPort
+		a.annotate("", p, "its ICRC is right for UDP source port %d", p.icrcPort)
 	}
-	if excess != 0 {
-		a.remark(Violation, p, topicFormat, "the IP header's length leaves %d bytes from BTH to ICRC, but the UDP header's leaves %d", length+excess, length)
+	switch {
+	case decoded, p.icrc == icrcBad:
+	case len(p.bytes) == p.length || p.length < packet.BTHLen+packet.ICRCLen:
+		a.remark(Violation, p, topicFormat, "a packet of %d bytes is too short for its headers, padding and ICRC", p.length)
+	case len(p.bytes) < packet.BTHLen:
+		a.kinds[capture.Cut].add(p.moment)
 	}
-	a.hold(p)
 }
 
 // decode reports whether the packet has a BTH to go by.
@@ -278,7 +294,7 @@ func (a *analysis) follow(p *seen) {
 
 // followDamaged believes a damaged packet only if it is just what was due.
 func (a *analysis) followDamaged(p *seen) {
-	f := a.flows.live[keyOf(p)]
+	f := p.known
 	if f == nil {
 		return
 	}
@@ -302,35 +318,6 @@ func (a *analysis) whyNotRoCEv2() error {
 		return fmt.Errorf("this capture has link type %d; capture on Ethernet, or with `tcpdump -i any`", a.unknownLink)
 	}
 	return nil
-}
-
-// holdBack is how many packets wait before OnPacket sees them. By then the
-// filter usually knows the QP at the other end, which no packet names.
-const holdBack = 1024
-
-type heldPacket struct {
-	Packet
-	flow *flow
-}
-
-func (a *analysis) hold(p *seen) {
-	if a.options.OnPacket == nil {
-		return
-	}
-	a.held = append(a.held, heldPacket{Packet{p.frame, p.time, p.envelope, slices.Clone(p.bytes), p.length, p.note, p.severity, p.missing}, p.flow})
-	if len(a.options.QPNs) == 0 {
-		a.release(0)
-	} else {
-		a.release(holdBack)
-	}
-}
-
-func (a *analysis) release(keep int) {
-	for ; len(a.held) > keep; a.held = a.held[1:] {
-		if a.wants(a.held[0].flow) {
-			a.options.OnPacket(a.held[0].Packet)
-		}
-	}
 }
 
 func (a *analysis) wants(f *flow) bool {

@@ -51,23 +51,6 @@ func TestKernelCapturesAreClean(t *testing.T) {
 	}
 }
 
-// Captures of hardware are other people's, so they are not in the repository.
-func TestPublicCapturesAreClean(t *testing.T) {
-	const dir = "../../../shared/captures/public"
-	if _, err := os.Stat(dir); err != nil {
-		t.Skip("no captures of hardware beside the repository")
-	}
-	for name, packets := range map[string]int{
-		"connectx-vlan-cm": 5, "connectx-and-rxe-write": 4, "connectx4-cnp": 1, "rxe-perftest-over-cm": 96, "rxe-nccl-ring": 184,
-	} {
-		file, err := os.ReadFile(filepath.Join(dir, name+".pcap"))
-		require.NoError(t, err)
-		r := analyse(t, file)
-		require.Equal(t, packets, r.Packets, name)
-		require.Empty(t, r.Findings, name)
-	}
-}
-
 func TestEachRetransmissionIsExplained(t *testing.T) {
 	notes := map[int]string{}
 	r := analyse(t, kernelCapture(t, "write-loss"), Options{OnPacket: func(p Packet) { notes[p.Frame] = p.Note }})

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"net/netip"
 	"strings"
+	"time"
 	"unicode"
 
 	"github.com/gorxe/gorxe/internal/draw/ladder"
@@ -19,6 +20,7 @@ type agreement struct {
 	mtu       int // 0 if CM was not seen
 	firstPSN  packet.PSN
 	resources int // READs and atomics that it can serve at once
+	timeout   time.Duration
 }
 
 // An exchange of CM messages is kept as a flow, under each side's ID. Its qp and
@@ -38,7 +40,7 @@ func (a *analysis) exchange(p *seen, owner netip.Addr, id mad.CommID) *flow {
 	if f := a.exchanges[key]; f != nil {
 		return f
 	}
-	f := a.flows.add(flowKey{hosts: hosts{p.envelope.Src, p.envelope.Dst}}, p.frame)
+	f := a.flows.add(flowKey{hosts: hosts{p.envelope.Src, p.envelope.Dst}}, p.moment)
 	if f == nil {
 		return &a.flows.stray
 	}
@@ -75,7 +77,7 @@ func (a *analysis) cmMessage(p *seen) {
 	case *mad.REJ:
 		join(m.LocalID, m.RemoteID)
 		words = fmt.Sprintf("rejects the connection with reason %d: %v%s", m.Reason, m.Reason, privateData(m.PrivateData[:]))
-		a.find(Warning, p.flow, p.frame, topicCM, "%v %s", src, words)
+		a.find(Warning, p.flow, p.moment, topicCM, "%v %s", src, words)
 	case *mad.RTU:
 		join(m.LocalID, m.RemoteID)
 		words = "confirms: the connection is ready to use"
@@ -94,13 +96,13 @@ func (a *analysis) cmMessage(p *seen) {
 		p.flow.qp = m.QPN
 		if m.Status != mad.SIDRSuccess {
 			words = fmt.Sprintf("refuses the lookup with status %d: %v", m.Status, m.Status)
-			a.find(Warning, p.flow, p.frame, topicCM, "%v %s", src, words)
+			a.find(Warning, p.flow, p.moment, topicCM, "%v %s", src, words)
 		}
 	}
 	words = fmt.Sprintf("%v %s", src, words)
 	a.annotate("", p, "%s", words)
 	if len(a.cmEvents) < maxCMEvents {
-		a.cmEvents = append(a.cmEvents, cmEvent{CMEvent{p.frame, m.Message.Attribute().String(), words}, p.flow})
+		a.cmEvents = append(a.cmEvents, cmEvent{CMEvent{p.frame, p.time, m.Message.Attribute().String(), words}, p.flow})
 	} else {
 		p.flow.omitted++
 	}
@@ -122,7 +124,7 @@ func (a *analysis) connectRequest(p *seen, m *mad.REQ) string {
 		verb = "asks again"
 	}
 	if f.management {
-		f.sourceQP, f.agreed = m.QPN, agreement{m.MTU.Bytes(), m.StartingPSN, int(m.ResponderResources)}
+		f.sourceQP, f.agreed = m.QPN, agreement{m.MTU.Bytes(), m.StartingPSN, int(m.ResponderResources), m.Primary.ACKTimeout.Duration()}
 		if m.Transport == mad.UC {
 			f.transport = packet.UC
 		}
@@ -140,7 +142,7 @@ func (a *analysis) connectReply(p *seen, m *mad.REP) string {
 			a.exchanges[exchangeKey{p.envelope.Src, m.LocalID}] = f
 		}
 		if f.agreed.mtu != 0 {
-			a.connect(f, m, p.frame)
+			a.connect(f, m, p.moment)
 		}
 	}
 	return fmt.Sprintf("accepts with QP %v: expects PSN %d, READ depth %d out and %d in", m.QPN, m.StartingPSN, m.InitiatorDepth, m.ResponderResources)
@@ -148,14 +150,14 @@ func (a *analysis) connectReply(p *seen, m *mad.REP) string {
 
 // connect opens the two flows that a REQ and its REP describe. Each message
 // gives the first PSN that its sender expects, which is the other side's to send.
-func (a *analysis) connect(request *flow, reply *mad.REP, frame int) {
-	active := a.flows.open(flowKey{hosts: request.hosts, qp: reply.QPN}, frame)
-	passive := a.flows.open(flowKey{hosts: request.reversed(), qp: request.sourceQP}, frame)
+func (a *analysis) connect(request *flow, reply *mad.REP, at moment) {
+	active := a.flows.open(flowKey{hosts: request.hosts, qp: reply.QPN}, at)
+	passive := a.flows.open(flowKey{hosts: request.reversed(), qp: request.sourceQP}, at)
 	if active == nil || passive == nil {
 		return
 	}
-	active.agreed = agreement{request.agreed.mtu, reply.StartingPSN, request.agreed.resources}
-	passive.agreed = agreement{request.agreed.mtu, request.agreed.firstPSN, int(reply.ResponderResources)}
+	active.agreed = agreement{request.agreed.mtu, reply.StartingPSN, request.agreed.resources, request.agreed.timeout}
+	passive.agreed = agreement{request.agreed.mtu, request.agreed.firstPSN, int(reply.ResponderResources), request.agreed.timeout}
 	active.transport, passive.transport = request.transport, request.transport
 	a.flows.pair(active, passive, PairedByCM)
 }

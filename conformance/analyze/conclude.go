@@ -3,6 +3,7 @@ package analyze
 import (
 	"cmp"
 	"fmt"
+	"net/netip"
 	"slices"
 	"time"
 
@@ -13,24 +14,33 @@ import (
 
 func (a *analysis) report() *Report {
 	a.flows.pairLeftovers()
-	a.release(0)
 	r := &Report{
-		Frames: a.frames, Copies: a.copies.count, Duration: a.now, Pauses: a.pauses,
+		Frames: a.frames, Copies: a.copies.count, Duration: a.now, Pauses: a.pauses, PauseSources: a.pauseSources(),
+		Filter:      Filter{append([]netip.Addr{}, a.options.Addrs...), append([]packet.QPN{}, a.options.QPNs...)},
 		Connections: []Connection{}, CMEvents: []CMEvent{}, Findings: []Finding{},
 	}
-	listed := map[*flow]bool{}
-	for _, f := range append(a.flows.all, &a.flows.stray) {
-		if !a.wants(f) {
-			continue
-		}
-		a.conclude(f)
-		r.add(f)
-		listed[f] = true
+	wanted := slices.DeleteFunc(append(slices.Clone(a.flows.all), &a.flows.stray), func(f *flow) bool { return !a.wants(f) })
+	for _, f := range wanted {
+		a.endEpisode(f)
 	}
-	for _, f := range a.flows.all {
-		if listed[f] && !f.management {
+	for len(a.held) > 0 {
+		a.release()
+	}
+	for _, f := range wanted {
+		a.conclude(f)
+	}
+	a.reportUncaptured(wanted)
+	r.SlowHosts = a.slowHosts(wanted)
+	r.Timeline = a.timeline.until(a.now)
+
+	a.findings.listed = slices.DeleteFunc(a.findings.listed, func(f *flowFinding) bool { return !a.wants(f.flow) })
+	a.findings.keepWorst()
+	listed := map[*flow]bool{&a.flows.stray: true}
+	for _, f := range wanted {
+		r.add(f)
+		if !listed[f] && !f.management {
 			r.Connections = append(r.Connections, f.connection())
-			delete(listed, f.peer)
+			listed[f.peer] = true
 		}
 	}
 	for _, event := range a.cmEvents {
@@ -39,11 +49,15 @@ func (a *analysis) report() *Report {
 		}
 	}
 	for _, finding := range a.findings.listed {
-		if a.wants(finding.flow) {
-			r.Findings = append(r.Findings, finding.Finding)
+		r.Findings = append(r.Findings, finding.Finding)
+	}
+	a.concludeCapture(r.PauseSources)
+	for _, note := range a.captureNotes {
+		r.Findings = append(r.Findings, note)
+		if note.Severity == Warning {
+			r.Warnings++
 		}
 	}
-	r.Findings = append(r.Findings, a.aboutTheCapture()...)
 	slices.SortStableFunc(r.Findings, func(x, y Finding) int { return cmp.Compare(x.Frame, y.Frame) })
 	return r
 }
@@ -58,22 +72,32 @@ func (r *Report) add(f *flow) {
 	r.ECNMarks += f.ecnMarks
 	r.CNPs += f.cnps
 	r.Violations += f.violations
+	r.Warnings += f.warnings
+	r.TimeLost += f.requests.lost
 	r.Omitted += f.omitted
 }
 
 // conclude makes the findings that need the whole of a flow.
 func (a *analysis) conclude(f *flow) {
-	s, e := &f.requests, &f.requests.episode
-	warn := func(frame int, format string, args ...any) { a.find(Warning, f, frame, topicSummary, format, args...) }
+	s := &f.requests
+	e := cmp.Or(s.lastEpisode, new(episode))
+	cause := e.explanation().cause
+	warn := func(at moment, lost time.Duration, format string, args ...any) {
+		a.record(draft{Warning, f, at, topicSummary, 0, lost}, format, args...)
+	}
 	for _, g := range s.gaps {
 		a.closeGap(f, g)
 	}
+	a.concludeEnvelopes(f)
+	if f.unplotted != (Activity{}) {
+		a.plot(f, f.last, Activity{})
+	}
 	stuck := e.repeats >= 1 && s.progress.frame < e.start.frame
-	probedInVain := e.cause == CauseProbe && (s.lastResponse.frame < e.start.frame || s.lastAnswered.Sub(e.from) < 0)
+	unanswered := cause == CauseTimeout || !s.answered || s.lastResponse.frame < e.start.frame || s.lastAnswered.Sub(e.from) < 0
 	switch {
 	case f.management:
 		if f.asked > 2 && f.asked == f.packets {
-			warn(f.last.frame, "%v asked %v to connect %d times, and the capture has no answer", f.src, f.dst, f.packets)
+			warn(f.last, 0, "%v asked %v to connect %d times, and the capture has no answer", f.src, f.dst, f.packets)
 		}
 	case f.said[topicFirstPSN] > 0:
 	case s.stray.happened() && !s.answered && !s.onlyProbesAnswered() && (stuck || s.distance(s.stray.psn) > nearPSNs && !s.stray.syndrome.IsAck()):
@@ -81,22 +105,28 @@ func (a *analysis) conclude(f *flow) {
 		if s.stray.syndrome.IsAck() {
 			expected = expected.Add(1)
 		}
-		warn(s.stray.frame, "wrong first PSN: %v starts at %d, but %v expects %d; one end's sq_psn must be the other's rq_psn", f.src, s.oldest, f.dst, expected)
-	case stuck && e.inVain >= 2 && e.cause != CauseRNR && (e.cause == CauseTimeout || probedInVain || !s.answered):
-		warn(e.start.frame, "%v: PSN %d was sent %d times and the capture ends without an answer; %s", f, e.from, e.repeats+2, f.explainSilence())
+		warn(s.stray.moment, 0, "wrong first PSN: %v starts at %d, but %v expects %d; one end's sq_psn must be the other's rq_psn", f.src, s.oldest, f.dst, expected)
+	case stuck && e.inVain >= 2 && cause != CauseRNR && unanswered:
+		warn(e.start, 0, "%v: PSN %d was sent %d times and the capture ends without an answer; %s", f, e.from, e.repeats+2, a.explainSilence(f))
 	}
 	const noticeable = 100 * time.Millisecond
 	if s.rnrWait >= noticeable {
-		warn(f.last.frame, "%v lost %v waiting for receive buffers; post receives sooner, or lower min_rnr_timer at %v (code 0 is the longest, 655 ms)",
+		warn(f.last, s.rnrWait, "%v lost %v waiting for receive buffers; post receives sooner, or lower min_rnr_timer at %v (code 0 is the longest, 655 ms)",
 			f, ladder.Round(s.rnrWait), f.dst)
 	}
 	if peer := f.peer; peer != nil && peer.packets > 0 && f.ecnMarks > 0 && peer.cnps == 0 {
-		a.find(Info, f, f.last.frame, topicSummary, "%v: switches marked congestion on %d packets and the capture has no CNP in reply, so nothing slows the sender", f, f.ecnMarks)
+		a.find(Info, f, f.last, topicSummary, "%v: switches marked congestion on %d packets and the capture has no CNP in reply, so nothing slows the sender", f, f.ecnMarks)
 	}
 }
 
-func (f *flow) explainSilence() string {
+func (a *analysis) explainSilence(f *flow) string {
 	const ethernetMTU = 1500
+	if a.misdirects(f.dst, f.src) {
+		return "the answers go to the wrong UDP port"
+	}
+	if s := &f.requests; s.progress.happened() && f.largest == s.largestAnswered {
+		return fmt.Sprintf("the last progress was in frame %d, so the path or the responder failed after that, or the packet is dropped for a fault of its own", s.progress.frame)
+	}
 	if f.largest > ethernetMTU {
 		return fmt.Sprintf("its packets carry %d bytes, so check that every link has jumbo frames, or lower the path MTU to 1024", f.largest)
 	}
@@ -106,14 +136,18 @@ func (f *flow) explainSilence() string {
 	return "check that the responder is at least in RTR, with this QPN, the sender's GID and the same P_Key, and that UDP port 4791 is open"
 }
 
-// aboutTheCapture makes the findings that belong to no flow.
-func (a *analysis) aboutTheCapture() []Finding {
-	notes := a.captureNotes
+// aboutCapture makes a finding that belongs to no flow.
+func (a *analysis) aboutCapture(severity Severity, at moment, format string, args ...any) {
+	a.captureNotes = append(a.captureNotes, Finding{Severity: severity, Frame: at.frame, Time: at.time, Message: fmt.Sprintf(format, args...)})
+}
+
+func (a *analysis) concludeCapture(pauseSources []PauseSource) {
 	for _, other := range []struct {
 		kind     capture.Kind
 		severity Severity
 		format   string
 	}{
+		{capture.Cut, Warning, "%d frames are cut off before the end of a BTH, so the snaplen is too short; capture with -s 128 or more, or with -s 0 to check ICRCs"},
 		{capture.Fragment, Warning, "%d datagrams to port 4791 were fragmented by IP, which RoCEv2 forbids; lower the path MTU or raise the link's"},
 		{capture.IPOptions, Warning, "%d datagrams to port 4791 have IPv4 options, which RoCEv2 forbids, and were left out"},
 		{capture.RoCEv1, Info, "%d frames are RoCEv1 and were left out"},
@@ -121,14 +155,19 @@ func (a *analysis) aboutTheCapture() []Finding {
 		{capture.UnknownLink, Info, "%d frames have an unknown link type and were left out"},
 	} {
 		if seen := a.kinds[other.kind]; seen.count > 0 {
-			notes = append(notes, Finding{other.severity, seen.first, fmt.Sprintf(other.format, seen.count)})
+			a.aboutCapture(other.severity, seen.first, other.format, seen.count)
 		}
 	}
-	if a.flows.fullAt != 0 {
-		notes = append(notes, Finding{Warning, a.flows.fullAt, fmt.Sprintf(
-			"the capture has more than %d QPs and CM exchanges, the limit; for the rest only ICRCs were checked, so filter by address", maxFlows)})
+	if a.flows.fullAt.happened() {
+		a.aboutCapture(Warning, a.flows.fullAt,
+			"the capture has more than %d QPs and CM exchanges, the limit; for the rest only ICRCs were checked, so filter by address", maxFlows)
 	}
-	return notes
+	a.reportMisdirected()
+	const named = 8
+	for _, source := range pauseSources[:min(named, len(pauseSources))] {
+		a.aboutCapture(Info, moment{source.Frame, source.First}, "%s sent %s over %v, so its buffers were full",
+			source.Name(), counted(source.Frames, "pause frame"), ladder.Round(source.Last-source.First))
+	}
 }
 
 func (f *flow) connection() Connection {
@@ -141,6 +180,8 @@ func (f *flow) connection() Connection {
 		c.Transport = packet.CongestionNotification.String()
 	}
 	c.Ends = [2]End{f.end(peer.qp), peer.end(f.qp)}
+	c.Frame = min(cmp.Or(f.first.frame, peer.first.frame), cmp.Or(peer.first.frame, f.first.frame))
+	c.TimeLost = f.requests.lost + peer.requests.lost
 	return c
 }
 
@@ -148,11 +189,11 @@ func (f *flow) end(qp packet.QPN) End {
 	s := &f.requests
 	end := End{
 		Addr: f.src, QPN: qp, Packets: f.packets, MTU: cmp.Or(f.mtu, f.agreed.mtu), DSCP: []int{},
-		Operations: map[string]int{}, Bytes: s.bytes, AckDelay: s.ackDelay, Retransmits: s.retransmits, Causes: s.causes,
-		RNRWait: s.rnrWait, TimeoutWait: s.timeoutWait, Missing: s.missed,
+		Operations: map[string]int{}, Bytes: s.bytes, Retransmits: s.retransmits, Causes: s.causes,
+		RNRWait: s.rnrWait, TimeoutWait: s.timeoutWait, TimeLost: s.lost, Missing: s.missed,
+		AckDelay:     Delay{s.ackDelay.samples, s.ackDelay.least, s.ackDelay.mean(), s.ackDelay.most},
 		SequenceNAKs: f.sequenceNAKs, RNRNAKs: f.rnrNAKs, FatalNAKs: f.fatalNAKs, ECNMarks: f.ecnMarks, CNPs: f.cnps,
 	}
-	end.AckDelay.Mean = s.meanAckDelay()
 	if end.Causes == nil {
 		end.Causes = map[Cause]int{}
 	}

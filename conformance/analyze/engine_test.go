@@ -38,7 +38,7 @@ func simulateWith(t *testing.T, seed uint64, faults fault.Spec, recovery rxe.Rec
 	wire := capture.NewWriter(&run.wire)
 	var hosts [2]*rxetest.Host
 	for i := range hosts {
-		run.operations[i], run.causes[i] = map[string]int{}, map[Cause]int{}
+		run.causes[i] = map[Cause]int{}
 		var cause Cause
 		tracer := func(e trace.Event) {
 			switch {
@@ -61,11 +61,24 @@ func simulateWith(t *testing.T, seed uint64, faults fault.Spec, recovery rxe.Rec
 	mtu := pathMTUs[random.IntN(len(pathMTUs))]
 	rxetest.Connect(t, hosts[0].QP, hosts[1].QP, func(a *rxe.Attr) { a.PathMTU = mtu })
 
+	run.operations, run.bytes = work(network, hosts, random, 10)
+	network.Run(time.Second)
+	for i, h := range hosts {
+		require.NoError(t, h.Close())
+		run.counters[i] = h.Counters()
+	}
+	require.NoError(t, wire.Close())
+	return run
+}
+
+// work has two connected hosts post random requests to each other, six at a time, and returns what each posted.
+func work(network *sim.Network, hosts [2]*rxetest.Host, random *rand.Rand, rounds int) (operations [2]map[string]int, carried [2]int64) {
+	operations = [2]map[string]int{{}, {}}
 	kinds := []struct {
 		name string
 		op   rxe.Op
 	}{{"SEND", rxe.OpSend}, {"WRITE", rxe.OpWrite}, {"READ", rxe.OpRead}, {"FETCH_ADD", rxe.OpFetchAdd}}
-	for range 10 {
+	for range rounds {
 		var completions [2]int
 		for range 6 {
 			i, kind, length := random.IntN(2), kinds[random.IntN(len(kinds))], random.IntN(6000)
@@ -78,8 +91,8 @@ func simulateWith(t *testing.T, seed uint64, faults fault.Spec, recovery rxe.Rec
 			}
 			hosts[i].Post(rxe.SendWR{Op: kind.op, SGEs: hosts[i].SGEs(0, length), Remote: hosts[1-i].MR.Remote(8192)})
 			completions[i]++
-			run.operations[i][kind.name]++
-			run.bytes[i] += int64(length)
+			operations[i][kind.name]++
+			carried[i] += int64(length)
 		}
 		for i, h := range hosts {
 			for range completions[i] {
@@ -87,13 +100,7 @@ func simulateWith(t *testing.T, seed uint64, faults fault.Spec, recovery rxe.Rec
 			}
 		}
 	}
-	network.Run(time.Second)
-	for i, h := range hosts {
-		require.NoError(t, h.Close())
-		run.counters[i] = h.Counters()
-	}
-	require.NoError(t, wire.Close())
-	return run
+	return operations, carried
 }
 
 // requireNoViolationInAPoorCapture starts a capture late, and drops, doubles and reorders its frames.

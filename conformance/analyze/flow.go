@@ -3,9 +3,9 @@ package analyze
 import (
 	"fmt"
 	"net/netip"
-	"slices"
 	"time"
 
+	"github.com/gorxe/gorxe/internal/link/capture"
 	"github.com/gorxe/gorxe/packet"
 )
 
@@ -23,23 +23,39 @@ type flow struct {
 	pkey       packet.PKey
 	peer       *flow
 	pairing    Pairing
-	pairTries  int
-	passedOver bool // a guess went to another flow, so what is left for this one is a guess too
+	mac        capture.MAC
 	agreed     agreement
 	management bool // CM messages, which belong to no connection
 	asked      int  // how many of those are REQs
 
+	// Until it is paired:
+	places       []place
+	pairTries    int
+	searched     int        // the latest search that considered it
+	passedOver   bool       // a guess went to another flow, so what is left for this one is a guess too
+	lastResponse packet.PSN // that it carried
+	unplotted    Activity
+
+	noChecksum occurrence // packets whose IPv4 header checksum is zero
+	otherPort  occurrence // packets whose ICRC is right for icrcPort
+	icrcPort   uint16
+	singles    int // packets with no twin
+	twins      int // packets that came twice for no reason
+
 	first, last moment
 	tally
-	dscps      uint64 // a bit for each value seen
-	mtu        int    // the payload of a First or Middle packet, once one is seen
-	mtuProven  bool   // by that packet's ICRC
-	largest    int    // payload
-	answers    bool   // it has carried a response
+	dscps      uint64     // a bit for each value seen
+	mtu        int        // the payload of a First or Middle packet, once one is seen
+	mtuProven  bool       // by that packet's ICRC
+	largest    int        // payload
+	answers    bool       // it has carried a response
+	sentData   bool       // it has carried a READ response
+	lastData   packet.PSN // the highest PSN of one
 	requests   stream
 	said       [topicCount]uint8
 	omitted    int
 	violations int
+	warnings   int
 }
 
 type flowKey struct {
@@ -60,7 +76,7 @@ func keyOf(p *seen) flowKey {
 	return key
 }
 
-func (f *flow) String() string { return fmt.Sprintf("%v to %v QP %v", f.src, f.dst, f.qp) }
+func (k flowKey) String() string { return fmt.Sprintf("%v to %v QP %v", k.src, k.dst, k.qp) }
 
 func (f *flow) involves(qp packet.QPN) bool {
 	return qp != 0 && (qp == f.qp || qp == f.sourceQP || f.peer != nil && qp == f.peer.qp || f.management && qp == packet.GSIQPN)
@@ -77,8 +93,12 @@ func (f *flow) count(p *seen) {
 	f.packets++
 	if f.packets == 1 {
 		f.first = p.moment
+		f.mac = p.mac
 	}
 	f.last = p.moment
+	if !p.twin.happened() {
+		f.singles++
+	}
 	switch p.icrc {
 	case icrcBad:
 		f.icrcBad++
@@ -87,8 +107,10 @@ func (f *flow) count(p *seen) {
 	}
 	if p.envelope.TrafficClass&packet.ECNMask == packet.ECNCongestion {
 		f.ecnMarks++
+		p.activity.ECNMarks++
 	}
 	if p.Opcode == packet.CongestionNotification {
+		p.activity.CNPs++
 		f.cnps++ // CNPs travel in a class of their own, so their DSCP is left out
 	} else {
 		f.dscps |= 1 << (p.envelope.TrafficClass >> 2)
@@ -98,20 +120,22 @@ func (f *flow) count(p *seen) {
 type flowTable struct {
 	all      []*flow
 	live     map[flowKey]*flow
-	unpaired map[hosts][]*flow
-	stray    flow // counts the packets that belong to no other
-	fullAt   int  // the frame that met maxFlows
+	waiting  waitingRoom
+	searches int     // for a pair, so far
+	tied     []*flow // reused by each
+	stray    flow    // counts the packets that belong to no other
+	fullAt   moment  // when maxFlows was met
 }
 
 func newFlowTable() flowTable {
-	return flowTable{live: map[flowKey]*flow{}, unpaired: map[hosts][]*flow{}}
+	return flowTable{live: map[flowKey]*flow{}, waiting: waitingRoom{}}
 }
 
 // add makes a flow, or returns nil if there are too many.
-func (t *flowTable) add(key flowKey, frame int) *flow {
+func (t *flowTable) add(key flowKey, at moment) *flow {
 	if len(t.all) >= maxFlows {
-		if t.fullAt == 0 {
-			t.fullAt = frame
+		if !t.fullAt.happened() {
+			t.fullAt = at
 		}
 		return nil
 	}
@@ -120,17 +144,16 @@ func (t *flowTable) add(key flowKey, frame int) *flow {
 }
 
 // open starts a flow, in place of any that the QP had before.
-func (t *flowTable) open(key flowKey, frame int) *flow {
+func (t *flowTable) open(key flowKey, at moment) *flow {
 	if old := t.live[key]; old != nil {
 		t.retire(old)
 		if old.peer != nil {
 			t.retire(old.peer)
 		}
 	}
-	f := t.add(key, frame)
+	f := t.add(key, at)
 	if f != nil {
 		t.live[key] = f
-		t.unpaired[key.hosts] = append(t.unpaired[key.hosts], f)
 	}
 	return f
 }
@@ -139,19 +162,14 @@ func (t *flowTable) retire(f *flow) {
 	if t.live[f.flowKey] == f {
 		delete(t.live, f.flowKey)
 	}
-	t.dropUnpaired(f)
-}
-
-func (t *flowTable) dropUnpaired(f *flow) {
-	t.unpaired[f.hosts] = slices.DeleteFunc(t.unpaired[f.hosts], func(other *flow) bool { return other == f })
+	t.waiting.leave(f)
 }
 
 func (a *analysis) flowOf(p *seen) *flow {
-	key := keyOf(p)
-	f := a.flows.live[key]
+	key, f := keyOf(p), p.known
 	reused := f != nil && p.Opcode.IsRequest() && f.requests.startsAfresh(p)
 	if f == nil || reused {
-		if f = a.flows.open(key, p.frame); f == nil {
+		if f = a.flows.open(key, p.moment); f == nil {
 			return nil
 		}
 		f.transport = p.Opcode.Transport()
@@ -162,7 +180,7 @@ func (a *analysis) flowOf(p *seen) *flow {
 		}
 	}
 	if reused {
-		a.find(Info, f, p.frame, topicSummary, "%v: PSN %d does not continue the earlier traffic, so the QP was probably connected anew", f, p.PSN)
+		a.find(Info, f, p.moment, topicSummary, "%v: PSN %d does not continue the earlier traffic, so the QP was probably connected anew", f, p.PSN)
 	}
 	if p.Opcode != packet.CongestionNotification {
 		f.transport, f.port, f.pkey = p.Opcode.Transport(), p.envelope.SrcPort, p.PKey
@@ -176,7 +194,7 @@ func (s *stream) startsAfresh(p *seen) bool {
 	if !s.started {
 		return false
 	}
-	if s.answered && p.PSN.Sub(s.acked) < 0 {
+	if s.acknowledges(p.PSN) {
 		return s.acked.Sub(p.PSN) > farthestRetry || p.time-s.lastRequest.time > longestTimeout
 	}
 	return p.PSN.Sub(s.reach) > farthestGap || s.next.Sub(p.PSN) > farthestGap && !s.answered

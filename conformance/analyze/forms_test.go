@@ -325,7 +325,10 @@ func TestPartialFormsBlameNobody(t *testing.T) {
 		for _, form := range slices.Sorted(maps.Keys(forms)) {
 			r := analyse(t, pcapOf(ethernetLink, forms[form]))
 			require.Empty(t, bySeverity(r, Violation), "%s, %s", name, form)
-			require.Subset(t, bySeverity(whole, Warning), bySeverity(r, Warning), "%s, %s", name, form)
+			warnings := slices.DeleteFunc(bySeverity(r, Warning), func(w string) bool {
+				return strings.Contains(form, "snaplen") && strings.Contains(w, "the snaplen is too short")
+			})
+			require.Subset(t, bySeverity(whole, Warning), warnings, "%s, %s", name, form)
 			require.LessOrEqual(t, r.Retransmits, whole.Retransmits, "%s, %s", name, form)
 			if strings.Contains(form, "snaplen") && name != "write-loss" {
 				require.Empty(t, bySeverity(r, Info), "%s, %s", name, form)
@@ -352,7 +355,7 @@ func TestCutFileGivesResultsSoFar(t *testing.T) {
 	for _, file := range [][]byte{pcapOf(ethernetLink, frames), pcapngIn(le, 9, nanoseconds, frames), erfOf(frames, 2, "")} {
 		r := analyse(t, file[:len(file)-3])
 		require.Equal(t, 40, r.Packets)
-		require.Equal(t, []Finding{{Warning, 41, "the capture is cut short; these results cover the 40 frames before that"}}, r.Findings)
+		require.Equal(t, []Finding{{Severity: Warning, Frame: 41, Time: r.Duration, Message: "the capture is cut short; these results cover the 40 frames before that"}}, r.Findings)
 
 		zipped := gzipped(file)
 		r = analyse(t, zipped[:len(zipped)*3/4])

@@ -36,11 +36,13 @@ type history struct {
 // out the IP and UDP headers and the BTH's flags, such as AckReq and FECN.
 type record struct {
 	frame      int
+	sent       time.Duration // first
 	psn        packet.PSN
 	digest     uint32 // of the payload; 0 if the capture lacks some of it
 	writeLeft  uint32 // bytes of its WRITE that come after it; 0 if unknown
 	payload    uint16
 	sized      bool // payload is known
+	faulted    bool // it has drawn a finding
 	opcode     packet.Opcode
 	extensions [28]byte // the headers after the BTH; an AtomicETH is the longest
 }
@@ -48,7 +50,7 @@ type record struct {
 var digestSeed = maphash.MakeSeed()
 
 func recordOf(p *seen) record {
-	r := record{frame: p.frame, psn: p.PSN, opcode: p.Opcode}
+	r := record{frame: p.frame, sent: p.time, psn: p.PSN, opcode: p.Opcode}
 	copy(r.extensions[:], p.bytes[packet.BTHLen:p.Opcode.HeaderLen()])
 	if p.icrc != icrcGood || p.payloadLen > maxMTU {
 		return r
@@ -79,20 +81,33 @@ func (f *flow) surelyRetries(p *seen) bool {
 		return false
 	}
 	resumes := p.PSN == s.acked && s.acked != s.oldest
-	return s.episode.cause == CauseSequenceNAK || resumes && (s.episode.askedFor || !p.Opcode.StartsMessage())
+	justAsked := s.nak.happened() && p.time-s.nak.time <= s.reactionTime()
+	return justAsked || resumes && (s.nak.asksFor(p.PSN) || !p.Opcode.StartsMessage())
 }
 
-// checkHistory compares p with the requests remembered, and adds it to them. If
-// p is faulted already, it draws no second finding.
-func (a *analysis) checkHistory(f *flow, p *seen, faulted bool) {
+// checkHistory compares p with the requests remembered, and adds it to them. If p is
+// faulted already, it draws no second finding. It reports whether p may be another
+// request than the one that had its PSN, and so cannot be called a resend.
+func (a *analysis) checkHistory(f *flow, p *seen, faulted bool) (another bool) {
 	h := &f.requests.history
 	if p.Opcode.Transport() != packet.RC || p.icrc == icrcBad || p.headersCut || looksLikeEmptyProbe(p) {
-		return
+		return false
 	}
 	r := recordOf(p)
 	h.makeRoom(r.psn, &a.historySpent)
 	at, again := h.search(r.psn)
 	other, conflict := h.conflict(&r, at, again, f.surestMTU())
+	p.unseen = !again && at > 0 && !r.resumes(&h.records[at-1])
+	insideRead := !again && at > 0 && r.isInside(&h.records[at-1], f.likelyMTU())
+	if insideRead && conflict == "" {
+		other = h.records[at-1]
+		conflict = misfitAfter(&other)
+	}
+	if conflict != "" {
+		p.original = other.frame
+		another = insideRead && (r.opcode != packet.RCReadRequest || !f.requests.prompts(r.psn)) || other.frame < h.doubt
+		r.faulted = true
+	}
 	switch {
 	case faulted:
 	case conflict != "" && other.frame >= h.doubt:
@@ -102,6 +117,7 @@ func (a *analysis) checkHistory(f *flow, p *seen, faulted bool) {
 		h.records = slices.DeleteFunc(h.records, func(old record) bool { return old.frame < h.doubt })
 		at, again = h.search(r.psn)
 	case again && other.frame >= h.doubt && other.digest != 0 && r.digest != 0 && other.digest != r.digest:
+		p.original = other.frame
 		a.remark(Warning, p, topicData, "%v with PSN %d has other data than in frame %d; the program changed the buffer "+
 			"before its request completed, or the device resent the wrong bytes", p.Opcode, p.PSN, other.frame)
 	}
@@ -109,10 +125,34 @@ func (a *analysis) checkHistory(f *flow, p *seen, faulted bool) {
 		r.continueWrite(&h.records[at-1])
 	}
 	if again {
+		r.sent = h.records[at].sent
+		r.faulted = r.faulted || h.records[at].faulted
 		h.records[at] = r
 	} else {
 		h.records = slices.Insert(h.records, at, r)
 	}
+	return another
+}
+
+// likelyMTU returns the MTU that the connection has shown, or 0.
+func (f *flow) likelyMTU() int {
+	if f.peer != nil && f.peer.mtu != 0 {
+		return f.peer.mtu // its responses are what take a READ's PSNs
+	}
+	return cmp.Or(f.mtu, f.agreed.mtu)
+}
+
+// isInside reports whether r has taken a PSN that belongs to the responses of an earlier READ.
+func (r *record) isInside(read *record, mtu int) bool {
+	if read.opcode != packet.RCReadRequest || mtu == 0 {
+		return false
+	}
+	_, _, length := read.reth()
+	return r.psn.Sub(read.psn) < packet.Count(min(length, maxMessage), mtu) && !r.resumes(read)
+}
+
+func misfitAfter(before *record) string {
+	return fmt.Sprintf("does not fit after the %v with PSN %d in frame %d%s", before.opcode, before.psn, before.frame, before.continuation())
 }
 
 // surestMTU returns an MTU that the QP's cannot be above. Earlier packets alone
@@ -158,7 +198,7 @@ func (h *history) conflict(r *record, at int, again bool, mtu int) (other record
 	if at > 0 {
 		other = h.records[at-1]
 		if !r.fitsAfter(&other, mtu) {
-			return other, fmt.Sprintf("does not fit after the %v with PSN %d in frame %d%s", other.opcode, other.psn, other.frame, other.continuation())
+			return other, misfitAfter(&other)
 		}
 	}
 	if at < len(h.records) {
@@ -192,7 +232,7 @@ func (r *record) differenceFrom(original *record) string {
 // resumes reports whether r asks for the data that its PSN stands for in read.
 // Its length is free, since a requester may ask again in pieces.
 func (r *record) resumes(read *record) bool {
-	if r.opcode != packet.RCReadRequest {
+	if r.opcode != packet.RCReadRequest || read.opcode != packet.RCReadRequest {
 		return false
 	}
 	addr, key, length := r.reth()

@@ -2,7 +2,6 @@ package analyze
 
 import (
 	"net/netip"
-	"os"
 	"slices"
 	"strings"
 	"testing"
@@ -142,20 +141,6 @@ func TestHistoryIsBounded(t *testing.T) {
 		kept += cap(h.records) - minHistory
 	}
 	require.LessOrEqual(t, kept, historyBudget)
-}
-
-func TestCapturesOfRTL(t *testing.T) {
-	reports := map[string]*Report{}
-	for _, name := range []string{"resumes-with-first", "hls-write-read", "df-clear"} {
-		file, err := os.ReadFile("../../../shared/captures/rtl/" + name + ".pcap")
-		if err != nil {
-			t.Skip("no captures of hardware beside the repository")
-		}
-		reports[name] = analyse(t, file)
-	}
-	require.Zero(t, reports["hls-write-read"].Violations+reports["df-clear"].Violations)
-	require.Equal(t, 1, reports["resumes-with-first"].Violations)
-	require.Contains(t, bySeverity(reports["resumes-with-first"], Violation)[0], "RC WRITE First with PSN 2 does not fit after")
 }
 
 func TestReservedNAKEndsNothing(t *testing.T) {

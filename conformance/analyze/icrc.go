@@ -31,18 +31,84 @@ func checkICRC(e *packet.Envelope, roce []byte) icrcResult {
 	return icrcBad
 }
 
-// describeBadICRC is told whether gorxe wrote the packet's frame, and so rebuilt its IP header.
-func describeBadICRC(p *seen, mistake string, rebuilt bool) string {
+// An oddICRC is a sender's latest bad ICRC that no mistake explains.
+type oddICRC struct {
+	got, right uint32
+	constant   bool
+	finding    *flowFinding
+}
+
+// reportBadICRC is told whether gorxe wrote the packet's frame, and so rebuilt its IP header.
+func (a *analysis) reportBadICRC(p *seen, mistake string, rebuilt bool) {
+	odd := oddICRC{got: le.Uint32(p.bytes[len(p.bytes)-packet.ICRCLen:]), right: p.envelope.ICRC(p.bytes)}
+	last, known := a.oddICRCs[p.envelope.Src]
+	odd.constant = known && last.got == odd.got && (last.constant || last.right != odd.right)
 	switch {
+	case odd.constant:
+		mistake = "the sender puts this constant in every packet, and does not compute the ICRC"
+		if last.finding != nil && !last.constant {
+			last.finding.Message = last.describe(mistake)
+		}
 	case mistake != "":
+		a.remark(Violation, p, topicICRC, "%s", odd.describe(mistake))
+		return
 	case rebuilt && p.envelope.Dst.Is4():
 		mistake = "it was damaged, rewritten by NAT, or summed wrongly; gorxe wrote this capture, so without --link raw " +
 			"its IP ID and DF flag are a guess, which can hide a mistake; capture with tcpdump or --link raw to tell"
 	default:
 		mistake = "no usual mistake fits, so the packet was probably damaged, or rewritten by NAT or an anonymiser"
 	}
-	return fmt.Sprintf("bad ICRC (% x, should be % x): %s",
-		p.bytes[len(p.bytes)-packet.ICRCLen:], le.AppendUint32(nil, p.envelope.ICRC(p.bytes)), mistake)
+	odd.finding = a.remark(Violation, p, topicICRC, "%s", odd.describe(mistake))
+	if known || len(a.oddICRCs) < maxFindings {
+		a.oddICRCs[p.envelope.Src] = odd
+	}
+}
+
+func (o oddICRC) describe(mistake string) string {
+	return fmt.Sprintf("bad ICRC (% x, should be % x): %s", le.AppendUint32(nil, o.got), le.AppendUint32(nil, o.right), mistake)
+}
+
+// portOfICRC returns the UDP source port that would make a bad ICRC right, if there is one.
+// A CRC is linear, so the error in it is run backwards to the port, where only 16 bits may be left.
+func portOfICRC(e *packet.Envelope, roce []byte) (port uint16, found bool) {
+	wrong := le.Uint32(roce[len(roce)-packet.ICRCLen:]) ^ e.ICRC(roce)
+	for range 8 * (udpLen + len(roce) - packet.ICRCLen) {
+		carry := wrong >> 31
+		wrong = (wrong^crc32.IEEE*carry)<<1 | carry
+	}
+	return e.SrcPort ^ bits.ReverseBytes16(uint16(wrong)), wrong>>16 == 0
+}
+
+// diagnoseICRC names the mistake behind a bad ICRC. If it is right for another source port, as all of
+// its flow's have been, the packet is taken to be sound, and concludeEnvelopes judges the flow as a whole.
+func diagnoseICRC(p *seen) (mistake string) {
+	f := p.known
+	if f != nil && f.otherPort.count > 0 {
+		sent := p.envelope
+		sent.SrcPort = f.icrcPort
+		if sent.Verify(p.bytes) {
+			p.acceptPort(f.icrcPort)
+			return ""
+		}
+	}
+	if mistake = icrcMistake(&p.envelope, p.bytes); mistake != "" {
+		return mistake
+	}
+	port, found := portOfICRC(&p.envelope, p.bytes)
+	switch {
+	case !found:
+	case f == nil || f.packets == f.icrcUnchecked:
+		p.acceptPort(port)
+	default:
+		return fmt.Sprintf("it is right for UDP source port %d, but the packet has %d", port, p.envelope.SrcPort)
+	}
+	return ""
+}
+
+func (p *seen) acceptPort(port uint16) {
+	p.icrc = icrcGood
+	p.otherPort = true
+	p.icrcPort = port
 }
 
 // A covered is the bytes that an ICRC covers, twice: as sent, and masked.
@@ -89,8 +155,8 @@ func (c covered) unmasking(field variantField) []byte {
 // that gives the packet's ICRC. It returns "" if none does.
 func icrcMistake(e *packet.Envelope, roce []byte) string {
 	got := le.Uint32(roce[len(roce)-packet.ICRCLen:])
-	if got == 0 {
-		return "the ICRC is zero, so the sender does not compute it"
+	if got == 0 || got == 0xffffffff {
+		return "the ICRC is a constant, so the sender does not compute it"
 	}
 	c := coveredBy(e, roce)
 	right := crc32.ChecksumIEEE(c.masked)

@@ -11,37 +11,53 @@ import (
 const nearPSNs = 1024
 
 func (t *flowTable) pair(f, peer *flow, how Pairing) {
-	f.peer, peer.peer, f.pairing, peer.pairing = peer, f, how, how
-	t.dropUnpaired(f)
-	t.dropUnpaired(peer)
+	for _, ends := range [][2]*flow{{f, peer}, {peer, f}} {
+		ends[0].peer = ends[1]
+		ends[0].pairing = how
+		t.waiting.leave(ends[0])
+	}
 }
 
 // pairByResponse looks for the flow whose requests p answers.
 func (t *flowTable) pairByResponse(f *flow, p *seen) {
-	// A search is linear in the number of QPs, so one that keeps failing backs off.
+	previous := f.lastResponse
+	f.lastResponse = p.PSN
 	f.pairTries++
 	if f.pairTries > 16 && bits.OnesCount(uint(f.pairTries)) > 1 {
-		return
+		return // a search that keeps failing backs off
 	}
 	var best *flow
 	var bestScore, candidates int
-	var tied []*flow
-	for _, other := range t.unpaired[f.reversed()] {
-		if other == f || !other.requests.started || other.transport != packet.RC {
-			continue
+	tied := t.tied[:0]
+	t.searches++
+	consider := func(other *flow) {
+		if other == f || other.searched == t.searches {
+			return
 		}
+		other.searched = t.searches
 		candidates++
-		if score := pairingScore(f, other, p); score > bestScore {
+		score := pairingScore(f, other, p)
+		if f.answers && other.requests.distance(previous) == 0 && other.requests.distance(p.PSN) <= nearPSNs {
+			score = max(score, scoreInWindow+portScore(f, other)) // the capture stores each ACK ahead of its request
+		}
+		if score > bestScore {
 			best, bestScore, tied = other, score, tied[:0]
 		} else if score == bestScore && score >= scoreInWindow {
 			tied = append(tied, other)
 		}
 	}
+	const few = 32
+	back := f.reversed()
+	allByPort := t.waiting.visit(shelf{back, byPort, uint32(f.port)}, few, consider)
+	allByPSN := t.waiting.visit(shelf{back, byPSN, blockOf(p.PSN)}, psnBlock+few, consider)
+	t.waiting.visit(shelf{back, byHosts, 0}, few, consider)
 	for _, other := range tied {
 		other.passedOver = true
 	}
+	t.tied = tied
+	sawAllRivals := allByPSN || allByPort && bestScore > scoreInWindow
 	switch {
-	case bestScore >= scoreInWindow && len(tied) == 0 && !best.passedOver:
+	case bestScore >= scoreInWindow && len(tied) == 0 && !best.passedOver && sawAllRivals:
 		t.pair(f, best, PairedByPSN)
 	case bestScore >= scoreNear || best != nil && candidates == 1:
 		t.pair(f, best, PairedByGuess)
@@ -65,11 +81,15 @@ func pairingScore(f, requester *flow, p *seen) (score int) {
 	case p.AETH.Syndrome == packet.NAKSequence && !f.answers, s.retransmits > 1:
 		score = scoreHint // the two ends may disagree about the first PSN
 	}
-	// Most devices derive the source port from both QPNs, so it is the same both ways.
+	return score + portScore(f, requester)
+}
+
+// portScore goes by the source port. Most devices derive it from both QPNs, so it is the same both ways.
+func portScore(f, requester *flow) int {
 	if f.port == requester.port && f.port != packet.Port {
-		score += 2 * scoreHint
+		return 2 * scoreHint
 	}
-	return score
+	return 0
 }
 
 // pairLeftovers pairs flows that no response has tied together, as in UC, when

@@ -1,10 +1,6 @@
 package analyze
 
-import (
-	"time"
-
-	"github.com/gorxe/gorxe/packet"
-)
+import "github.com/gorxe/gorxe/packet"
 
 // A requester that will not wait for its ACK timer sends one packet to draw an ACK, and
 // goes back if that shows a loss. The probe is its oldest packet again, or else an empty
@@ -24,13 +20,13 @@ func (f *flow) isEmptyProbe(p *seen) bool {
 	case !s.started: // the first request may have been lost before the capture point
 		return f.agreed.mtu != 0 && p.PSN.Add(1) == f.agreed.firstPSN
 	}
-	return p.PSN.Sub(s.oldest) < 0 || s.answered && p.PSN.Sub(s.acked) < 0
+	return p.PSN.Sub(s.oldest) < 0 || s.acknowledges(p.PSN)
 }
 
 // probeAnswered reports whether p closely follows the answer to an empty probe.
 func (s *stream) probeAnswered(p *seen) bool {
 	answer := max(s.lastResponse.time, s.stray.time)
-	return s.emptyProbe.happened() && !s.prompts(p.PSN) && answer >= s.emptyProbe.time &&
+	return s.emptyProbe.asksFor(p.PSN) && !s.prompts(p.PSN) && answer >= s.emptyProbe.time &&
 		answer-s.emptyProbe.time <= s.reactionTime() && p.time-answer <= s.reactionTime()
 }
 
@@ -44,20 +40,7 @@ func asksForAck(p *seen) bool {
 	return p.AckReq && (op == packet.OpSend || op == packet.OpWrite)
 }
 
-// isResentProbe judges a resend that no NAK prompted. After a timeout, the rest of the
-// message would follow, so this packet would have no need of an ACK of its own.
-func isResentProbe(p *seen) bool { return asksForAck(p) && !p.Opcode.EndsMessage() }
-
-// orProbe ends the explanation of a resend that a capture cannot tell from a probe.
-func orProbe(p *seen, waited time.Duration) string {
-	const usualTimeout = 16 * time.Millisecond // few programs ask for less
-	if asksForAck(p) && waited < usualTimeout {
-		return "; or it is a probe"
-	}
-	return ""
-}
-
 // mayBeLoneProbe reports whether the requester may never have meant to send more than the one packet.
 func (e *episode) mayBeLoneProbe() bool {
-	return e.packets == 1 && e.asksAck && e.cause != CauseSequenceNAK && e.cause != CauseRNR
+	return e.packets == 1 && e.asksAck && e.alone.cause != CauseSequenceNAK && e.alone.cause != CauseRNR
 }

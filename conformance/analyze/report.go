@@ -21,7 +21,14 @@ type Report struct {
 	ECNMarks      int           `json:"ecn_marks"`
 	CNPs          int           `json:"cnps"`
 	Pauses        Pauses        `json:"pauses"`
-	Violations    int           `json:"violations"` // listed or not, bad ICRCs included
+	Violations    int           `json:"violations"`   // listed or not, bad ICRCs included
+	Warnings      int           `json:"warnings"`     // listed or not
+	TimeLost      time.Duration `json:"time_lost_ns"` // by all connections together
+
+	Filter       Filter        `json:"filter"`
+	SlowHosts    []SlowHost    `json:"slow_hosts"`
+	PauseSources []PauseSource `json:"pause_sources"`
+	Timeline     []Interval    `json:"timeline"`
 
 	Connections []Connection `json:"connections"`
 	CMEvents    []CMEvent    `json:"cm_events"`
@@ -29,11 +36,23 @@ type Report struct {
 	Omitted     int          `json:"omitted"`  // findings and CM events past the limits
 }
 
+// A Filter is what the analysis was narrowed to.
+type Filter struct {
+	Addrs []netip.Addr `json:"addrs"`
+	QPNs  []packet.QPN `json:"qpns"`
+}
+
 // A Finding is something worth knowing about a capture.
 type Finding struct {
 	Severity Severity `json:"severity"`
 	Frame    int      `json:"frame"` // as Wireshark numbers them
 	Message  string   `json:"message"`
+
+	Time     time.Duration `json:"time_ns"` // since the first frame
+	TimeLost time.Duration `json:"time_lost_ns,omitzero"`
+	Evidence int           `json:"evidence,omitzero"` // an earlier frame that the message cites
+
+	turn int // its place among those of its kind
 }
 
 // Severity says whether a finding is a fault.
@@ -48,16 +67,19 @@ const (
 
 // A CMEvent is a connection manager's message, in words.
 type CMEvent struct {
-	Frame   int    `json:"frame"`
-	Type    string `json:"type"` // REQ, REP and so on
-	Message string `json:"message"`
+	Frame   int           `json:"frame"`
+	Time    time.Duration `json:"time_ns"`
+	Type    string        `json:"type"` // REQ, REP and so on
+	Message string        `json:"message"`
 }
 
 // A Connection is the traffic between two QPs. End 0 spoke first.
 type Connection struct {
-	Transport string  `json:"transport"`
-	Pairing   Pairing `json:"pairing"`
-	Ends      [2]End  `json:"ends"`
+	Transport string        `json:"transport"`
+	Pairing   Pairing       `json:"pairing"`
+	Ends      [2]End        `json:"ends"`
+	Frame     int           `json:"frame"`        // its first, apart from CM; 0 if there is none
+	TimeLost  time.Duration `json:"time_lost_ns"` // by its two ends
 }
 
 // Pairing says how the two directions of a connection were matched.
@@ -89,7 +111,8 @@ type End struct {
 	Causes        map[Cause]int  `json:"retransmit_causes"` // packets
 	RNRWait       time.Duration  `json:"rnr_wait_ns"`
 	TimeoutWait   time.Duration  `json:"timeout_wait_ns"`
-	Missing       int            `json:"missing"` // PSNs that the capture never shows
+	TimeLost      time.Duration  `json:"time_lost_ns"` // in waiting to resend, for whatever cause, and in resending
+	Missing       int            `json:"missing"`      // PSNs that the capture never shows
 
 	// Its answers to the other end, and congestion on what it sent.
 	SequenceNAKs int `json:"sequence_naks"`
@@ -118,25 +141,4 @@ type Delay struct {
 	Min     time.Duration `json:"min_ns"`
 	Mean    time.Duration `json:"mean_ns"`
 	Max     time.Duration `json:"max_ns"`
-}
-
-// Pauses counts the Ethernet flow control frames that stop a sender.
-type Pauses struct {
-	PFC  [8]int `json:"pfc"`  // by priority
-	Link int    `json:"link"` // for all priorities at once
-}
-
-func (p *Pauses) add(control []byte) {
-	const linkPause, priorityPause = 0x0001, 0x0101
-	// A time of zero lets the sender go on, so it is no pause.
-	switch {
-	case len(control) >= 4 && be.Uint16(control) == linkPause && be.Uint16(control[2:]) != 0:
-		p.Link++
-	case len(control) >= 20 && be.Uint16(control) == priorityPause:
-		for priority := range p.PFC {
-			if control[3]>>priority&1 != 0 && be.Uint16(control[4+2*priority:]) != 0 {
-				p.PFC[priority]++
-			}
-		}
-	}
 }

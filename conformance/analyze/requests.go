@@ -23,23 +23,35 @@ type stream struct {
 	previous      packet.Opcode
 	previousSound bool
 	blind         bool // the latest packet may have taken any number of PSNs
+	previousLen   int
+	singleLen     int // a length that has proved to be of one packet, since the next PSN followed
 	write         write
 	gaps          []gap
 	outstanding   []sent
 	history       history
 
-	answered     bool       // some response has matched a request
-	acked        packet.PSN // the oldest PSN not yet acknowledged, once answered
-	progress     moment     // when acked last advanced
-	waitingSince time.Duration
-	lastResponse moment
-	lastAnswered packet.PSN // the PSN in that response
-	nak          nak        // not yet acted on
-	rnr          nak
-	stray        nak // a response to PSNs that were never seen
-	episode      episode
-	emptyProbe   moment // not yet acted on
-	refused      bool   // a fatal NAK has ended the connection
+	answered        bool       // some response has matched a request
+	acked           packet.PSN // the oldest PSN not yet acknowledged, once answered
+	progress        moment     // when acked last advanced
+	largestAnswered int        // payload
+	waitingSince    time.Duration
+	lastResponse    moment
+	lastResult      moment     // the latest response to a READ or an atomic
+	lastAnswered    packet.PSN // the PSN in that response
+	nak             nak        // not yet acted on
+	rnr             nak
+	stray           nak      // a response to PSNs that were never seen
+	episode         *episode // the latest, which may have ended
+	lastEpisode     *episode // the latest that was surely a resend
+	emptyProbe      nak      // not yet acted on; it asks about the PSN after its own
+	refused         bool     // a fatal NAK has ended the connection
+
+	// What it has shown of its habits.
+	wasLate  bool // in answering a NAK
+	probes   bool
+	timer    time.Duration // its ACK timeout
+	reaction time.Duration // from a NAK to the resend, the last time
+	rnrTimer time.Duration // the wait that its responder asks for
 
 	operations      [packet.OpAtomicWrite + 1]int
 	bytes           int64
@@ -48,8 +60,10 @@ type stream struct {
 	rnrWait         time.Duration
 	timeoutWait     time.Duration
 	missed          int
-	ackDelay        Delay
-	ackDelayTotal   time.Duration
+	uncaptured      int // of those missed, the ones that the responder had
+	firstUncaptured gap
+	lost, lostUntil time.Duration
+	ackDelay        delays
 	firstAt, lastAt time.Duration // of activity, for the rate
 }
 
@@ -61,6 +75,9 @@ type sent struct {
 	opcode  packet.Opcode
 	timed   bool // it asked for an ACK and was sent only once, so its delay is not ambiguous
 }
+
+// acknowledges reports whether the capture has shown a response that covers psn.
+func (s *stream) acknowledges(psn packet.PSN) bool { return s.answered && psn.Sub(s.acked) < 0 }
 
 // distance returns how far psn lies outside the PSNs that the stream has used.
 func (s *stream) distance(psn packet.PSN) int {
@@ -75,10 +92,7 @@ func (f *flow) span(p *seen) (least, most int) {
 	if p.Opcode != packet.RCReadRequest || p.icrc == icrcBad {
 		return 1, 1
 	}
-	mtu := cmp.Or(f.mtu, f.agreed.mtu)
-	if mtu == 0 && f.peer != nil {
-		mtu = f.peer.mtu
-	}
+	mtu := f.likelyMTU()
 	length := min(p.RETH.Length, maxMessage/2) // any more would wrap half the PSNs
 	return packet.Count(length, cmp.Or(mtu, maxMTU)), packet.Count(length, cmp.Or(mtu, pathMTUs[0]))
 }
@@ -86,46 +100,101 @@ func (f *flow) span(p *seen) (least, most int) {
 func (a *analysis) request(f *flow, p *seen) {
 	s := &f.requests
 	if f.isEmptyProbe(p) {
-		s.emptyProbe = p.moment
+		s.emptyProbe = nak{moment: p.moment, psn: p.PSN.Add(1)}
+		s.forgetNAKsBefore(p.moment) // a requester that had one would not probe
+		s.probes = true
 		a.annotate(Info, p, "a probe: an empty duplicate, which is not run and only draws an ACK")
 		return
 	}
 	adjacent := s.started && p.PSN == s.cursor
 	if !s.started {
-		s.started, s.oldest, s.next, s.reach, s.cursor = true, p.PSN, p.PSN, p.PSN, p.PSN
-		s.firstAt, s.waitingSince = p.time, p.time
-		a.checkFirstPSN(f, p)
+		a.startStream(f, p)
+	} else if adjacent && s.blind {
+		s.singleLen = s.previousLen
 	}
-	least, most := f.span(p)
-	end := p.PSN.Add(least)
-	if p.PSN.Sub(s.next) >= 0 {
-		if p.PSN.Sub(s.reach) > 0 {
-			a.openGap(f, s.reach, p.PSN, p)
-		}
-		if s.answered && s.acked.Sub(s.next) >= 0 {
-			s.waitingSince = p.time
-		}
-		if s.episode.active && !s.episode.doubtful && !s.episode.mayBeLoneProbe() {
-			a.missResends(f, s.cursor, s.next, p)
-		}
-		s.episode.active = false
-		s.advance(end, p.PSN.Add(most))
-		s.countNew(p)
-		s.remember(p)
-	} else {
-		missing := s.fillGap(p.PSN, end)
-		if missing {
-			s.countNew(p)
-		}
-		a.repeat(f, p, missing)
-		if p.PSN.Sub(s.cursor) < 0 && !f.surelyRetries(p) {
-			s.history.doubt = p.frame
-		}
+	if f.peer == nil && p.Opcode.Transport() == packet.RC {
+		a.flows.waiting.enter(f, p.PSN)
+	}
+	if p.PSN.Sub(s.next) < 0 && p.PSN.Sub(s.cursor) < 0 && !f.surelyRetries(p) {
+		s.history.doubt = p.frame
 	}
 	faulted := a.checkMessage(s, p, adjacent)
-	a.checkHistory(f, p, faulted)
-	s.cursor, s.lastRequest, s.lastAt = end, p.moment, p.time
-	s.blind = p.Opcode == packet.RCReadRequest && (p.headersCut || p.icrc == icrcBad) || !p.single()
+	another := a.checkHistory(f, p, faulted)
+	least, most := f.span(p)
+	end := p.PSN.Add(least)
+	if p.PSN.Sub(s.next) >= 0 || another {
+		a.fresh(f, p)
+		s.advance(end, p.PSN.Add(most))
+	} else {
+		due := s.fillGap(p.PSN, end)
+		if due.happened() {
+			s.countNew(p)
+			a.lossy = a.lossy || withinInstant(due.time, p.time)
+		} else if p.PSN.Sub(s.oldest) < 0 {
+			due = f.first
+		} else if p.unseen { // a READ of unknown length hid the gap
+			due = s.lastRequest
+		}
+		a.repeat(f, p, end, due)
+	}
+	s.cursor = end
+	s.previousLen = p.length
+	s.lastRequest = p.moment
+	s.lastAt = p.time
+	s.blind = p.Opcode == packet.RCReadRequest && (p.headersCut || p.icrc == icrcBad) || f.mayHideMore(p)
+}
+
+func (a *analysis) startStream(f *flow, p *seen) {
+	s := &f.requests
+	s.started = true
+	s.oldest = p.PSN
+	s.cursor = p.PSN
+	s.advance(p.PSN, p.PSN)
+	s.firstAt = p.time
+	s.waitingSince = p.time
+	s.timer = f.agreed.timeout
+	a.checkFirstPSN(f, p)
+}
+
+// fresh handles a request that is not a repeat of an earlier one.
+func (a *analysis) fresh(f *flow, p *seen) {
+	s := &f.requests
+	if p.PSN.Sub(s.reach) > 0 {
+		a.openGap(f, s.reach, p.PSN, p)
+	}
+	if e := s.episode; e.active() && !e.doubtful && !e.mayBeLoneProbe() && p.PSN.Sub(s.next) >= 0 {
+		a.missResends(f, s.cursor, s.next, p)
+	}
+	a.endEpisode(f)
+	if s.acknowledges(p.PSN) && p.PSN.Sub(s.next) < 0 {
+		s.acked = p.PSN // the PSN is in use for something else now
+	}
+	if s.acknowledges(s.next.Add(-1)) || s.answered && s.acked == p.PSN {
+		s.waitingSince = p.time
+	}
+	if s.prompts(p.PSN) && !withinInstant(s.lastResponse.time, p.time) { // its first sending is not in the capture
+		s.forgetNAKsBefore(p.moment)
+	}
+	s.countNew(p)
+	s.remember(p)
+	if early := s.stray; !s.answered && early.syndrome.IsAck() && early.asksFor(p.PSN) && p.time-early.time <= aMoment {
+		s.answered = true // the capture stored the ACK first
+		s.acked = p.PSN.Add(1)
+		s.progress = early.moment
+	}
+}
+
+// mayHideMore reports whether p may be a GSO send, whose later packets were cut off with its end.
+func (f *flow) mayHideMore(p *seen) bool {
+	switch {
+	case p.single():
+		return false
+	case p.Opcode.Position() == packet.Last:
+		return p.payloadLen > f.mtu
+	case p.Opcode.Has(packet.HasRETH) && !p.headersCut:
+		return int(p.RETH.Length) != p.payloadLen
+	}
+	return p.length != f.requests.singleLen && !slices.Contains(pathMTUs, p.payloadLen)
 }
 
 // longPast keeps what a stream remembers within the half of the PSNs that counts as behind.
@@ -148,11 +217,13 @@ func (s *stream) countNew(p *seen) {
 	}
 	switch {
 	case p.Opcode == packet.RCReadRequest:
-		s.bytes += int64(p.RETH.Length)
+		s.bytes += int64(p.RETH.Length) // the timeline takes them as the responses pass
 	case p.Opcode.Has(packet.HasAtomicETH):
 		s.bytes += atomicLen
+		p.activity.Bytes = atomicLen
 	default:
 		s.bytes += int64(p.payloadLen)
+		p.activity.Bytes = int64(p.payloadLen)
 	}
 }
 
@@ -163,60 +234,4 @@ func (s *stream) remember(p *seen) {
 	if timed := p.AckReq || !p.Opcode.Has(packet.HasPayload); timed || p.Opcode.StartsMessage() {
 		s.outstanding = append(s.outstanding, sent{p.time, p.PSN, uint16(p.payloadLen), p.Opcode, timed})
 	}
-}
-
-// maxGaps is how many gaps in a stream may wait to be filled.
-const maxGaps = 32
-
-// A gap is PSNs that the stream passed over: lost on the way to the capture
-// point, overtaken, or missed by the capture.
-type gap struct {
-	from, to packet.PSN // to is the first PSN after it
-	frame    int
-	hidden   bool // they may lie in the part of a frame that was cut off
-}
-
-func (a *analysis) openGap(f *flow, from, to packet.PSN, p *seen) {
-	s := &f.requests
-	if !s.blind {
-		a.annotate(Info, p, "the capture has not shown %s", psnRange(from, to))
-		p.missing = append(p.missing, Gap{f.src, from, to.Sub(from), false})
-	}
-	s.gaps = append(s.gaps, gap{from, to, p.frame, s.blind})
-	if len(s.gaps) > maxGaps {
-		a.closeGap(f, s.gaps[0])
-		s.gaps = slices.Delete(s.gaps, 0, 1)
-	}
-}
-
-// fillGap reports whether the PSNs from psn to end had been missing.
-func (s *stream) fillGap(psn, end packet.PSN) bool {
-	i := slices.IndexFunc(s.gaps, func(g gap) bool { return psn.Sub(g.from) >= 0 && psn.Sub(g.to) < 0 })
-	if i < 0 {
-		return false
-	}
-	g := s.gaps[i]
-	var left []gap
-	if psn != g.from && len(s.gaps) <= maxGaps {
-		left = append(left, gap{g.from, psn, g.frame, g.hidden})
-	}
-	if end.Sub(g.to) < 0 {
-		left = append(left, gap{end, g.to, g.frame, g.hidden})
-	}
-	s.gaps = slices.Replace(s.gaps, i, i+1, left...)
-	return true
-}
-
-// closeGap accounts for a gap that was never filled.
-func (a *analysis) closeGap(f *flow, g gap) {
-	if g.hidden {
-		return
-	}
-	s := &f.requests
-	s.missed += g.to.Sub(g.from)
-	cause := "it was lost on the way, or the capture missed it"
-	if s.answered && s.acked.Sub(g.to) >= 0 {
-		cause = "the responder acknowledged it, so the capture missed it and the devices did not"
-	}
-	a.find(Info, f, g.frame, topicGap, "%v: the capture lacks %s; %s", f, psnRange(g.from, g.to), cause)
 }

@@ -4,24 +4,53 @@ import (
 	"fmt"
 	"time"
 
-	"github.com/gorxe/gorxe/internal/draw/ladder"
 	"github.com/gorxe/gorxe/packet"
 )
 
 // An episode is one go-back-N: a requester returns to a PSN and sends on from there.
+// It is counted when it ends, since only then is it known whether it was a run of
+// packets, a lone one, or no resend at all.
 type episode struct {
-	active   bool
-	from     packet.PSN
-	start    moment
-	cause    Cause
-	why      string
-	packets  int
-	finding  int  // its place among the findings listed, plus one
-	repeats  int  // episodes in a row that went back to this same PSN, before this one
-	inVain   int  // those of them that came after the last progress
-	askedFor bool // a sequence NAK had named its PSN, however long before
-	asksAck  bool // its first packet is a SEND or a WRITE that asks for an ACK
-	doubtful bool // so far it is one packet that may only have been overtaken or doubled
+	from    packet.PSN
+	to      packet.PSN // follows the highest that it has reached
+	start   moment
+	last    time.Duration // of its latest packet
+	stalled time.Duration // when the stream stopped making progress
+	packets int
+	ended   bool
+
+	alone, inRun explanation // if its first packet comes by itself, or has others right behind it
+	run          bool
+	echoes       bool // it starts with a packet that has only just passed, for no reason
+	doubtful     bool // its packets may only have been overtaken or doubled
+
+	repeats    int  // episodes in a row that went back to this same PSN, before this one
+	inVain     int  // those of them that came after the last progress
+	interrupts bool // it may be a probe in the midst of another go-back, which will carry on
+	asksAck    bool // its first packet is a SEND or a WRITE that asks for an ACK
+}
+
+func (e *episode) active() bool { return e != nil && !e.ended }
+
+// settled reports whether nothing that is still to come can change the episode's story.
+func (e *episode) settled() bool { return !e.active() || e.packets > 1 && !e.doubtful && !e.echoes }
+
+func (e *episode) explanation() explanation {
+	if e.run {
+		return e.inRun
+	}
+	return e.alone
+}
+
+// note describes one of the episode's packets.
+func (e *episode) note(first bool) string {
+	switch {
+	case e.doubtful:
+		return "out of order; the network or the capture may have delayed or doubled it"
+	case first:
+		return "sent again: " + e.explanation().why
+	}
+	return fmt.Sprintf("sent again, behind PSN %d (go-back-N)", e.from)
 }
 
 // A nak is a response that the requester has yet to act on.
@@ -33,60 +62,73 @@ type nak struct {
 
 func (n nak) asksFor(psn packet.PSN) bool { return n.happened() && n.psn == psn }
 
+// covers reports whether the go-back that n asks for includes psn.
+func (n nak) covers(psn packet.PSN) bool { return n.happened() && psn.Sub(n.psn) >= 0 }
+
 // prompts reports whether a NAK of either kind has asked for psn.
 func (s *stream) prompts(psn packet.PSN) bool { return s.nak.asksFor(psn) || s.rnr.asksFor(psn) }
 
-// reactionTime is the longest that a resend can follow a response and still be
-// put down to it. It is well under the usual ACK timeout of 67 ms.
-func (s *stream) reactionTime() time.Duration { return 5*time.Millisecond + 4*s.meanAckDelay() }
-
-func (s *stream) meanAckDelay() time.Duration {
-	return s.ackDelayTotal / time.Duration(max(1, s.ackDelay.Samples))
-}
-
-// repeat handles a request whose PSN is behind the highest seen. If missing,
-// the capture has not shown it before.
-func (a *analysis) repeat(f *flow, p *seen, missing bool) {
+// repeat handles a request whose PSN is behind the highest seen. If the capture
+// has not shown it before, due is when it was first missed.
+func (a *analysis) repeat(f *flow, p *seen, end packet.PSN, due moment) {
 	s := &f.requests
 	if f.transport != packet.RC {
 		a.annotate(Info, p, "out of order or doubled on the way; %v never sends a packet again", f.transport)
 		return
 	}
-	e := &s.episode
-	continues := e.active && p.PSN.Sub(s.cursor) >= 0 && !s.prompts(p.PSN) && p.time-s.lastRequest.time <= s.reactionTime()
-	if e.doubtful && continues && (missing || p.PSN != s.cursor) {
-		continues = false // a second stray packet is no run
-	}
-	switch {
-	case !continues:
-		asked := s.nak.psn
-		a.beginEpisode(f, p, missing)
-		if e.cause == CauseSequenceNAK {
-			a.missResends(f, asked, p.PSN, p)
+	if e := s.episode; a.continues(s, p, due) {
+		e.run = e.run || e.packets == 1 && !s.answeredSince(e)
+		if e.doubtful && !due.happened() {
+			e.doubtful = false
+			s.actOn(e)
 		}
-	case e.doubtful:
-		e.doubtful = false
-		a.countResend(f)
-	default:
 		a.missResends(f, s.cursor, p.PSN, p)
-	}
-	if e.doubtful {
-		a.annotate(Info, p, "out of order; the network may have delayed or doubled it")
-		return
-	}
-	a.countResend(f)
-	if continues {
-		a.annotate(Info, p, "sent again, behind PSN %d (go-back-N)", e.from)
 	} else {
-		a.annotate(Info, p, "sent again: %s", e.why)
+		a.beginEpisode(f, p, due)
 	}
+	p.episode = s.episode
+	p.opensEpisode = s.episode.packets == 0
+	if s.episode.packets == 0 || end.Sub(s.episode.to) > 0 {
+		s.episode.to = end
+	}
+	s.episode.packets++
+	s.episode.last = p.time
+}
+
+// answeredSince reports whether the episode's first packet has been acknowledged since it was sent again.
+func (s *stream) answeredSince(e *episode) bool {
+	return s.lastResponse.frame > e.start.frame && s.lastAnswered.Sub(e.from) >= 0 && s.lastResponse.time > e.start.time
+}
+
+// continues reports whether p is part of the go-back under way.
+func (a *analysis) continues(s *stream, p *seen, due moment) bool {
+	e := s.episode
+	pause := p.time - s.lastRequest.time
+	switch {
+	case !e.active(), s.prompts(p.PSN), !e.doubtful && s.storedLate(p, due):
+		return false
+	case !e.doubtful && withinInstant(e.start.time, p.time) && p.twin.frame < e.start.frame:
+		return true // in whatever order the capture stored them
+	case p.PSN.Sub(e.to) < 0, e.doubtful && p.PSN != s.cursor && !s.prompts(e.from):
+		return false
+	case pause < anInstant:
+		return true
+	case s.emptyProbe.happened(), s.passedOver(p), max(s.nak.frame, s.rnr.frame) > e.start.frame, e.interrupts && e.mayBeLoneProbe():
+		return false // it may have a reason of its own
+	case a.lossy:
+		// In any round trip, the capture may have missed a new reason to go back.
+		return p.PSN == s.cursor && !s.probes && s.progress.frame < e.start.frame && pause <= s.promptly()
+	case s.acknowledges(p.PSN.Add(-1)) && (s.probes || asksForAck(p)):
+		return s.asUsual(p.time - s.lastResponse.time) // or else it is a probe, and did not wait for room in the window
+	}
+	return min(pause, p.time-s.lastResponse.time) <= s.promptly()
 }
 
 // missResends notes on p that a go-back passed over some PSNs. A requester may
 // skip those that have been acknowledged meanwhile.
 func (a *analysis) missResends(f *flow, from, to packet.PSN, p *seen) {
 	s := &f.requests
-	if s.answered && s.acked.Sub(from) > 0 {
+	if s.acknowledges(from) {
 		from = s.acked
 	}
 	spanUnsure := s.blind || s.previous == packet.RCReadRequest && from == s.cursor
@@ -95,92 +137,122 @@ func (a *analysis) missResends(f *flow, from, to packet.PSN, p *seen) {
 	}
 }
 
-func (a *analysis) beginEpisode(f *flow, p *seen, missing bool) {
+func (a *analysis) beginEpisode(f *flow, p *seen, due moment) {
 	s := &f.requests
-	e := episode{active: true, from: p.PSN, start: p.moment, asksAck: asksForAck(p), askedFor: s.nak.asksFor(p.PSN)}
-	if s.episode.start.happened() && s.episode.from == p.PSN {
-		e.repeats = s.episode.repeats + 1
-		if s.progress.frame < s.episode.start.frame {
-			e.inVain = s.episode.inVain + 1
+	interrupts := s.episode.active() && (s.episode.interrupts || !s.episode.mayBeLoneProbe() && s.episode.to.Sub(s.next) < 0)
+	a.endEpisode(f)
+	s.forgetStaleNAKs(p.time)
+	c := a.cluesTo(f, p, due)
+	e := &episode{from: p.PSN, start: p.moment, stalled: p.time - c.waited, asksAck: asksForAck(p), inRun: c.explain()}
+	e.interrupts = interrupts && e.asksAck
+	e.alone = e.inRun
+	if e.asksAck {
+		c.asProbe = true
+		e.alone = c.explain()
+	}
+	if last := s.lastEpisode; last != nil && last.from == p.PSN {
+		e.repeats = last.repeats + 1
+		if s.progress.frame < last.start.frame {
+			e.inVain = last.inVain + 1
 		}
 	}
-	e.cause, e.why = f.explainResend(p)
-	const aMoment = 100 * time.Microsecond
-	e.doubtful = e.cause == CauseUnknown && (missing && p.time-s.lastRequest.time < s.reactionTime() ||
-		p.time-s.lastRequest.time < aMoment && p.PSN.Add(1) == s.cursor)
+	e.echoes = e.inRun.cause == CauseUnknown && p.twin.happened() && p.time-p.twin.time < mirrorWindow && !s.expects(p)
+	e.doubtful = s.mayBeAstray(p, due, e.alone.cause)
+	if e.doubtful && !s.prompts(p.PSN) && e.inRun.cause != CauseUnknown {
+		e.inRun = because(CauseUnknown, 0, "the capture shows its first packet only once, and no NAK that asks for it")
+		e.alone = e.inRun
+	}
 	s.episode = e
-	if e.doubtful {
-		return
+	if e.inRun.cause == CauseSequenceNAK && !e.doubtful {
+		a.missResends(f, s.nak.psn, p.PSN, p)
 	}
-	s.nak, s.rnr, s.emptyProbe = nak{}, nak{}, moment{}
-	if e.cause != CauseProbe { // a probe leaves the ACK timer running
-		s.waitingSince = p.time
+	if !e.doubtful {
+		s.actOn(e)
 	}
+}
+
+func (s *stream) forgetNAKsBefore(m moment) {
+	for _, n := range []*nak{&s.nak, &s.rnr} {
+		if n.frame < m.frame {
+			*n = nak{}
+		}
+	}
+}
+
+// forgetStaleNAKs drops those whose PSN has got through, and that are too old to be acted on.
+func (s *stream) forgetStaleNAKs(now time.Duration) {
+	for _, n := range []*nak{&s.nak, &s.rnr} {
+		if s.acknowledges(n.psn) && now-n.time > s.reactionTime()+s.rnrTimer {
+			*n = nak{}
+		}
+	}
+}
+
+// mayBeAstray reports whether p may have been sent only once, and then overtaken or doubled.
+func (s *stream) mayBeAstray(p *seen, due moment, cause Cause) bool {
+	if !due.happened() {
+		return cause == CauseUnknown && p.twin.happened() && p.time-p.twin.time < aMoment && !s.expects(p) ||
+			cause == CauseUnknown && p.PSN.Add(1) == s.cursor && p.time-s.lastRequest.time < aMoment && !s.probes
+	}
+	late := p.time - due.time
+	return late < aMoment || late < s.reactionTime() && cause == CauseUnknown || s.storedLate(p, due)
+}
+
+// storedLate reports whether the capture shows p for the first time, right behind later packets or soon after its ACK.
+func (s *stream) storedLate(p *seen, due moment) bool {
+	return due.happened() && (withinInstant(due.time, p.time) || s.acknowledges(p.PSN) && p.time-due.time < s.reactionTime())
+}
+
+// actOn uses up the responses that may have prompted an episode.
+func (s *stream) actOn(e *episode) {
+	s.forgetNAKsBefore(e.start)
+	s.emptyProbe = nak{}
 	for i := range s.outstanding {
 		s.outstanding[i].timed = false
 	}
 }
 
-// explainResend finds the cause of a go-back, and charges the wait to it.
-func (f *flow) explainResend(p *seen) (Cause, string) {
+// endEpisode counts the episode under way, if there is one, and makes its finding.
+func (a *analysis) endEpisode(f *flow) {
 	s := &f.requests
-	acknowledged := s.answered && p.PSN.Sub(s.acked) < 0
-	quiet, waited := p.time-s.lastRequest.time, p.time-s.waitingSince
-	if acknowledged {
-		waited = quiet // the requester never got what the capture shows, so its timer did not restart
+	e := s.episode
+	if !e.active() {
+		return
 	}
-	awaitsData := p.Opcode == packet.RCReadRequest || p.Opcode.Has(packet.HasAtomicETH) ||
-		p.Opcode == packet.RCFlush || p.Opcode == packet.RCAtomicWrite
-	switch {
-	case awaitsData && s.probeAnswered(p):
-		return CauseProbe, fmt.Sprintf("the probe in frame %d drew an ACK, which the response for this PSN would have come before", s.emptyProbe.frame)
-	case awaitsData && s.answered && s.lastAnswered.Sub(p.PSN) > 0 && !s.prompts(p.PSN) && p.time-s.lastResponse.time <= s.reactionTime():
-		return CauseImpliedNAK, fmt.Sprintf("later responses came (up to frame %d) without the one for this PSN, which implies a NAK", s.lastResponse.frame)
-	case s.rnr.happened() && p.time-s.rnr.time <= 2*s.rnr.syndrome.RNRTimer().Duration()+s.reactionTime():
-		s.rnrWait += p.time - s.rnr.time
-		return CauseRNR, fmt.Sprintf("the responder had no receive buffer, and its RNR NAK in frame %d asked for a wait of %v",
-			s.rnr.frame, s.rnr.syndrome.RNRTimer().Duration())
-	case s.nak.happened() && p.time-s.nak.time <= s.reactionTime():
-		return CauseSequenceNAK, fmt.Sprintf("the sequence NAK in frame %d said that PSN %d had not arrived", s.nak.frame, s.nak.psn)
-	case f.peer == nil:
-		return CauseUnknown, fmt.Sprintf("it follows a pause of %v, and the capture has no response that says why", ladder.Round(quiet))
-	case isResentProbe(p):
-		return CauseProbe, fmt.Sprintf("a probe after %v, since it asks for an ACK in the middle of a message", ladder.Round(waited))
-	case waited <= max(500*time.Microsecond, 2*s.meanAckDelay()):
-		return CauseUnknown, "it came too soon for a timeout, so the capture probably missed a NAK" + orProbe(p, waited)
+	e.ended = true
+	e.doubtful = e.doubtful || e.echoes && f.comesTwice() // it took these packets to show that the mirror doubles
+	if e.doubtful {
+		return
 	}
-	s.timeoutWait += waited
-	why := fmt.Sprintf("the ACK timeout expired after %v", ladder.Round(waited))
-	switch last := max(s.nak.frame, s.rnr.frame); {
-	case acknowledged:
-		why += fmt.Sprintf("; the response in frame %d or an earlier one was lost past the capture point, or came too late", s.progress.frame)
-	case last != 0:
-		why += fmt.Sprintf("; the NAK in frame %d or the resend that it prompted was lost, or the requester ignored it", last)
-	default:
-		why += " with no answer"
+	s.lastEpisode = e
+	story := e.explanation()
+	if (e.run || s.reaction == 0) && (story.cause == CauseRNR || story.cause == CauseSequenceNAK) {
+		s.reaction = story.reaction
 	}
-	return CauseTimeout, why + orProbe(p, waited)
-}
-
-// countResend adds a packet to the episode and to its finding.
-func (a *analysis) countResend(f *flow) {
-	s, e := &f.requests, &f.requests.episode
+	s.wasLate = s.wasLate || !e.run && !s.asUsual(story.reaction)
+	switch story.cause {
+	case CauseTimeout:
+		s.timeoutWait += story.wait
+		s.timer = story.wait
+	case CauseRNR:
+		s.rnrWait += story.wait
+	case CauseProbe:
+		s.probes = true
+	}
+	if probed := story.cause == CauseProbe || s.probes && e.mayBeLoneProbe(); !probed { // a probe leaves the ACK timer running
+		s.waitingSince = max(s.waitingSince, e.start.time)
+	}
+	lost := e.last - max(e.stalled, s.lostUntil)
+	s.lost += lost
+	s.lostUntil = e.last
 	if s.causes == nil {
 		s.causes = map[Cause]int{}
 	}
-	s.retransmits++
-	s.causes[e.cause]++
-	const format = "%v: %s sent again from PSN %d: %s"
-	e.packets++
-	if e.packets == 1 {
-		before := len(a.findings.listed)
-		a.find(Info, f, e.start.frame, topicResend, format, f, "1 packet", e.from, e.why)
-		if len(a.findings.listed) > before {
-			e.finding = len(a.findings.listed)
-		}
-	} else if e.finding != 0 {
-		a.findings.listed[e.finding-1].Message = fmt.Sprintf(format, f, fmt.Sprint(e.packets, " packets"), e.from, e.why)
-	}
+	s.causes[story.cause] += e.packets
+	s.retransmits += e.packets
+	a.plot(f, e.start, Activity{Retransmits: e.packets})
+	a.record(draft{Info, f, e.start, topicResend, story.evidence, lost},
+		"%v: %s sent again from PSN %d: %s", f, counted(e.packets, "packet"), e.from, story.why)
 }
 
 func psnRange(from, to packet.PSN) string {
@@ -188,4 +260,11 @@ func psnRange(from, to packet.PSN) string {
 		return fmt.Sprintf("PSN %d", from)
 	}
 	return fmt.Sprintf("the run of PSNs %d to %d", from, to.Add(-1))
+}
+
+func counted(n int, noun string) string {
+	if n != 1 {
+		noun += "s"
+	}
+	return fmt.Sprintf("%d %s", n, noun)
 }

@@ -3,7 +3,6 @@ package analyze
 import (
 	"fmt"
 	"slices"
-	"time"
 
 	"github.com/gorxe/gorxe/packet"
 )
@@ -22,6 +21,12 @@ func (a *analysis) response(f *flow, p *seen) {
 		a.flows.pairByResponse(f, p)
 	}
 	f.answers = true
+	if !syndrome.IsAck() {
+		p.activity.NAKs++
+	}
+	if p.Opcode.Operation() == packet.OpReadResponse {
+		a.readResponse(f, p)
+	}
 	switch {
 	case !knownSyndrome(syndrome):
 		return // a violation already; a requester may drop it, so nothing follows from it
@@ -44,6 +49,28 @@ func (a *analysis) response(f *flow, p *seen) {
 	}
 }
 
+// readResponse counts a READ's data, and checks that its PSN stands for a READ.
+func (a *analysis) readResponse(f *flow, p *seen) {
+	if !f.sentData || p.PSN.Sub(f.lastData) > 0 {
+		p.activity.Bytes = int64(p.payloadLen)
+		f.sentData = true
+		f.lastData = p.PSN
+	}
+	if f.peer == nil || f.pairing == PairedByGuess || p.icrc == icrcBad {
+		return
+	}
+	h := &f.peer.requests.history
+	at, found := h.search(p.PSN)
+	if !found || at == 0 {
+		return
+	}
+	if taker, read := &h.records[at], &h.records[at-1]; !taker.faulted && read.frame >= h.doubt && taker.isInside(read, f.mtu) {
+		taker.faulted = true
+		a.record(draft{Violation, f.peer, moment{taker.frame, taker.sent}, topicMessage, read.frame, 0},
+			"%v with PSN %d %s", taker.opcode, taker.psn, misfitAfter(read))
+	}
+}
+
 func (a *analysis) acknowledge(requester *flow, p *seen, syndrome packet.Syndrome) {
 	s := &requester.requests
 	// An ACK covers its own PSN. A NAK covers those before it.
@@ -60,7 +87,14 @@ func (a *analysis) acknowledge(requester *flow, p *seen, syndrome packet.Syndrom
 	} else if !s.answered {
 		s.answered, s.acked = true, s.oldest
 	}
-	s.lastResponse, s.lastAnswered, s.lastAt = p.moment, p.PSN, p.time
+	if overtaken := withinInstant(s.lastResponse.time, p.time) && p.PSN.Sub(s.lastAnswered) < 0; !overtaken || !s.lastResponse.happened() {
+		s.lastAnswered = p.PSN
+	}
+	s.lastResponse = p.moment
+	s.lastAt = p.time
+	if p.Opcode != packet.RCAck {
+		s.lastResult = p.moment
+	}
 	if s.answered && covered.Sub(s.acked) > 0 {
 		if covered.Sub(s.reach) > 0 {
 			a.openGap(requester, s.reach, covered, p)
@@ -70,15 +104,14 @@ func (a *analysis) acknowledge(requester *flow, p *seen, syndrome packet.Syndrom
 		}
 		s.acked, s.progress, s.waitingSince = covered, p.moment, p.time
 		s.settle(p, syndrome.IsAck())
-		if s.nak.happened() && covered.Sub(s.nak.psn) > 0 && p.time-s.nak.time > s.reactionTime() {
-			s.nak = nak{}
-		}
+		a.lossy = a.lossy || s.acknowledgesUnseen()
 	}
 	switch {
 	case syndrome == packet.NAKSequence:
 		s.nak = nak{p.moment, p.PSN, syndrome}
 	case syndrome.IsRNR():
 		s.rnr = nak{p.moment, p.PSN, syndrome}
+		s.rnrTimer = syndrome.RNRTimer().Duration()
 	}
 }
 
@@ -86,21 +119,12 @@ func (a *analysis) acknowledge(requester *flow, p *seen, syndrome packet.Syndrom
 func (s *stream) settle(p *seen, positive bool) {
 	done := 0
 	for ; done < len(s.outstanding) && s.outstanding[done].psn.Sub(s.acked) < 0; done++ {
+		s.largestAnswered = max(s.largestAnswered, int(s.outstanding[done].payload))
 		if request := s.outstanding[done]; request.timed && request.psn == p.PSN && positive {
-			s.addAckDelay(p.time - request.time)
+			s.ackDelay.add(oneDelay(p.time-request.time, p.moment))
 		}
 	}
 	s.outstanding = slices.Delete(s.outstanding, 0, done)
-}
-
-func (s *stream) addAckDelay(delay time.Duration) {
-	d := &s.ackDelay
-	d.Samples++
-	if d.Samples == 1 {
-		d.Min = delay
-	}
-	d.Min, d.Max = min(d.Min, delay), max(d.Max, delay)
-	s.ackDelayTotal += delay
 }
 
 // explainNAK gives the likely cause of a fatal NAK that f carries.

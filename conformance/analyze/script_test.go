@@ -201,9 +201,6 @@ func TestCauses(t *testing.T) {
 }
 
 func TestQPsBetweenTwoHostsArePaired(t *testing.T) {
-	to := func(qp packet.QPN, p *packet.Packet) *packet.Packet {
-		return with(p, func(p *packet.Packet) { p.DestQP = qp })
-	}
 	pairs := func(r *Report) map[[2]packet.QPN]Pairing {
 		found := map[[2]packet.QPN]Pairing{}
 		for _, c := range r.Connections {

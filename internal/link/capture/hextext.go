@@ -11,8 +11,11 @@ import (
 var (
 	// offsetLine is a line of xxd, hexdump, od, tcpdump or Wireshark.
 	offsetLine = regexp.MustCompile(`^(?:0[xX])?([[:xdigit:]]{2,16})(:?)(?:\s+(.*))?$`)
+	comment    = regexp.MustCompile(`/\*.*?\*/|//.*|#.*|.*_len = .*`)
+	// arrayStart is a brace or an assignment, with any declaration before it, or a list that opens its line.
+	arrayStart = regexp.MustCompile(`[^{}]*\{|(?:^|;)[^{};+]*=|^\[`)
 	// decoration is what surrounds the digits in source code.
-	decoration = regexp.MustCompile(`/\*.*?\*/|//.*|#.*|.*_len = .*|^.*[={]|\bb["']|0[xX]|\\x|[\\"',;:()\[\]}+-]`)
+	decoration = regexp.MustCompile(`^.*=|\bbyte(?:s|array)(?:\.fromhex)?|\bb["']|0[xX]|\\x|[\\"',;:()\[\]}+-]`)
 	// columnGap ends the hex and starts the same bytes as characters.
 	columnGap = regexp.MustCompile(`\s{3,}`)
 
@@ -31,7 +34,36 @@ func parseHex(text string) ([][]byte, error) {
 	if numbered {
 		return parseNumbered(lines)
 	}
-	return parseBare(lines)
+	var frames [][]byte
+	for _, a := range splitArrays(lines) {
+		found, err := parseBare(a)
+		if err != nil {
+			return nil, err
+		}
+		frames = append(frames, found...)
+	}
+	return frames, nil
+}
+
+// An array is the lines of one array or string in source code, or of any other text.
+type array struct {
+	first int // index of its first line
+	lines []string
+}
+
+// splitArrays cuts text wherever an array begins, so that each is read by itself.
+func splitArrays(lines []string) []array {
+	arrays := []array{{}}
+	for i, line := range lines {
+		for n, part := range arrayStart.Split(comment.ReplaceAllString(line, " "), -1) {
+			if n > 0 {
+				arrays = append(arrays, array{first: i})
+			}
+			last := &arrays[len(arrays)-1]
+			last.lines = append(last.lines, part)
+		}
+	}
+	return arrays
 }
 
 // startsNumberedFrame tells an offset of zero from data that happens to be zero:
@@ -104,7 +136,7 @@ func leadingHex(s string) (data []byte) {
 // parseBare reads digits with no offsets. A line starts a new frame if a header
 // begins there, and the frame before is complete, is set apart by another line,
 // or has one long line to itself, as frames cut by a snaplen may.
-func parseBare(lines []string) (frames [][]byte, err error) {
+func parseBare(a array) (frames [][]byte, err error) {
 	type lineStart struct {
 		at    int
 		apart bool
@@ -112,7 +144,7 @@ func parseBare(lines []string) (frames [][]byte, err error) {
 	var digits []byte
 	var starts []lineStart
 	apart, prose := true, true
-	for i, line := range lines {
+	for i, line := range a.lines {
 		found := bareDigits(line)
 		switch {
 		case found == "":
@@ -124,7 +156,7 @@ func parseBare(lines []string) (frames [][]byte, err error) {
 			}
 			digits, apart, prose = append(digits, found...), false, false
 		case len(found) >= 16 && len(strings.Map(dropHex, found)) <= 2:
-			return nil, fmt.Errorf("line %d: %q is not hexadecimal; correct it", i+1, strings.Map(dropHex, found))
+			return nil, fmt.Errorf("line %d: %q is not hexadecimal; correct it", a.first+i+1, strings.Map(dropHex, found))
 		default:
 			apart, prose = true, true
 		}

@@ -53,6 +53,8 @@ const (
 	RoCEv2           // Data is the IP packet
 	Fragment         // the first IP fragment of a datagram to the RoCEv2 port
 	IPOptions        // a datagram to the RoCEv2 port behind IPv4 options
+	OtherUDP         // Data is an IP packet, with no options, that holds a datagram to another port
+	Cut              // the frame ends before its headers show whether it is RoCEv2
 	Pause            // Data is a MAC control frame, from its opcode on
 	RoCEv1           // InfiniBand's own network header on Ethernet
 	InfiniBand       // not Ethernet at all
@@ -60,10 +62,15 @@ const (
 	KindCount
 )
 
+// A MAC is an Ethernet address.
+type MAC [6]byte
+
 // Contents is what lies inside a frame's link and tunnel headers.
 type Contents struct {
 	Kind Kind
 	Data []byte
+	// Source is the sender in the innermost link header, or zero if there is none.
+	Source MAC
 	// Vantage tells apart the places where one packet may be seen. It mixes the
 	// interface with the outer headers that stay the same from packet to packet.
 	Vantage uint64
@@ -78,8 +85,10 @@ func (f *Frame) Unwrap() Contents {
 	case LinkEthernet:
 		c.ethernet(b)
 	case LinkCooked:
+		c.Source = macAt(b, 6)
 		c.link(b, 16, 14)
 	case LinkCooked2:
+		c.Source = macAt(b, 12)
 		c.link(b, 20, 0)
 	case LinkRaw, linkRawBSD, linkRawOpenBSD, linkIPv4, linkIPv6:
 		c.ip(b)
@@ -104,13 +113,23 @@ func (c *Contents) mix(header []byte) {
 	}
 }
 
-func (c *Contents) ethernet(b []byte) { c.link(b, 14, 12) }
+func macAt(b []byte, at int) (mac MAC) {
+	copy(mac[:], after(b, at))
+	return mac
+}
+
+func (c *Contents) ethernet(b []byte) {
+	c.Source = macAt(b, 6)
+	c.link(b, 14, 12)
+}
 
 func (c *Contents) link(b []byte, headerLen, typeAt int) {
-	if len(b) >= headerLen {
-		c.mix(b[:headerLen])
-		c.payload(be.Uint16(b[typeAt:]), b[headerLen:])
+	if len(b) < headerLen {
+		c.Kind = Cut
+		return
 	}
+	c.mix(b[:headerLen])
+	c.payload(be.Uint16(b[typeAt:]), b[headerLen:])
 }
 
 func (c *Contents) payload(etherType uint16, b []byte) {
@@ -153,9 +172,11 @@ func (c *Contents) ip(b []byte) {
 		}
 	}
 	switch {
+	case len(b) < 20, len(b) < 40 && b[0]>>4 == 6, protocol == protocolUDP && len(rest) < 8:
+		c.Kind = Cut
 	case protocol == protocolGRE:
 		c.gre(rest)
-	case protocol == protocolUDP && len(rest) >= 8:
+	case protocol == protocolUDP:
 		switch be.Uint16(rest[2:]) {
 		case packet.Port:
 			c.Kind, c.Data = kind, b
@@ -165,6 +186,10 @@ func (c *Contents) ip(b []byte) {
 		case portGeneve:
 			c.mix(rest[2:4])
 			c.geneve(rest[8:])
+		default:
+			if kind == RoCEv2 {
+				c.Kind, c.Data = OtherUDP, b
+			}
 		}
 	}
 }
@@ -180,6 +205,7 @@ func (c *Contents) geneve(b []byte) {
 func (c *Contents) gre(b []byte) {
 	const checksum, key, sequence = 0x80, 0x20, 0x10
 	if len(b) < 4 {
+		c.Kind = Cut
 		return
 	}
 	flags, etherType, rest := b[0], be.Uint16(b[2:]), b[4:]
@@ -194,7 +220,9 @@ func (c *Contents) gre(b []byte) {
 		c.ethernet(rest)
 	case etherType == etherERSPAN:
 		c.ethernet(after(rest, 8))
-	case etherType == etherERSPAN3 && len(rest) >= 12:
+	case etherType == etherERSPAN3 && len(rest) < 12:
+		c.Kind = Cut
+	case etherType == etherERSPAN3:
 		c.ethernet(after(rest, 12+8*int(rest[11]&1))) // the last bit announces a subheader
 	default:
 		c.payload(etherType, rest)
