@@ -1,5 +1,6 @@
 // Package rxe is a RoCEv2 device in user space, with a verbs API. It needs no
 // kernel module and no privileges, and talks to RoCE NICs and to Linux's rxe.
+// It does not drive a NIC: every packet goes through the host's UDP stack.
 //
 // The objects are those of libibverbs. [Open] a [Device]; make a [PD], register
 // memory in it as an [MR], and make a [CQ] and a [QP]. Swap [Endpoint] values
@@ -15,5 +16,7 @@
 // only after something says that it is there: a completion for a later SEND, or
 // for a WRITE with immediate.
 //
+// Most services need less. Package rxe/rsocket gives a net.Conn, and
+// [QP.RemoteMemory] an io.ReaderAt and an io.WriterAt for a peer's region.
 // Package rxe/sim offers the same devices on a simulated network, on any operating system.
 package rxe

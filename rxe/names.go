@@ -6,53 +6,130 @@ import (
 	"github.com/gorxe/gorxe/qp"
 )
 
-// This file repeats the vocabulary of packages packet and qp, which document it
-// in full, so that a program needs only one import.
+// This file repeats the vocabulary of packages packet and qp, so that a program
+// needs only one import. go doc shows no field of an alias, so the comments list them.
 
-type (
-	// QPN is a queue pair's number.
-	QPN = packet.QPN
-	// PSN is a packet sequence number.
-	PSN = packet.PSN
-	// Key is an lkey or an rkey.
-	Key = packet.Key
-	// QKey admits datagrams to a UD queue pair.
-	QKey = packet.QKey
-	// PKey names a partition.
-	PKey = packet.PKey
-	// RNRTimer is the code for the wait after an RNR NAK.
-	RNRTimer = packet.RNRTimer
-	// QPType is RC, UC or UD.
-	QPType = qp.Type
-	// State is a queue pair's state.
-	State = qp.State
-	// Attr holds a queue pair's attributes, as ibv_qp_attr does.
-	Attr = qp.Attr
-	// AttrMask is a set of the fields of Attr.
-	AttrMask = qp.AttrMask
-	// Path says where packets go, as ibv_ah_attr does.
-	Path = qp.Path
-	// Capacity is the size of a queue pair's queues.
-	Capacity = qp.Capacity
-	// MigrationState is kept in Attr, though no path ever migrates.
-	MigrationState = qp.MigrationState
-	// Timeout is the code for an ACK timeout.
-	Timeout = qp.Timeout
-	// Access is a set of rights to memory.
-	Access = qp.Access
-	// Op is what a work request does.
-	Op = qp.Op
-	// SendFlags modify a send work request.
-	SendFlags = qp.SendFlags
-	// SGE is a piece of a registered region.
-	SGE = qp.SGE
-	// Completion reports the end of a work request, as ibv_wc does.
-	Completion = qp.Completion
-	// Status is how a work request ended. It is an error, for errors.Is.
-	Status = qp.Status
-	// EventKind is a sort of asynchronous event.
-	EventKind = qp.EventKind
-)
+// QPN is a queue pair's number, of 24 bits. See [packet.QPN].
+type QPN = packet.QPN
+
+// PSN is a packet sequence number, of 24 bits. See [packet.PSN].
+type PSN = packet.PSN
+
+// Key is an lkey or an rkey. See [packet.Key].
+type Key = packet.Key
+
+// QKey admits datagrams to a UD queue pair. See [packet.QKey].
+type QKey = packet.QKey
+
+// PKey names a partition. See [packet.PKey].
+type PKey = packet.PKey
+
+// RNRTimer is the code for the wait after an RNR NAK. See [packet.RNRTimer].
+type RNRTimer = packet.RNRTimer
+
+// QPType is [RC], [UC] or [UD]. See [qp.Type].
+type QPType = qp.Type
+
+// State is a queue pair's state, from [StateReset] to [StateError]. See [qp.State].
+type State = qp.State
+
+// Attr holds a queue pair's attributes, as ibv_qp_attr does. See [qp.Attr].
+//
+//	State           State
+//	CurrentState    State           what the caller believes the state to be
+//	NotifyDrain     bool            on entering SQD: raise EventSQDrained when it is done
+//	Draining        bool            from Query: in SQD, with requests still outstanding
+//	Access          Access          what the peer may do through this queue pair
+//	PKeyIndex       uint16          always 0
+//	Port            uint8           always 1
+//	QKey            QKey
+//	Capacity        Capacity        from Query
+//	Path            Path
+//	PathMTU         int             256, 512, 1024, 2048 or 4096 bytes, the same at both ends
+//	DestQPN         QPN
+//	SendPSN         PSN             the next to be sent
+//	RecvPSN         PSN             the next expected
+//	Timeout         Timeout
+//	RetryCount      uint8           0 to 7 resends after a timeout or a sequence error
+//	RNRRetry        uint8           0 to 6 resends after an RNR NAK, or RNRRetryForever
+//	MinRNRTimer     RNRTimer        how long the peer must wait when no receive is posted
+//	InitiatorDepth  uint8           READs and atomics that may be outstanding towards the peer
+//	ResponderDepth  uint8           those that the peer may have outstanding here
+//	AltPath         Path            this and the next four are only kept
+//	AltPKeyIndex    uint16
+//	AltPort         uint8
+//	AltTimeout      Timeout
+//	MigrationState  MigrationState
+//	RateLimit       uint32          always 0
+type Attr = qp.Attr
+
+// AttrMask is a set of the fields of Attr, such as [AttrState]. See [qp.AttrMask].
+type AttrMask = qp.AttrMask
+
+// Path says where packets go, as ibv_ah_attr does. See [qp.Path].
+//
+//	Dest          netip.Addr  the peer's GID
+//	SourceIndex   int         which of the device's addresses to send from
+//	TrafficClass  uint8       the DSCP in the top six bits
+//	HopLimit      uint8       64 if 0
+//	FlowLabel     uint32      20 bits
+//	ServiceLevel  uint8       only kept
+//	StaticRate    uint8       only kept
+type Path = qp.Path
+
+// Capacity is the size of a queue pair's queues. See [qp.Capacity].
+//
+//	SendWRs    int  requests in the send queue
+//	RecvWRs    int  requests in the receive queue
+//	SendSGEs   int  SGEs in one send
+//	RecvSGEs   int  SGEs in one receive
+//	InlineLen  int  bytes of SendWR.Inline
+type Capacity = qp.Capacity
+
+// MigrationState is kept in Attr, though no path ever migrates. See [qp.MigrationState].
+type MigrationState = qp.MigrationState
+
+// Timeout is the code for an ACK timeout of 4.096 µs × 2^code, or for none if 0. See [qp.Timeout].
+type Timeout = qp.Timeout
+
+// Access is a set of rights to memory, such as [LocalWrite]. See [qp.Access].
+type Access = qp.Access
+
+// Op is what a work request does, such as [OpWrite]. See [qp.Op].
+type Op = qp.Op
+
+// SendFlags are a set of [Fence], [Signaled] and [Solicited]. See [qp.SendFlags].
+type SendFlags = qp.SendFlags
+
+// SGE is a piece of a registered region, as [MR.SGE] makes it. See [qp.SGE].
+//
+//	Addr    uint64
+//	Length  uint32
+//	LKey    Key
+type SGE = qp.SGE
+
+// Completion reports the end of a work request, as ibv_wc does. Its method Err
+// returns nil on success. See [qp.Completion].
+//
+//	ID              uint64  of the work request
+//	Op              Op
+//	Status          Status
+//	QPN             QPN
+//	Length          uint32  bytes moved; on a UD receive, the GRH area counts
+//	Imm             uint32  this and the rest concern receives
+//	HasImm          bool
+//	InvalidatedKey  Key
+//	HasInvalidated  bool
+//	SourceQPN       QPN     the sender of a datagram
+//	HasGRH          bool    the buffer starts with the GRH area
+//	Solicited       bool
+type Completion = qp.Completion
+
+// Status is how a work request ended, such as [StatusFlushed]. It is an error, for errors.Is. See [qp.Status].
+type Status = qp.Status
+
+// EventKind is a sort of asynchronous event, such as [EventPortError]. See [qp.EventKind].
+type EventKind = qp.EventKind
 
 // Limits.
 const (

@@ -7,6 +7,9 @@
 // so Dial can return before Accept is called, and one goroutine can play both
 // sides, on live devices or on package rxe/sim.
 //
+// [Conn.RemoteMemory] reads and writes a peer's region with no work requests.
+// For a byte stream, use package rxe/rsocket.
+//
 // For UD there are no connections: [Announce] gives a queue pair a port, and
 // [Lookup] finds it.
 //

@@ -2,7 +2,9 @@ package cm_test
 
 import (
 	"context"
+	"encoding/binary"
 	"fmt"
+	"io"
 	"log"
 
 	"github.com/gorxe/gorxe/rxe"
@@ -44,6 +46,22 @@ func Example() {
 	received := must(server.CQ().Wait(ctx))
 	fmt.Printf("%s from %v\n", inbox.Bytes()[:received.Length], server.RemoteAddr().Addr())
 	// Output: hello from 10.0.0.1
+}
+
+// The server tells each client where its region is, in the private data.
+func ExampleConn_RemoteMemory() {
+	clientPD, serverPD := twoHosts()
+	region := must(serverPD.RegMR([]byte("hello, RDMA"), rxe.RemoteRead))
+	listener := must(cm.Listen(serverPD, 7471, cm.Config{PrivateData: must(binary.Append(nil, binary.BigEndian, region.Remote(0)))}))
+	defer listener.Close()
+
+	conn := must(cm.Dial(context.Background(), clientPD, listener.Addr(), cm.Config{}))
+	defer conn.Close()
+	var where rxe.Remote
+	must(binary.Decode(conn.PeerData(), binary.BigEndian, &where))
+	memory := conn.RemoteMemory(where, 11)
+	fmt.Printf("%s\n", must(io.ReadAll(io.NewSectionReader(memory, 0, memory.Size()))))
+	// Output: hello, RDMA
 }
 
 func ExampleRejectError() {
