@@ -9,7 +9,6 @@ import (
 
 	"github.com/gorxe/gorxe/internal/link/stream"
 	"github.com/gorxe/gorxe/internal/provider"
-	"github.com/gorxe/gorxe/rxe"
 )
 
 // clusterFlags are the device flags of a command that opens several devices, perhaps on a network of their own.
@@ -23,7 +22,7 @@ func (f *clusterFlags) register(flags *pflag.FlagSet) {
 	addr := flags.Lookup("addr")
 	addr.Value = (*addrList)(&f.Addrs)
 	addr.Usage = "the device's own `IP` address, or one for each device, with commas (default: the first free 127.0.0.x, which reaches only this host)"
-	flags.Lookup("faults").Usage += "; for one device, start with its name, as in rxe1:fatal=3s"
+	flags.Lookup("faults").Usage += "; fail=ibv_reg_mr:40 fails a call; for one device, start with its name, as in rxe1:fatal=3s"
 	flags.IntVar(&f.Devices, "devices", 1, "give the program `N` devices: rxe0, rxe1 and so on")
 	flags.BoolVar(&f.Private, "private", false, "put the devices on a network of their own, which nothing outside can reach")
 	flags.BoolVar(&f.privateNet, "private-net", false, "as --private, and in a network namespace, so that TCP ports are private too")
@@ -57,16 +56,17 @@ func (l *addrList) String() string {
 
 func (*addrList) Type() string { return "IP" }
 
-// plan settles the options, checks them, and returns each device's configuration.
-func (f *clusterFlags) plan(cmd *cobra.Command) ([]rxe.Config, error) {
+// settle completes the options, and checks them.
+func (f *clusterFlags) settle(cmd *cobra.Command) error {
+	f.ServesCalls = true
 	f.Private = f.Private || f.privateNet
 	if !cmd.Flags().Changed("devices") {
 		f.Devices = 0
 	} else if f.Devices < 1 {
-		return nil, usageErrorf("--devices must be from 1 to %d, not %d", provider.MaxDevices, f.Devices)
+		return usageErrorf("--devices must be from 1 to %d, not %d", provider.MaxDevices, f.Devices)
 	}
 	if spec, err := stream.Parse(string(f.Config.Link)); err == nil && spec.Clock { // nothing would let the bench run
-		return nil, usageErrorf("a program keeps the host's time, so it cannot run on the bench's; leave out the link's option clock")
+		return usageErrorf("a program keeps the host's time, so it cannot run on the bench's; leave out the link's option clock")
 	}
-	return f.Plan()
+	return f.Check()
 }

@@ -29,7 +29,7 @@ func openCluster(t *testing.T, line string, stderr io.Writer) (*cluster.Cluster,
 	f.register(cmd.Flags())
 	require.NoError(t, cmd.ParseFlags(strings.Fields(line)))
 	cmd.SetContext(t.Context())
-	if _, err := f.plan(cmd); err != nil {
+	if err := f.settle(cmd); err != nil {
 		return nil, err
 	}
 	return f.open(cmd, netip.Addr{})

@@ -39,6 +39,7 @@ both hold the --addr address. It needs no kernel module and no root.
 --devices adds more. With --private they reach only each other, so any number
 of runs can use the same addresses and RDMA CM ports at once.
 
+"gorxe status" shows what a run waits for, and "gorxe fault" makes something fail in it.
 If the program fails, gorxe says why its verbs did. --check also looks for what
 passes here and fails on a NIC.
 
@@ -78,7 +79,7 @@ func (f *runFlags) run(cmd *cobra.Command, argv []string) (provider.Exit, error)
 	case !slices.Contains([]provider.Intercept{provider.InterceptAuto, provider.InterceptLibrary, provider.InterceptSeccomp}, f.intercept):
 		return 0, usageErrorf("--intercept is %q; it must be auto, library or seccomp", f.intercept)
 	case provider.IsSupervisor() || !provider.Nested():
-		if _, err := f.cluster.plan(cmd); err != nil {
+		if err := f.cluster.settle(cmd); err != nil {
 			return 0, err
 		}
 		if provider.IsSupervisor() {
@@ -95,7 +96,8 @@ func (f *runFlags) run(cmd *cobra.Command, argv []string) (provider.Exit, error)
 }
 
 func (f *runFlags) supervise(cmd *cobra.Command, argv []string) (provider.Exit, error) {
-	if err := provider.PrepareNamespace(); err != nil {
+	planned, _ := f.cluster.PlanAddrs() // settle has checked them
+	if err := provider.PrepareNamespace(planned); err != nil {
 		return 0, err
 	}
 	review, err := f.check.open(cmd, argv)
@@ -110,7 +112,8 @@ func (f *runFlags) supervise(cmd *cobra.Command, argv []string) (provider.Exit, 
 	stderr, addrs := cmd.ErrOrStderr(), addrList(c.Addrs())
 	exit, err := provider.Supervise(provider.Config{
 		Argv: argv, Devices: c.Engines(), Private: f.cluster.Private, Intercept: f.intercept,
-		Explain:  func(err error) { fmt.Fprintf(stderr, "%s (--addr %v): %v\n", cmd.CommandPath(), &addrs, err) },
+		Explain: func(err error) { fmt.Fprintf(stderr, "%s (--addr %v): %v\n", cmd.CommandPath(), &addrs, err) },
+		Calls:   &c.Calls, AddFaults: c.AddFaults,
 		Findings: review.log, Timeline: review.timeline,
 		Conclude: func(failed bool) int { return review.conclude(failed, c, f.cluster.Stats) },
 		OnDetach: func() {

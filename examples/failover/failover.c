@@ -1,7 +1,7 @@
 // A stream of numbered messages that survives the loss of a port or of a device.
 //
 //   cc -o failover failover.c -libverbs -lrdmacm
-//   gorxe run --private --devices 2 --faults rxe0:down=1s -- sh -c '
+//   gorxe run --private --devices 2 --faults rxe0:down=ack:50 -- sh -c '
 //       ./failover receive 200 & ./failover send 200 127.0.0.1 127.0.0.2 && wait $!'
 //
 // The sender uses one address until that fails, and then takes the next. Three things make it safe:

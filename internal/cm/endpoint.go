@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"net/netip"
+	"slices"
 	"time"
 
 	"github.com/gorxe/gorxe/internal/transport/clock"
@@ -133,6 +134,11 @@ func (m *Machine) newEndpoint(space mad.PortSpace, transport packet.Transport, h
 
 // Transport returns the type of QP that the endpoint is for.
 func (e *Endpoint) Transport() packet.Transport { return e.transport }
+
+// Phase says in words where the endpoint stands, and whether a message or a call is due to take it further.
+func (e *Endpoint) Phase() (words string, inHandshake bool) {
+	return e.state.String(), slices.Contains([]state{reqSent, reqReceived, repSent, repReceived, dreqSent, sidrSent, sidrReceived}, e.state)
+}
 
 // QPN returns the QP that was given to Connect or Accept, or 0.
 func (e *Endpoint) QPN() packet.QPN { return e.qpn }

@@ -34,6 +34,7 @@ type family struct {
 	stoppedBy    syscall.Signal // while it is stopped
 	wokeLauncher bool           // so the SIGCONT that it relays is our own
 	interrupted  bool           // by SIGINT or SIGTERM, which the program may have handled
+	onInterrupt  func()
 	children     chan os.Signal // SIGCHLD
 	signals      chan os.Signal // those that reach the supervisor itself
 }
@@ -111,7 +112,10 @@ func (f *family) mirrorStop() {
 }
 
 func (f *family) noteSignal(s os.Signal) {
-	f.interrupted = f.interrupted || s == unix.SIGINT || s == unix.SIGTERM
+	if s == unix.SIGINT || s == unix.SIGTERM {
+		f.interrupted = true
+		f.onInterrupt()
+	}
 }
 
 // waitForDescendants reports whether they all ended before the deadline, which may be nil.

@@ -12,6 +12,8 @@ import (
 	"syscall"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/gorxe/gorxe/internal/provider/control"
 )
 
 // controlVariable tells a supervisor which descriptor leads to its launcher. The
@@ -19,10 +21,6 @@ import (
 // the program's wait status if it is staying behind; otherwise it just exits
 // as the program did.
 const controlVariable = "GORXE_RUN_CONTROL"
-
-// supervisorName leaves out "gorxe", so that `pkill gorxe` reaches only the
-// launcher. A signal that reaches both is taken to have reached the program too.
-const supervisorName = "rxe-supervisor"
 
 // Launch runs this executable again, with the same arguments, as the supervisor, and returns
 // how the program ended. With ownNetwork, both are in a new network namespace.
@@ -37,13 +35,13 @@ func Launch(ownNetwork bool) (Exit, error) {
 	// The other end is inherited under its own number, like every descriptor
 	// that the user gave us for the program.
 	unix.CloseOnExec(ends[0])
-	control := os.NewFile(uintptr(ends[0]), "control")
-	defer control.Close()
+	line := os.NewFile(uintptr(ends[0]), "control")
+	defer line.Close()
 	start := os.StartProcess
 	if ownNetwork {
 		start = startInNamespace
 	}
-	supervisor, err := start("/proc/self/exe", append([]string{supervisorName}, os.Args[1:]...), &os.ProcAttr{
+	supervisor, err := start("/proc/self/exe", append([]string{control.SupervisorName}, os.Args[1:]...), &os.ProcAttr{
 		Env:   append(os.Environ(), controlVariable+"="+strconv.Itoa(ends[1])),
 		Files: []*os.File{os.Stdin, os.Stdout, os.Stderr},
 	})
@@ -54,11 +52,11 @@ func Launch(ownNetwork bool) (Exit, error) {
 
 	go func() {
 		for s := range signals {
-			_, _ = control.Write([]byte{byte(s.(syscall.Signal))}) // fails once the program has ended
+			_, _ = line.Write([]byte{byte(s.(syscall.Signal))}) // fails once the program has ended
 		}
 	}()
 	var status [4]byte
-	if _, err := io.ReadFull(control, status[:]); err == nil {
+	if _, err := io.ReadFull(line, status[:]); err == nil {
 		return Exit(binary.NativeEndian.Uint32(status[:])), nil
 	}
 	state, err := supervisor.Wait()

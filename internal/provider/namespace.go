@@ -5,17 +5,20 @@ package provider
 import (
 	"errors"
 	"fmt"
+	"net/netip"
 	"os"
 	"runtime"
 	"syscall"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/gorxe/gorxe/internal/provider/kernel/netlink"
 )
 
 // A private network namespace holds the supervisor as well as the program, or else
 // the library would take the program to be out of its reach. Making one takes two steps:
 //  1. startInNamespace starts the supervisor in it, with a user namespace too if that is the only way.
-//  2. PrepareNamespace, in the supervisor, brings up its loopback interface, and gives back the right to do so.
+//  2. PrepareNamespace, in the supervisor, brings up its loopback interface with the devices' addresses, and gives back the right to do so.
 
 // namespaceVariable tells a supervisor that it has step 2 to do, and how it got there.
 const (
@@ -49,7 +52,7 @@ func startInNamespace(name string, argv []string, attr *os.ProcAttr) (*os.Proces
 
 // PrepareNamespace readies the network namespace that Launch made, if it made one. A
 // supervisor calls it before it opens anything, because it may start this executable afresh.
-func PrepareNamespace() error {
+func PrepareNamespace(addrs []netip.Addr) error {
 	way := os.Getenv(namespaceVariable)
 	if way == "" {
 		return nil
@@ -57,6 +60,11 @@ func PrepareNamespace() error {
 	os.Unsetenv(namespaceVariable)
 	if err := raiseLoopback(); err != nil {
 		return fmt.Errorf("the host refuses to bring up lo in the new network namespace (%w); %s", err, namespaceFix)
+	}
+	for _, addr := range addrs {
+		if err := netlink.AddToLoopback(addr); err != nil {
+			return fmt.Errorf("the host refuses to put %v on lo in the new network namespace (%w); %s", addr, err, namespaceFix)
+		}
 	}
 	if way == byPrivilege {
 		return nil

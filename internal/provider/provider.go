@@ -17,6 +17,7 @@ package provider
 
 import (
 	"github.com/gorxe/gorxe/internal/engine"
+	"github.com/gorxe/gorxe/internal/provider/callfault"
 	"github.com/gorxe/gorxe/internal/provider/check/finding"
 	"github.com/gorxe/gorxe/internal/provider/check/timeline"
 )
@@ -32,6 +33,9 @@ type Config struct {
 	// Private says that the devices are on a network of their own, and not on the host's.
 	Private   bool
 	Intercept Intercept
+	// Calls has the calls that are to fail, and AddFaults is given the values of `gorxe fault`.
+	Calls     *callfault.Set
+	AddFaults func(values []string) error
 	// Explain is told what the program cannot find out for itself, such as why it cannot see the device.
 	Explain func(error)
 	// Findings gets the reason for each failure, and more if it is checking. Timeline may be nil.

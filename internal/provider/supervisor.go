@@ -6,11 +6,13 @@ import (
 	"fmt"
 	"os"
 	"strconv"
+	"sync"
 	"time"
 
 	"golang.org/x/sys/unix"
 
 	"github.com/gorxe/gorxe/internal/provider/check"
+	"github.com/gorxe/gorxe/internal/provider/control"
 	"github.com/gorxe/gorxe/internal/provider/kernel"
 )
 
@@ -26,7 +28,7 @@ func Supervise(config Config) (Exit, error) {
 	}
 	os.Unsetenv(controlVariable)
 	unix.CloseOnExec(launcher)
-	_ = os.WriteFile("/proc/self/comm", []byte(supervisorName), 0) // for ps and top
+	_ = os.WriteFile("/proc/self/comm", []byte(control.SupervisorName), 0) // for ps and top
 
 	family, err := newFamily(os.NewFile(uintptr(launcher), "control"))
 	if err != nil {
@@ -34,19 +36,24 @@ func Supervise(config Config) (Exit, error) {
 	}
 	checker := check.New(config.Findings, config.Timeline)
 	k, err := kernel.New(kernel.Config{
-		Devices: config.Devices, Private: config.Private, Checker: checker, Explain: config.Explain,
+		Devices: config.Devices, Private: config.Private, Checker: checker, Calls: config.Calls, Explain: config.Explain,
 		Library: config.Intercept != InterceptSeccomp, Filter: config.Intercept != InterceptLibrary,
 	})
 	if err != nil {
 		return 0, err
 	}
 	defer k.Close()
+	defer serveControl(k, &config)()
+	family.onInterrupt = sync.OnceFunc(func() { explainInterrupt(k, &config) })
 	if family.program, err = startProgram(config.Argv, k.Fronts); err != nil {
 		return 0, err
 	}
 	closeInherited()
 
 	family.waitForProgram()
+	if family.exit.interrupted() {
+		family.onInterrupt()
+	}
 	allEnded := family.waitForDescendants(time.After(stragglerGrace))
 	checker.Finish()
 	if status := config.Conclude(family.exit != 0 || family.interrupted); family.exit == 0 {

@@ -2,7 +2,10 @@
 
 package provider
 
-import "errors"
+import (
+	"errors"
+	"net/netip"
+)
 
 var errUnsupported = errors.New("gorxe run needs Linux on amd64 or arm64; use a Linux container or virtual machine")
 
@@ -28,7 +31,7 @@ func Exec([]string) error { return errUnsupported }
 func Launch(bool) (Exit, error) { return 0, errUnsupported }
 
 // PrepareNamespace fails.
-func PrepareNamespace() error { return errUnsupported }
+func PrepareNamespace([]netip.Addr) error { return errUnsupported }
 
 // Supervise fails.
 func Supervise(Config) (Exit, error) { return 0, errUnsupported }

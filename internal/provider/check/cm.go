@@ -17,7 +17,11 @@ import (
 
 // CMFailed is told that a call of librdmacm has failed with errno, because of err.
 func (c *Checker) CMFailed(call Call, errno unix.Errno, err error) {
-	c.reportFailure(call, errno, reasonsOf(err), finding.Finding{Rule: finding.CMFailed, Severity: finding.Warning})
+	f := finding.Finding{Rule: finding.CMFailed, Severity: finding.Warning}
+	if isInjected(err) {
+		f = injected(err.Error())
+	}
+	c.reportFailure(call, errno, reasonsOf(err), f)
 }
 
 // AddressFailed is told why a call will end in RDMA_CM_EVENT_ADDR_ERROR.

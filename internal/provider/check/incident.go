@@ -59,10 +59,14 @@ func (q *QP) sendFailed(i *incident.Incident) {
 	p.failed = true
 	var f finding.Finding
 	switch reason := i.Explain(); {
+	case reason.Cause == incident.Injected:
+		f = injected(reason.Text.InVerbs())
 	case peer != nil && peer.refusal != nil && (reason.Cause == incident.PeerRefused || reason.Cause == incident.NoAnswer):
 		f, peer.refusal = *peer.refusal, nil
 		delete(q.checker.refusing, peer)
 		defer func() { peer.cause = q.cause }()
+	case reason.Cause == incident.NoAnswer && q.faultBehind() != "":
+		f = injected(q.faultBehind())
 	case reason.Cause == incident.NoAnswer:
 		f = q.explainSilence(reason)
 	default:
@@ -185,6 +189,10 @@ func (q *QP) flushed(i *incident.Incident) {
 		q.refusal.Flushed++
 	case q.cause != nil:
 		q.checker.log.AddFlush(q.cause)
+	case q.device.engine.CheckPresent() != nil:
+		f := injected("a fault has removed its device")
+		f.What = fmt.Sprintf("the work of QP %v ended in %s", i.QP.Number, statusName(qp.Flushed))
+		q.cause = q.checker.report(q, p.step, f)
 	case !q.failed && !q.checker.log.Repeat(finding.Flushed, finding.Note, "", p.stack):
 		what := describeSend
 		if i.Send == nil {

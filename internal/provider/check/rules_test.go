@@ -47,7 +47,7 @@ func (e example) check(t *testing.T, version string, flags ...string) (result, [
 }
 
 func TestEveryRuleIsDocumented(t *testing.T) {
-	var rules []finding.Rule
+	rules := []finding.Rule{finding.Injected} // no program can be wrong by it, so docs/cluster.md has it
 	for _, e := range documented {
 		rules = append(rules, finding.Rule(e.rule))
 		assert.NotEmpty(t, e.severity, "%s has no wrong example", e.name)

@@ -38,6 +38,11 @@ func Refuse(errno unix.Errno, format string, args ...any) error {
 	return &refusal{errno, finding.VerbFailed, severity, fmt.Sprintf(format, args...)}
 }
 
+// Injected returns the error for a call on a device that a fault has removed.
+func Injected(errno unix.Errno, why string) error {
+	return &refusal{errno, finding.Injected, finding.Note, why}
+}
+
 // Mistake returns the EINVAL for a verb that no RoCE device would carry out.
 func Mistake(rule finding.Rule, format string, args ...any) error {
 	return &refusal{unix.EINVAL, rule, finding.Error, fmt.Sprintf(format, args...)}
@@ -58,6 +63,8 @@ func (c *Checker) Failed(call Call, errno unix.Errno, err error) {
 	f := finding.Finding{Rule: finding.VerbFailed, Severity: finding.Warning}
 	modifies := call.verb == "ibv_modify_qp"
 	switch refused, ok := errors.AsType[*refusal](err); {
+	case isInjected(err):
+		f = injected(err.Error())
 	case ok:
 		f.Rule, f.Severity = refused.rule, refused.severity
 	case errors.Is(err, qp.ErrState):

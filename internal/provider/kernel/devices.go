@@ -6,6 +6,7 @@ import (
 	"encoding/binary"
 	"fmt"
 	"net/netip"
+	"sync"
 	"time"
 
 	"github.com/gorxe/gorxe/internal/cm"
@@ -48,6 +49,7 @@ func (k *Kernel) addDevices(config Config) error {
 	}
 
 	k.verbs = uverbs.NewHost(k.board, k.checker, sparingly(config.Explain))
+	k.verbs.Calls = config.Calls
 	var ports []*ucma.Port
 	for i, e := range config.Devices {
 		d := descriptions[i]
@@ -62,10 +64,19 @@ func (k *Kernel) addDevices(config Config) error {
 		}
 		k.devices = append(k.devices, nldev.Device{Device: d, Verbs: verbs, Port: port})
 	}
-	k.cm = ucma.New(ucma.Config{Service: service, Ports: ports, Private: private, Checker: k.checker})
+	k.cm = ucma.New(ucma.Config{Service: service, Ports: ports, Private: private, Checker: k.checker, Calls: config.Calls})
 	k.netlink = &nldev.Server{Devices: k.devices, CM: k.cm}
 	for i, e := range config.Devices {
-		e.WatchPort(func(kind qp.EventKind) { k.handlePortEvent(k.devices[i], kind) })
+		d := k.devices[i]
+		remove := sync.OnceFunc(func() { k.remove(d) })
+		k.removals = append(k.removals, remove)
+		e.WatchPort(func(kind qp.EventKind) {
+			if kind == qp.EventDeviceFatal {
+				go remove() // this may be inside one of the engine's tasks, where it must not wait for a verb
+			} else {
+				d.Verbs.Announce(kind)
+			}
+		})
 	}
 	return nil
 }
@@ -98,15 +109,8 @@ func countersOf(e *engine.Device) (counters []sysfs.Counter) {
 	return append(counters, sysfs.Counter{Name: "sent_bytes", Value: sent}, sysfs.Counter{Name: "rcvd_bytes", Value: received})
 }
 
-// handlePortEvent may be inside one of the engine's tasks, where it must not wait for a verb.
-func (k *Kernel) handlePortEvent(d nldev.Device, kind qp.EventKind) {
-	if kind != qp.EventDeviceFatal {
-		d.Verbs.Announce(kind)
-		return
-	}
-	go func() {
-		k.tree.Remove(d.Device)
-		d.Verbs.Remove()
-		k.cm.Remove(d.Port)
-	}()
+func (k *Kernel) remove(d nldev.Device) {
+	k.tree.Remove(d.Device)
+	d.Verbs.Remove()
+	k.cm.Remove(d.Port)
 }

@@ -18,6 +18,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/gorxe/gorxe/internal/engine"
+	"github.com/gorxe/gorxe/internal/provider/callfault"
 	"github.com/gorxe/gorxe/internal/provider/check"
 	"github.com/gorxe/gorxe/internal/provider/intercept"
 	"github.com/gorxe/gorxe/internal/provider/intercept/preload"
@@ -36,6 +37,7 @@ type Config struct {
 	Private         bool // the devices are on a network of their own
 	Library, Filter bool
 	Checker         *check.Checker
+	Calls           *callfault.Set
 	Explain         func(error)
 }
 
@@ -47,6 +49,8 @@ type Kernel struct {
 	tree     *sysfs.Tree
 	board    *queue.Board
 	devices  []nldev.Device
+	engines  []*engine.Device
+	removals []func() // of each device; only the first call acts, and the others wait for it
 	verbs    *uverbs.Host
 	netlink  *nldev.Server
 	cm       *ucma.Device
@@ -60,7 +64,7 @@ func New(config Config) (*Kernel, error) {
 	if err != nil {
 		return nil, err
 	}
-	k := &Kernel{dir: dir, checker: config.Checker, handlers: map[int]handler{}}
+	k := &Kernel{dir: dir, engines: config.Devices, checker: config.Checker, handlers: map[int]handler{}}
 	if err := k.addDevices(config); err != nil {
 		os.RemoveAll(dir)
 		return nil, err

@@ -14,6 +14,17 @@ import (
 // PID returns the ID of the thread's process, or 0 if it is gone.
 func (t Thread) PID() int { return int(t.readFields("status").number("Tgid", 10)) }
 
+// Parent returns the ID of the parent process, or 0 if the thread is gone or has none.
+func (t Thread) Parent() int { return int(t.readFields("status").number("PPid", 10)) }
+
+// Name returns the thread's name as ps shows it, or "" if it is gone.
+func (t Thread) Name() string { return strings.TrimSuffix(string(t.readFields("comm")), "\n") }
+
+// All returns the ID of every process.
+func All() []int {
+	return slices.DeleteFunc(numbersIn("/proc"), func(pid int) bool { return pid == 0 })
+}
+
 // siblings returns all the threads of the thread's process.
 func (t Thread) siblings() (threads []Thread) {
 	for _, id := range numbersIn(t.path("task")) {

@@ -53,6 +53,12 @@ func newRing(arena *Arena, depth, entrySize int) (ring, error) {
 // Depth returns how many entries the ring holds.
 func (r *ring) Depth() int { return int(r.mask) }
 
+// Waiting returns how many entries the consumer has still to finish with. Any goroutine may call it.
+func (r *ring) Waiting() int { return r.between(r.Consumed(), r.producer.Load()) }
+
+// Consumed returns the consumer's index.
+func (r *ring) Consumed() uint32 { return r.consumer.Load() }
+
 // Mapping tells the program where to find the ring.
 func (r *ring) Mapping() abi.Mapping { return r.mapping }
 

@@ -74,7 +74,7 @@ var layers = [][]string{
 	{"requester", "responder"},
 	{"internal/engine"},
 	{"internal/cm"},
-	{"internal/provider/abi", "internal/provider/process"},
+	{"internal/provider/abi", "internal/provider/process", "internal/provider/status", "internal/provider/callfault"},
 	{"internal/provider/queue"},
 	{"internal/provider/check"},
 	{"internal/provider/intercept"},

@@ -16,6 +16,7 @@ import (
 	"github.com/gorxe/gorxe/internal/link/capture"
 	"github.com/gorxe/gorxe/internal/link/private"
 	"github.com/gorxe/gorxe/internal/link/stream"
+	"github.com/gorxe/gorxe/internal/provider/callfault"
 	"github.com/gorxe/gorxe/internal/tool/bytesize"
 	"github.com/gorxe/gorxe/internal/tool/output"
 	"github.com/gorxe/gorxe/internal/tool/usage"
@@ -33,6 +34,7 @@ type Options struct {
 	Private bool       // the devices are on a network of their own
 
 	Faults, FaultsIn []string
+	ServesCalls      bool // a program will call libibverbs on the devices, so Faults may name calls
 	Pcap             string
 	Trace, Stats     bool
 
@@ -45,6 +47,7 @@ func (o *Options) OnStream() bool { return stream.Named(string(o.Config.Link)) }
 // A Cluster is the open devices of one command.
 type Cluster struct {
 	Devices []*rxe.Device
+	Calls   callfault.Set
 
 	options Options
 	stderr  io.Writer
@@ -55,11 +58,12 @@ type Cluster struct {
 
 // Open opens the devices. On a stream link it waits for the other end, so that no timer starts before there is anyone to answer.
 func Open(ctx context.Context, o Options, stderr io.Writer) (*Cluster, error) {
-	configs, err := o.Plan()
+	configs, calls, err := o.plan()
 	if err != nil {
 		return nil, err
 	}
 	c := &Cluster{options: o, stderr: stderr}
+	c.Calls.Add(calls...)
 	if c.file, err = output.Open("--pcap", o.Pcap, output.Private); err != nil {
 		return nil, err
 	}

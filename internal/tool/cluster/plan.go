@@ -9,6 +9,7 @@ import (
 	"github.com/gorxe/gorxe/internal/link"
 	"github.com/gorxe/gorxe/internal/link/stream"
 	"github.com/gorxe/gorxe/internal/provider"
+	"github.com/gorxe/gorxe/internal/provider/callfault"
 	"github.com/gorxe/gorxe/internal/tool/usage"
 	"github.com/gorxe/gorxe/rxe"
 )
@@ -23,19 +24,25 @@ func (o *Options) Addr() netip.Addr {
 	return o.Addrs[0]
 }
 
-// Plan checks the options, and returns each device's configuration. It opens nothing.
-func (o *Options) Plan() ([]rxe.Config, error) {
-	addrs, err := o.planAddrs()
+// Check checks the options, and opens nothing.
+func (o *Options) Check() error {
+	_, _, err := o.plan()
+	return err
+}
+
+// plan returns each device's configuration, and the calls that are to fail.
+func (o *Options) plan() ([]rxe.Config, []callfault.Fault, error) {
+	addrs, err := o.PlanAddrs()
 	if err != nil {
-		return nil, err
+		return nil, nil, err
 	}
-	out, err := mergeFaults("--faults", o.Faults, len(addrs), fault.Spec.Check)
+	out, calls, err := mergeFaults("--faults", o.Faults, len(addrs), o.ServesCalls, fault.Spec.Check)
 	if err != nil {
-		return nil, err
+		return nil, nil, err
 	}
-	in, err := mergeFaults("--faults-in", o.FaultsIn, len(addrs), fault.Spec.CheckPackets)
+	in, _, err := mergeFaults("--faults-in", o.FaultsIn, len(addrs), false, fault.Spec.CheckPackets)
 	if err != nil {
-		return nil, err
+		return nil, nil, err
 	}
 	configs := slices.Repeat([]rxe.Config{o.Config}, len(addrs))
 	for i := range configs {
@@ -43,11 +50,11 @@ func (o *Options) Plan() ([]rxe.Config, error) {
 		configs[i].Faults = out[i]
 		configs[i].FaultsIn = in[i]
 	}
-	return configs, nil
+	return configs, calls, nil
 }
 
-// planAddrs returns each device's address. One that is not valid is left for the device to choose.
-func (o *Options) planAddrs() ([]netip.Addr, error) {
+// PlanAddrs returns each device's address. One that is not valid is left for the device to choose.
+func (o *Options) PlanAddrs() ([]netip.Addr, error) {
 	addrs, server := slices.Clone(o.Addrs), o.Server.Unmap()
 	count := cmp.Or(o.Devices, len(addrs), 1)
 	switch {

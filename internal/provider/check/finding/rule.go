@@ -37,6 +37,7 @@ const (
 	CQOverrun      Rule = "cq-overrun"
 	Flushed        Rule = "flushed"
 	Unacknowledged Rule = "unacknowledged-events"
+	Injected       Rule = "injected"
 )
 
 // What passes here, and fails elsewhere.
@@ -60,7 +61,7 @@ const (
 var Rules = []Rule{
 	VerbFailed, QPAttributes, QPState, BadAddress, StillInUse, CMFailed, BadRequest, QueueFull, RegionAccess, QPAccess, UnknownKey, WrongPD,
 	OutOfRange, NoReceive, ShortReceive, WrongDestQP, WrongPSN, WrongMTU, WrongQKey, PeerNotReady, PeerFailed, PeerRefused, NoAnswer, CQOverrun,
-	Flushed, Unacknowledged, BufferChanged, RegionDeregistered, RegionUnmapped, SendQueueOverflow, CQTooSmall, ReadDepth, RNRRetry,
+	Flushed, Unacknowledged, Injected, BufferChanged, RegionDeregistered, RegionUnmapped, SendQueueOverflow, CQTooSmall, ReadDepth, RNRRetry,
 	DatagramTooLong, DatagramDropped, MoreThanAsked, NICLimits, UsedAfterFork, Memlock,
 }
 

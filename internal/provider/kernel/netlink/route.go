@@ -53,6 +53,29 @@ func FindRoute(src, dst netip.Addr) (Route, error) {
 	return route, nil
 }
 
+// AddToLoopback does what `ip address add ADDR dev lo` does. It passes over an address that lo has
+// by nature or can never have, and an IPv6 one on a host without IPv6.
+func AddToLoopback(addr netip.Addr) error {
+	if !addr.IsGlobalUnicast() && !addr.IsLinkLocalUnicast() {
+		return nil
+	}
+	conn, err := netlink.Dial(unix.NETLINK_ROUTE, nil)
+	if err != nil {
+		return err
+	}
+	defer conn.Close()
+	const loopback = 1 // in every namespace
+	header := unix.IfAddrmsg{Family: familyOf(addr), Prefixlen: uint8(addr.BitLen()), Flags: unix.IFA_F_NODAD, Index: loopback}
+	_, err = conn.Execute(netlink.Message{
+		Header: netlink.Header{Type: unix.RTM_NEWADDR, Flags: netlink.Request | netlink.Acknowledge | netlink.Create},
+		Data:   append(abi.Encode(header), Bytes(unix.IFA_LOCAL, addr.AsSlice())...),
+	})
+	if addr.Is6() && (errors.Is(err, unix.EOPNOTSUPP) || errors.Is(err, unix.EACCES)) {
+		return nil
+	}
+	return err
+}
+
 func familyOf(addr netip.Addr) uint8 {
 	if addr.Is4() {
 		return unix.AF_INET

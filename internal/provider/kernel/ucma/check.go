@@ -9,8 +9,10 @@ import (
 
 	"github.com/gorxe/gorxe/internal/cm"
 	"github.com/gorxe/gorxe/internal/provider/abi"
+	"github.com/gorxe/gorxe/internal/provider/callfault"
 	"github.com/gorxe/gorxe/internal/provider/check"
 	"github.com/gorxe/gorxe/internal/provider/kernel/errno"
+	"github.com/gorxe/gorxe/packet/mad"
 )
 
 // This file is where the checker gets to see each command.
@@ -31,7 +33,13 @@ func (r *request) runChecked(number abi.CMCommand, command func(*request, []byte
 	}
 	checker := r.device.Checker
 	r.call = checker.Begin(r.caller.Site(), name)
-	err := command(r, in)
+	var err error
+	if !r.isProbe(number, in) {
+		err = r.device.Calls.Count(name, callfault.AnyDevice)
+	}
+	if err == nil {
+		err = command(r, in)
+	}
 	switch {
 	case err == nil:
 		checker.Succeeded(r.call)
@@ -41,6 +49,19 @@ func (r *request) runChecked(number abi.CMCommand, command func(*request, []byte
 		return errno.Of(err)
 	}
 	return err
+}
+
+// isProbe reports whether a command is about an ID of RDMA_PS_IB. librdmacm makes one for
+// itself when it starts, and a fault that struck that would never reach the program.
+func (r *request) isProbe(number abi.CMCommand, in []byte) bool {
+	switch number {
+	case abi.CMCreateID:
+		return mad.PortSpace(abi.Decode[abi.CreateID](in).PortSpace) == mad.PortSpaceIB
+	case abi.CMDestroyID:
+		i := r.device.ids[abi.Decode[abi.IDRequest](in).ID]
+		return i != nil && i.space == mad.PortSpaceIB
+	}
+	return false
 }
 
 func outOfOrder(advice string) error {

@@ -15,6 +15,7 @@ import (
 	"github.com/gorxe/gorxe/internal/cm"
 	"github.com/gorxe/gorxe/internal/cm/driver"
 	"github.com/gorxe/gorxe/internal/provider/abi"
+	"github.com/gorxe/gorxe/internal/provider/callfault"
 	"github.com/gorxe/gorxe/internal/provider/check"
 	"github.com/gorxe/gorxe/internal/provider/kernel/pipe"
 	"github.com/gorxe/gorxe/internal/provider/process"
@@ -36,6 +37,7 @@ type Config struct {
 	// Private says that the ports' network is not the host's, so that the host's routes say nothing about it.
 	Private bool
 	Checker *check.Checker
+	Calls   *callfault.Set // may be nil
 }
 
 // maxHandles bounds the IDs and group memberships of all processes together.

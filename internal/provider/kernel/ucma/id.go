@@ -48,7 +48,7 @@ func (c *Channel) newID(e *cm.Endpoint, userHandle uint64) (*id, error) {
 func (c *Channel) id(handle uint32) (*id, error) {
 	i, err := c.anyID(handle)
 	if err == nil && i.removed {
-		return nil, check.Refuse(unix.ENXIO, "its device has been removed; destroy the ID")
+		return nil, check.Injected(unix.ENXIO, "its device has been removed; destroy the ID")
 	}
 	return i, err
 }

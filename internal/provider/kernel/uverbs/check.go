@@ -3,8 +3,6 @@
 package uverbs
 
 import (
-	"errors"
-
 	"golang.org/x/sys/unix"
 
 	"github.com/gorxe/gorxe/internal/provider/abi"
@@ -40,7 +38,7 @@ func (r *request) run(number abi.Command) error {
 	r.call = checker.Begin(r.caller.Site(), verb)
 	err := r.execute(number)
 	switch {
-	case errors.Is(err, unix.ENOSPC): // libibverbs sends a command with no room for an answer, to see if the ioctl works
+	case err == unix.ENOSPC: //nolint:errorlint // libibverbs sends a command with no room for an answer, to see if the ioctl works
 	case err != nil:
 		checker.Failed(r.call, errno.Of(err), err)
 		return errno.Of(err)
@@ -51,7 +49,7 @@ func (r *request) run(number abi.Command) error {
 }
 
 var (
-	errRemoved      = check.Refuse(unix.EIO, "the device has failed, as IBV_EVENT_DEVICE_FATAL said; close it")
+	errRemoved      = check.Injected(unix.EIO, "the device has failed, as IBV_EVENT_DEVICE_FATAL said; close it")
 	errUnsupported  = check.Refuse(unix.EOPNOTSUPP, "like Linux's rxe, this device does not have that feature")
 	errNoSuchObject = check.Mistake(finding.VerbFailed, "an object in the call has been destroyed, or belongs to another ibv_context")
 )

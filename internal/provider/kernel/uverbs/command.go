@@ -128,6 +128,9 @@ func (r *request) execute(number abi.Command) error {
 		return unix.EINVAL
 	}
 	r.device.doorbells.ringPosted(nil) // what was posted before this command comes before it
+	if err := r.device.Calls.Count(verbs[number&^abi.Extended], r.device.index); err != nil {
+		return err
+	}
 	if number == abi.CmdGetContext {
 		r.record = r.device.record.Open(r.call)
 	}

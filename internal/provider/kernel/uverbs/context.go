@@ -157,6 +157,7 @@ func (c *Context) close() {
 		return
 	}
 	c.closed = true
+	c.keepRemains()
 	c.device.mu.Lock()
 	delete(c.device.contexts, c.file)
 	c.device.mu.Unlock()

@@ -15,6 +15,7 @@ import (
 
 	"github.com/gorxe/gorxe/internal/engine"
 	"github.com/gorxe/gorxe/internal/provider/abi"
+	"github.com/gorxe/gorxe/internal/provider/callfault"
 	"github.com/gorxe/gorxe/internal/provider/check"
 	"github.com/gorxe/gorxe/internal/provider/process"
 	"github.com/gorxe/gorxe/internal/provider/queue"
@@ -37,6 +38,9 @@ type Caller interface {
 
 // A Host is what the verbs devices of a run share: the doorbell board, and the limits.
 type Host struct {
+	Calls *callfault.Set // may be nil
+
+	added     int // devices
 	explain   func(error)
 	doorbells doorbells
 	closed    atomic.Bool
@@ -47,6 +51,7 @@ type Host struct {
 	mu       sync.Mutex // never held in a call to the engine, whose tasks take it
 	contexts map[process.FileID]*Context
 	counts   [kinds]int
+	remains  []remains
 }
 
 // NewHost returns a host with no devices. It tells explain if a library cannot be served at all.
@@ -59,6 +64,7 @@ func NewHost(board *queue.Board, checker *check.Checker, explain func(error)) *H
 // A Device is one verbs device.
 type Device struct {
 	*Host
+	index   int
 	engine  *engine.Device
 	guid    [8]byte
 	record  *check.Device
@@ -69,7 +75,8 @@ type Device struct {
 func (h *Host) Add(e *engine.Device, guid [8]byte) (*Device, error) {
 	e.ServeOtherProcesses(process.OfferProcessor)
 	record, err := h.checker.Add(e)
-	return &Device{Host: h, engine: e, guid: guid, record: record}, err
+	h.added++
+	return &Device{Host: h, index: h.added - 1, engine: e, guid: guid, record: record}, err
 }
 
 // Announce gives an event about the port or the device to everyone who has it open.

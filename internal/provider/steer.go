@@ -1,0 +1,44 @@
+//go:build linux && (amd64 || arm64)
+
+package provider
+
+import (
+	"fmt"
+	"syscall"
+
+	"github.com/gorxe/gorxe/internal/provider/control"
+	"github.com/gorxe/gorxe/internal/provider/kernel"
+	"github.com/gorxe/gorxe/internal/provider/status"
+)
+
+// serveControl answers `gorxe status` and `gorxe fault`. A sandbox that allows no Unix socket costs the run only those.
+func serveControl(k *kernel.Kernel, config *Config) (stop func()) {
+	stop, err := control.Listen(k.Dir(), control.Handler{
+		Status: func() *status.Report { return status.Watch(func() *status.Report { return k.Status(false) }) },
+		Fault: func(values []string) error {
+			defer k.Settle()
+			return config.AddFaults(values)
+		},
+	})
+	if err != nil {
+		config.Explain(fmt.Errorf("gorxe status and gorxe fault cannot reach this run: %w", err))
+		return func() {}
+	}
+	return stop
+}
+
+// explainInterrupt says what the programs were waiting for, so that a timeout in CI explains itself.
+func explainInterrupt(k *kernel.Kernel, config *Config) {
+	if r := status.Glance(k.Status(true)); r.HasWork() && len(r.Stuck) > 0 {
+		fmt.Fprintf(config.Findings.Output, "gorxe: the run was interrupted with work outstanding:\n%s", r.Lead())
+	}
+}
+
+// interrupted reports whether SIGINT or SIGTERM killed the program, or as a shell's status says, a child of it.
+func (e Exit) interrupted() bool {
+	signal := syscall.WaitStatus(e).Signal()
+	if status := syscall.WaitStatus(e).ExitStatus(); status > 128 {
+		signal = syscall.Signal(status - 128)
+	}
+	return signal == syscall.SIGINT || signal == syscall.SIGTERM
+}
