@@ -54,7 +54,7 @@ func (f *fastRecovery) keepEarly(t *turn.Turn, at work.Seq, p *packet.Packet) {
 	if !f.gap.isGivenTime() {
 		return
 	}
-	kept := f.early.Keep(p, f.r.unacked.PSN(), clock.Never) // the gap's own deadline ends the wait
+	kept := f.early.Keep(p, f.r.unacked.PSN())
 	if kept {
 		f.r.note(t, trace.KeptEarly, at, 0, "")
 	}

@@ -11,8 +11,8 @@ import (
 
 // Between two gorxes with fast recovery, the SENDs and WRITEs that follow a gap are kept, and run in
 // order once it closes. The gap still draws its one NAK, so to the requester it is just as if the network
-// had delivered them a second time, straight after the missing packet. They are kept for only a few
-// round trips: after that they may be from a sender that has died, and whose PSNs another now uses.
+// had delivered them a second time, straight after the missing packet. They are dropped after a few
+// round trips with no progress: by then they may be from a sender that has died, and whose PSNs another now uses.
 
 // keepEarly keeps a request that is ahead of the expected PSN, and reports whether it could.
 func (r *Responder) keepEarly(t *turn.Turn, p *packet.Packet) bool {
@@ -21,16 +21,27 @@ func (r *Responder) keepEarly(t *turn.Turn, p *packet.Packet) bool {
 	if !r.peer.IsFastGorxe() || r.gap.notReady || !drawsAck(p) {
 		return false
 	}
-	kept := r.early.Keep(p, r.qp.Attr.RecvPSN, t.Now.Add(r.peer.Gaps.Lifetime()))
+	if r.early.Empty() {
+		r.renewEarly(t)
+	}
+	kept := r.early.Keep(p, r.qp.Attr.RecvPSN)
 	if kept {
 		r.note(t, trace.KeptEarly, p.PSN, 0, "")
 	}
 	return kept
 }
 
-// executeEarly runs the kept requests whose turn has come.
+func (r *Responder) renewEarly(t *turn.Turn) { r.earlyUntil = t.Now.Add(r.peer.Gaps.Lifetime()) }
+
+func (r *Responder) expireEarly(t *turn.Turn) {
+	if t.Now >= r.earlyUntil {
+		r.early.Discard()
+	}
+}
+
+// executeEarly follows progress, and runs the kept requests whose turn has come.
 func (r *Responder) executeEarly(t *turn.Turn) {
-	r.early.Expire(t.Now)
+	r.renewEarly(t)
 	taken := false
 	for !r.early.Empty() && r.early.First().Sub(r.qp.Attr.RecvPSN) <= 0 {
 		p := r.early.Take()
@@ -49,5 +60,8 @@ func (r *Responder) executeEarly(t *turn.Turn) {
 // earlyDeadline returns when to give expired requests back to the pool. That can wait, since none of them will run.
 func (r *Responder) earlyDeadline() clock.Time {
 	const slack = 2 * time.Millisecond
-	return r.early.Deadline().Add(slack)
+	if r.early.Empty() {
+		return clock.Never
+	}
+	return r.earlyUntil.Add(slack)
 }

@@ -48,12 +48,13 @@ type Responder struct {
 	recv    work.Recv // taken from the queue, if holding
 	holding bool
 
-	gap       gap
-	early     early.Queue
-	acks      []ack
-	resources resources
-	held      []heldCompletion
-	failure   *refusal // decided, but its NAK must wait for earlier responses
+	gap        gap
+	early      early.Queue
+	earlyUntil clock.Time
+	acks       []ack
+	resources  resources
+	held       []heldCompletion
+	failure    *refusal // decided, but its NAK must wait for earlier responses
 
 	established bool // a packet has arrived
 	flushed     bool // the failure has been reported to the SRQ's owner
@@ -77,7 +78,7 @@ func (r *Responder) UsePeer(p *peer.Peer) { r.peer = p }
 func (r *Responder) Deadline() clock.Time { return min(r.pausedUntil, r.earlyDeadline()) }
 
 // HandleTimeout applies whichever deadlines have come. Calling it early is harmless.
-func (r *Responder) HandleTimeout(t *turn.Turn) { r.early.Expire(t.Now) }
+func (r *Responder) HandleTimeout(t *turn.Turn) { r.expireEarly(t) }
 
 // Reset forgets the connection and empties the queue pair's own receive queue, with no completions.
 func (r *Responder) Reset() {

@@ -31,6 +31,8 @@ func (r *Responder) Handle(t *turn.Turn, p *packet.Packet, e *packet.Envelope) {
 			t.Report(incident.Incident{Kind: incident.FirstPSN, QP: r.qp, Packet: p})
 		}
 	}
+	r.expireEarly(t)
+	expected := r.qp.Attr.RecvPSN
 	var refused *refusal
 	switch r.qp.Type {
 	case qp.RC:
@@ -41,7 +43,7 @@ func (r *Responder) Handle(t *turn.Turn, p *packet.Packet, e *packet.Envelope) {
 		refused = r.receiveDatagram(t, p, e)
 	}
 	r.refuseIf(t, refused, p)
-	if !r.early.Empty() {
+	if !r.early.Empty() && r.qp.Attr.RecvPSN != expected {
 		r.executeEarly(t)
 	}
 }

@@ -17,7 +17,8 @@ const (
 )
 
 type connection struct {
-	disrupted bool // so work may fail
+	disrupted    bool // so work may fail
+	hasAnyCounts bool // and not the usual timeout and retry counts, which never run out
 }
 
 // A lane is the work that one queue pair does on its peer. The model is a plain
@@ -32,11 +33,14 @@ type lane struct {
 	model   []byte
 	frozen  []byte // the target as it was when its region was closed
 
-	ops      []*op
-	retired  int   // how many of them have left the send queue
-	messages []*op // those that consume a receive
-	inboxes  []buffer
-	regions  []*rxe.MR
+	ops       []*op
+	started   int  // how many of them have begun
+	hasResent bool // for a timeout or a gap
+	stall     stall
+	retired   int   // how many of them have left the send queue
+	messages  []*op // those that consume a receive
+	inboxes   []buffer
+	regions   []*rxe.MR
 }
 
 type op struct {
@@ -252,7 +256,11 @@ func (l *lane) checkSends() (succeeded int) {
 			succeeded, failed = int(c.ID), true
 		}
 	}
-	if !l.from.forgetful {
+	switch {
+	case l.from.forgetful:
+	case l.retired < len(l.ops):
+		require.True(l.t, l.mayHang(), "request %d never ends", l.retired)
+	default:
 		if skipTo(len(l.ops)); !failed {
 			succeeded = len(l.ops)
 		}

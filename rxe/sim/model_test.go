@@ -5,7 +5,6 @@ import (
 	"fmt"
 	"math/rand/v2"
 	"os"
-	"slices"
 	"testing"
 	"time"
 
@@ -22,56 +21,84 @@ import (
 )
 
 var (
-	seeds     = flag.Uint64("seeds", 500, "how many seeds TestAgainstModel runs")
+	seeds     = flag.Uint64("seeds", 400, "how many seeds TestAgainstModel runs")
 	firstSeed = flag.Uint64("seed", 1, "the first of them")
 	traced    = flag.Bool("events", false, "print every event of those runs")
 )
 
 // TestAgainstModel posts random work on several queue pairs of every type, over
 // a faulty network, while states change, keys are freed and objects are torn down.
-// lane_test.go holds the model that the outcome must match.
+// lane_test.go and counts_test.go hold the model that the outcome must match. One seed in four also runs restart_test.go.
 func TestAgainstModel(t *testing.T) {
-	for _, recovery := range []rxe.Recovery{rxe.RecoveryClassic, rxe.RecoveryFast} {
-		t.Run(string(recovery), func(t *testing.T) { testAgainstModel(t, recovery) })
+	for _, mode := range modes {
+		t.Run(string(mode), func(t *testing.T) { testAgainstModel(t, mode) })
 	}
 }
 
-func testAgainstModel(t *testing.T, recovery rxe.Recovery) {
+// A mode says how the two devices recover, and whether they know each other for gorxe.
+type mode string
+
+const (
+	bothClassic mode = "classic"
+	bothFast    mode = "fast"
+	oneOfEach   mode = "mixed"
+	foreign     mode = "foreign" // both are fast
+)
+
+var modes = []mode{bothClassic, bothFast, oneOfEach, foreign}
+
+func (m mode) recovery(side int) rxe.Recovery {
+	if m == bothClassic || m == oneOfEach && side == 1 {
+		return rxe.RecoveryClassic
+	}
+	return rxe.RecoveryFast
+}
+
+func testAgainstModel(t *testing.T, mode mode) {
+	count := *seeds
+	if testing.Short() {
+		count /= 10
+	}
 	seen := map[trace.Kind]uint64{}
-	for seed := *firstSeed; seed < *firstSeed+*seeds; seed++ {
-		w := runWorld(t, seed, recovery)
+	for seed := *firstSeed; seed < *firstSeed+count; seed++ {
+		w := runWorld(t, seed, mode)
 		for _, s := range w.sides {
 			for kind, n := range s.device.Counters() {
 				seen[kind] += n
 			}
 		}
 	}
-	if *seeds < 500 {
+	if count < 400 {
 		return
 	}
 	// The model proves little unless the runs reach the hard cases.
 	for _, kind := range []trace.Kind{
 		trace.DuplicateRequest, trace.SequenceNAKReceived, trace.RNRReceived, trace.ImpliedNAK, trace.TimerExpired,
 		trace.FatalNAKReceived, trace.RetryExceeded, trace.DropICRC, trace.DropStaleResponse, trace.WindowShrunk,
-		trace.DropRevoked,
+		trace.DropRevoked, trace.RNRRetryExceeded,
 	} {
 		require.NotZero(t, seen[kind], kind)
 	}
-	for _, kind := range []trace.Kind{trace.ProbeSent, trace.ProbeFoundLoss, trace.KeptEarly, trace.Reordered} {
-		require.Equal(t, recovery == rxe.RecoveryFast, seen[kind] > 0, kind)
+	for _, kind := range []trace.Kind{trace.ProbeSent, trace.ProbeFoundLoss, trace.Reordered} {
+		require.Equal(t, mode != bothClassic, seen[kind] > 0, kind)
 	}
+	require.True(t, mode != bothFast || seen[trace.KeptEarly] > 0)
+	require.True(t, mode != bothClassic || seen[trace.KeptEarly] == 0)
 }
 
 func TestOneSeedGivesOneRun(t *testing.T) {
-	for _, recovery := range []rxe.Recovery{rxe.RecoveryClassic, rxe.RecoveryFast} {
-		require.Equal(t, runWorld(t, 7, recovery).digest, runWorld(t, 7, recovery).digest)
-		require.NotEqual(t, runWorld(t, 7, recovery).digest, runWorld(t, 8, recovery).digest)
+	for _, mode := range modes {
+		require.Equal(t, runWorld(t, 7, mode).digest, runWorld(t, 7, mode).digest)
+		require.NotEqual(t, runWorld(t, 7, mode).digest, runWorld(t, 8, mode).digest)
 	}
 }
 
 type world struct {
 	t       testing.TB
 	random  *rand.Rand
+	mode    mode
+	faults  fault.Spec
+	latency time.Duration
 	network *sim.Network
 	sides   [2]side
 	lanes   []*lane
@@ -83,16 +110,19 @@ type side struct {
 	pd     *rxe.PD
 }
 
-func runWorld(t *testing.T, seed uint64, recovery rxe.Recovery) *world {
+func runWorld(t *testing.T, seed uint64, mode mode) *world {
 	finished := false
 	defer func() {
 		if !finished {
-			t.Logf("seed %d failed; replay it with: go test ./rxe/sim -run Model/%s -seeds 1 -seed %[1]d -events", seed, recovery)
+			t.Logf("seed %d failed; replay it with: go test ./rxe/sim -run Model/%s -seeds 1 -seed %[1]d -events", seed, mode)
 		}
 	}()
-	w := newWorld(t, seed, recovery)
+	w := newWorld(t, seed, mode)
 	for range 1 + w.random.IntN(4) {
 		w.addConnection(pick(w, rxe.RC, rxe.RC, rxe.RC, rxe.UC, rxe.UD))
+	}
+	if mode == foreign {
+		w.hideMarks()
 	}
 	mayDisrupt := w.oneIn(2)
 	for range 10 + w.random.IntN(60) {
@@ -111,24 +141,24 @@ func runWorld(t *testing.T, seed uint64, recovery rxe.Recovery) *world {
 		}
 	}
 	w.finish()
+	if seed%4 == 0 {
+		runRestarts(t, seed, mode)
+	}
 	finished = true
 	return w
 }
 
-func newWorld(t testing.TB, seed uint64, recovery rxe.Recovery) *world {
-	w := &world{t: t, random: rand.New(rand.NewPCG(seed, 0))}
-	chance := func() float64 { return pick(w, 0, 0.005, 0.02) }
-	w.network = rxetest.Must(sim.New(sim.Config{Seed: seed, Faults: fault.Spec{
-		Loss: chance(), Corrupt: chance(), Duplicate: 3 * chance(), Reorder: 3 * chance(), Jitter: pick(w, 0, 0, 0, time.Microsecond),
-	}}))
+func newWorld(t testing.TB, seed uint64, mode mode) *world {
+	w := &world{t: t, random: rand.New(rand.NewPCG(seed, 0)), mode: mode}
+	chance := func() float64 { return pick(w, 0, 0, 0.005, 0.02) }
+	w.faults = fault.Spec{Loss: chance(), Corrupt: chance(), Duplicate: 3 * chance(), Reorder: 3 * chance(), Jitter: pick(w, 0, 0, 0, time.Microsecond)}
+	w.latency = pick[time.Duration](w, 5, 5, 5, 2000, 40_000) * time.Microsecond
+	w.network = rxetest.Must(sim.New(sim.Config{Seed: seed, Faults: w.faults, Latency: w.latency}))
 	for i := range w.sides {
-		if i == 1 && seed%4 == 0 {
-			recovery = rxe.RecoveryClassic // a fast device must suit a standard peer too
-		}
-		d := rxetest.Must(w.network.Open(rxe.Config{Recovery: recovery, SocketBuffer: pick(w, 0, 16<<10, 64<<10), Tracer: func(e trace.Event) {
+		d := rxetest.Must(w.network.Open(rxe.Config{Recovery: mode.recovery(i), SocketBuffer: pick(w, 0, 16<<10, 64<<10), Tracer: func(e trace.Event) {
 			w.digest = w.digest*31 + uint64(e.Time.UnixNano()) + uint64(e.Kind)<<48 + uint64(e.QPN)<<24 + uint64(e.PSN)
-			if e.Kind == trace.RequestCompleted {
-				w.laneFrom(w.sides[i], e.QPN).retire()
+			if l := w.laneFrom(w.sides[i], e.QPN); l != nil {
+				l.follow(e)
 			}
 			if *traced {
 				fmt.Fprintln(os.Stderr, w.network.Elapsed(), i, e)
@@ -140,7 +170,23 @@ func newWorld(t testing.TB, seed uint64, recovery rxe.Recovery) *world {
 }
 
 func (w *world) laneFrom(s side, qpn packet.QPN) *lane {
-	return w.lanes[slices.IndexFunc(w.lanes, func(l *lane) bool { return l.from.side == s && l.from.qp.QPN() == qpn })]
+	for _, l := range w.lanes {
+		if l.from.side == s && l.from.qp.QPN() == qpn {
+			return l
+		}
+	}
+	return nil
+}
+
+// hideMarks sends each RC queue pair a stale ACK from an unmarked port, which makes its peer foreign.
+func (w *world) hideMarks() {
+	for _, l := range w.lanes {
+		e := packet.Envelope{Src: l.to.device.Addr(), Dst: l.from.device.Addr()}
+		ack := packet.Packet{BTH: packet.BTH{Opcode: packet.RCAck, DestQP: l.from.qp.QPN(), PKey: packet.DefaultPKey, PSN: l.from.attr.SendPSN.Add(-2)}}
+		roce := ack.Append(nil)
+		e.Seal(roce)
+		w.network.Inject(e, roce)
+	}
 }
 
 func pick[T any](w *world, choices ...T) T { return choices[w.random.IntN(len(choices))] }
@@ -151,6 +197,7 @@ func (w *world) oneIn(n int) bool { return w.random.IntN(n) == 0 }
 type end struct {
 	side
 	qp             *rxe.QP
+	attr           rxe.Attr // as it was connected
 	srq            *rxe.SRQ
 	sendCQ, recvCQ *rxe.CQ
 	forgetful      bool // it was reset or destroyed, which loses completions
@@ -176,7 +223,7 @@ func (w *world) addConnection(kind rxe.QPType) {
 		}
 	}
 	mtu, depth := 256<<w.random.IntN(5), pick[uint8](w, 1, 2, 3, 16, 128)
-	state := &connection{}
+	state := &connection{hasAnyCounts: w.latency > time.Millisecond || w.oneIn(3)}
 	for i, e := range ends {
 		if kind == rxe.UD {
 			require.NoError(w.t, e.qp.Activate(qkey))
@@ -184,6 +231,10 @@ func (w *world) addConnection(kind rxe.QPType) {
 			require.NoError(w.t, e.qp.Connect(endpoints[1-i], func(a *rxe.Attr) {
 				a.PathMTU, a.SendPSN, a.InitiatorDepth, a.ResponderDepth = mtu, endpoints[i].PSN, depth, depth
 				a.Timeout, a.MinRNRTimer = pick[rxe.Timeout](w, 6, 10, 14), pick[packet.RNRTimer](w, 8, 12, 20)
+				if state.hasAnyCounts {
+					w.anyCounts(a)
+				}
+				e.attr = *a
 			}))
 		}
 		w.lanes = append(w.lanes, newLane(w, state, e, ends[1-i]))

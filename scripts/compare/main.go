@@ -6,6 +6,7 @@
 //	go run ./scripts/compare [-rounds 5] [-duration 2s] [-only REGEXP]
 //
 // The baselines are bare UDP (ceiling.go), and ucx_perftest and iperf3 over TCP if they are installed.
+// The rows for another host need root.
 package main
 
 import (
@@ -70,6 +71,15 @@ var measurements = []measurement{
 	{"run: ib_write_bw, 64 bytes", runBandwidth(64, "M/s")},
 	{"run: find and cat", smallFiles},
 	{"run: idle rping", idleServer},
+	{"host: TCP", betweenHosts(hostTCP)},
+	{"host: write", betweenHosts(hostBench("write"))},
+	{"host: read", betweenHosts(hostBench("read"))},
+	{"host: ib_write_bw", betweenHosts(hostWriteBW(nil, nil))},
+	{"host: ib_write_bw, --offload", betweenHosts(hostWriteBW(offload, offload))},
+	{"host: ib_write_bw to raw", betweenHosts(hostWriteBW(rawLink, nil))},
+	{"host: ib_write_bw to raw, --offload", betweenHosts(hostWriteBW(rawLink, offload))},
+	{"host: renumbered", betweenHosts(renumbered(hostWriteBW(rawLink, nil)))},
+	{"host: renumbered, --no-offload", betweenHosts(renumbered(hostWriteBW(rawLink, noOffload)))},
 }
 
 // ratios lists what is compared with what, and the project's target for each.
@@ -78,15 +88,19 @@ var ratios = []struct{ of, to, target string }{
 	{"write", "UCX put", ">= 1.5"}, {"read", "UCX put", ">= 1.5"}, {"send", "UCX put", ">= 1.5"},
 	{"write", "ceiling 4096 split", ""}, {"read", "ceiling 4096 split", ""},
 	{"ceiling 4096 split", "ceiling 4096", ""}, {"ceiling 4096", "iperf3 TCP", ""},
-	{"write, MTU 1024", "ceiling 1024", ">= 0.6"}, {"write, MTU 1024", "ceiling 1024 split", ""},
-	{"write, 64 bytes", "ceiling 64", ">= 0.35"},
-	{"send latency, delayed ACKs", "bare UDP latency", "<= 1.5"}, {"send latency", "bare UDP latency", "<= 2.6"},
+	{"write, MTU 1024", "ceiling 1024", ">= 0.75"}, {"write, MTU 1024", "ceiling 1024 split", ""},
+	{"write, 64 bytes", "ceiling 64", ">= 0.5"},
+	{"send latency, delayed ACKs", "bare UDP latency", "<= 1.3"}, {"send latency", "bare UDP latency", "<= 2.6"},
 	{"write, 1000 QPs", "write", ">= 0.7"},
 	{"write, 208 KiB buffer", "write", ">= 0.5"},
-	{"run: ib_send_lat", "send latency", "<= 3"}, {"run: ib_send_lat: p99", "send latency", "<= 15"},
+	{"run: ib_send_lat", "send latency", "<= 2.5"}, {"run: ib_send_lat: p99", "send latency", "<= 15"},
 	{"run: ib_write_lat", "send latency", "<= 10"},
-	{"run: ib_write_bw", "write", ">= 0.7"}, {"run: ib_write_bw, 64 bytes", "write, 64 bytes", ">= 0.2"},
+	{"run: ib_write_bw", "write", ">= 0.8"}, {"run: ib_write_bw, 64 bytes", "write, 64 bytes", ">= 0.2"},
 	{"run: find and cat", "bare find and cat", "<= 1.1"},
+	{"host: write", "host: TCP", ">= 0.8"}, {"host: read", "host: TCP", ""},
+	{"host: ib_write_bw", "host: ib_write_bw, --offload", ">= 0.85"},
+	{"host: ib_write_bw to raw", "host: ib_write_bw to raw, --offload", ">= 0.85"},
+	{"host: renumbered", "host: renumbered, --no-offload", ">= 0.6"},
 }
 
 // roles are the parts that this program plays when it starts itself again.
@@ -133,8 +147,8 @@ func compare() error {
 				continue
 			}
 			figures, err := m.run(m.name)
-			if errors.Is(err, exec.ErrNotFound) {
-				log.Printf("skipping %s: %v (Debian has ucx-utils, iperf3, perftest and rdmacm-utils)", m.name, err)
+			if errors.Is(err, exec.ErrNotFound) || errors.Is(err, errNeedsRoot) {
+				log.Printf("skipping %s: %v (Debian has ucx-utils, iperf3, ethtool, nftables, perftest and rdmacm-utils)", m.name, err)
 			} else if err != nil {
 				return fmt.Errorf("%s: %w", m.name, err)
 			}

@@ -43,13 +43,20 @@ func stop(server *exec.Cmd) {
 	_ = server.Wait()
 }
 
+func benchCommand(args ...string) *exec.Cmd {
+	return exec.Command(gorxe, append([]string{"bench", "--json", "--duration", duration.String()}, args...)...)
+}
+
+func benchResult(out []byte, err error) (r bench.Result, _ error) {
+	if err == nil {
+		err = json.Unmarshal(out, &r)
+	}
+	return r, err
+}
+
 func gorxeBench(args []string, figures func(name string, r bench.Result) []figure) func(string) ([]figure, error) {
 	return func(name string) ([]figure, error) {
-		out, err := output(exec.Command(gorxe, append([]string{"bench", "--json", "--duration", duration.String()}, args...)...))
-		var r bench.Result
-		if err == nil {
-			err = json.Unmarshal(out, &r)
-		}
+		r, err := benchResult(output(benchCommand(args...)))
 		return figures(name, r), err
 	}
 }
@@ -106,11 +113,23 @@ func ucx(test string, size int, unit string) func(string) ([]figure, error) {
 }
 
 func iperf3(name string) ([]figure, error) {
-	const port = "13398"
-	seconds := strconv.Itoa(max(1, int(duration.Seconds())))
-	out, err := clientOf(exec.Command("iperf3", "-s", "-1", "-B", "127.0.0.1", "-p", port), exec.Command("iperf3", "-c", "127.0.0.1", "-p", port, "-t", seconds, "-J"))
+	rate, err := iperf3Rate(iperf3Commands("127.0.0.1"))
 	if err != nil {
 		return nil, err
+	}
+	return []figure{{name, "MiB/s", rate}}, nil
+}
+
+func iperf3Commands(addr string) (server, client *exec.Cmd) {
+	const port = "13398"
+	seconds := strconv.Itoa(max(1, int(duration.Seconds())))
+	return exec.Command("iperf3", "-s", "-1", "-B", addr, "-p", port), exec.Command("iperf3", "-c", addr, "-p", port, "-t", seconds, "-J")
+}
+
+func iperf3Rate(server, client *exec.Cmd) (mibPerS float64, err error) {
+	out, err := clientOf(server, client)
+	if err != nil {
+		return 0, err
 	}
 	var report struct {
 		End struct {
@@ -120,7 +139,7 @@ func iperf3(name string) ([]figure, error) {
 		}
 	}
 	err = json.Unmarshal(out, &report)
-	return []figure{{name, "MiB/s", report.End.Received.BitsPerSecond / 8 / (1 << 20)}}, err
+	return report.End.Received.BitsPerSecond / 8 / (1 << 20), err
 }
 
 // self returns a command that runs this program in one of its roles.

@@ -24,11 +24,20 @@ func underRun(addr string, argv ...string) *exec.Cmd {
 
 // perftest runs one of perftest's tools between two `gorxe run`s, and returns its row of results.
 func perftest(tool string, size int, args ...string) (row []float64, err error) {
-	if _, err := exec.LookPath(tool); err != nil {
+	argv, err := perftestArgs(tool, size, args...)
+	if err != nil {
 		return nil, err
 	}
-	argv := append([]string{tool, "-F", "-x", "1", "-p", runPort, "-s", strconv.Itoa(size)}, args...)
-	out, err := clientOf(underRun(runServer, argv...), underRun(runClient, append(argv, runServer)...))
+	return perftestRow(size, underRun(runServer, argv...), underRun(runClient, append(argv, runServer)...))
+}
+
+func perftestArgs(tool string, size int, args ...string) ([]string, error) {
+	_, err := exec.LookPath(tool)
+	return append([]string{tool, "-F", "-x", "1", "-p", runPort, "-s", strconv.Itoa(size)}, args...), err
+}
+
+func perftestRow(size int, server, client *exec.Cmd) (row []float64, err error) {
+	out, err := clientOf(server, client)
 	if err != nil {
 		return nil, err
 	}
@@ -41,7 +50,7 @@ func perftest(tool string, size int, args ...string) (row []float64, err error) 
 			return row, nil
 		}
 	}
-	return nil, fmt.Errorf("no row of results in the output of %s:\n%s", tool, out)
+	return nil, fmt.Errorf("no row of results in the output of %v:\n%s", client, out)
 }
 
 func runLatency(tool string) func(string) ([]figure, error) {

@@ -1,8 +1,8 @@
 //go:build linux
 
-// Lossy prints three tables: gorxe beside TCP on a veth pair that drops datagrams at random;
+// Lossy prints three tables: gorxe beside TCP on a veth pair that drops packets at random;
 // fast recovery beside classic where nothing is lost; and many peers sending to one. It
-// makes network namespaces of its own, and needs root, ip, nft and iperf3:
+// makes network namespaces of its own, and needs root, ip, ethtool, nft and iperf3:
 //
 //	go run ./scripts/lossy [-rounds 3] [-duration 500ms] [-before GORXE]
 package main
@@ -16,8 +16,9 @@ import (
 	"os/exec"
 	"os/signal"
 	"path/filepath"
-	"strings"
 	"time"
+
+	"github.com/gorxe/gorxe/internal/testing/veth"
 )
 
 var (
@@ -41,13 +42,6 @@ func main() {
 	}
 }
 
-// A host is a network namespace with one end of the pair.
-type host struct{ name, addr string }
-
-func (h host) command(ctx context.Context, args ...string) *exec.Cmd {
-	return exec.CommandContext(ctx, "ip", append([]string{"netns", "exec", h.name}, args...)...)
-}
-
 func output(cmd *exec.Cmd) ([]byte, error) {
 	var stderr bytes.Buffer
 	cmd.Stderr = &stderr
@@ -56,33 +50,6 @@ func output(cmd *exec.Cmd) ([]byte, error) {
 		return nil, fmt.Errorf("%v: %w: %s%s", cmd, err, out, &stderr)
 	}
 	return out, nil
-}
-
-func connect(ctx context.Context, a, b host) error {
-	commands := []string{"netns add " + a.name, "netns add " + b.name,
-		fmt.Sprintf("-n %s link add wire type veth peer name wire netns %s", a.name, b.name)}
-	for _, h := range []host{a, b} {
-		commands = append(commands, "-n "+h.name+" link set lo up", "-n "+h.name+" link set wire mtu 9000 up",
-			"-n "+h.name+" addr add "+h.addr+"/24 dev wire")
-	}
-	for _, command := range commands {
-		if _, err := output(exec.CommandContext(ctx, "ip", strings.Fields(command)...)); err != nil {
-			return err
-		}
-	}
-	return nil
-}
-
-// drop loses some of each thousand datagrams that reach the host. A GSO send counts as one, for TCP too.
-func (h host) drop(ctx context.Context, perMille int) error {
-	cmd := h.command(ctx, "nft", "-f", "-")
-	rules := "flush ruleset\n"
-	if perMille > 0 {
-		rules += fmt.Sprintf("table inet lossy {\nchain in {\ntype filter hook input priority 0\niifname wire numgen random mod 1000 < %d drop\n}\n}\n", perMille)
-	}
-	cmd.Stdin = strings.NewReader(rules)
-	_, err := output(cmd)
-	return err
 }
 
 func compare(ctx context.Context) error {
@@ -95,14 +62,16 @@ func compare(ctx context.Context) error {
 	if _, err := output(exec.CommandContext(ctx, "go", "build", "-o", gorxe, "github.com/gorxe/gorxe/cmd/gorxe")); err != nil {
 		return err
 	}
-	server, client := host{filepath.Base(dir) + "-a", "192.0.2.1"}, host{filepath.Base(dir) + "-b", "192.0.2.2"}
-	defer func() {
-		_ = exec.Command("ip", "netns", "del", server.name).Run()
-		_ = exec.Command("ip", "netns", "del", client.name).Run()
-	}()
-	if err := connect(ctx, server, client); err != nil {
+	hosts, err := veth.New(9000)
+	if err != nil {
 		return err
 	}
+	defer hosts.Close()
+	// A network loses single packets, and never a whole GSO send.
+	if err := hosts.SendSinglePackets(); err != nil {
+		return err
+	}
+	server, client := hosts.Server, hosts.Client
 	if err := printLossy(ctx, gorxe, server, client); err != nil {
 		return err
 	}
@@ -113,7 +82,7 @@ func compare(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	cmd := server.command(ctx, self, "-incast")
+	cmd := server.Command(ctx, self, "-incast")
 	cmd.Stdout, cmd.Stderr = os.Stdout, os.Stderr
 	return cmd.Run()
 }

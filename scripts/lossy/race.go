@@ -10,6 +10,8 @@ import (
 	"slices"
 	"strings"
 	"time"
+
+	"github.com/gorxe/gorxe/internal/testing/veth"
 )
 
 // A contender is a client that prints JSON, and its server unless it starts its own.
@@ -34,11 +36,11 @@ func bench(gorxe string, args ...string) []string {
 }
 
 // measure returns MiB/s, or microseconds for a test of latency.
-func (c contender) measure(ctx context.Context, server, client host) (float64, error) {
+func (c contender) measure(ctx context.Context, server, client veth.Host) (float64, error) {
 	ctx, cancel := context.WithTimeout(ctx, *duration+time.Minute)
 	defer cancel()
 	if c.server != nil {
-		serving := server.command(ctx, c.server...)
+		serving := server.Command(ctx, c.server...)
 		said, err := serving.StdoutPipe()
 		if err != nil {
 			return 0, err
@@ -55,7 +57,7 @@ func (c contender) measure(ctx context.Context, server, client host) (float64, e
 			continue
 		}
 	}
-	out, err := output(client.command(ctx, c.client...))
+	out, err := output(client.Command(ctx, c.client...))
 	if err != nil {
 		return 0, err
 	}
@@ -68,7 +70,7 @@ func (c contender) measure(ctx context.Context, server, client host) (float64, e
 }
 
 // race lets the contenders take turns, and returns the median of each.
-func race(ctx context.Context, all []contender, server, client host) ([]float64, error) {
+func race(ctx context.Context, all []contender, server, client veth.Host) ([]float64, error) {
 	figures := make([][]float64, len(all))
 	for range max(1, *rounds) {
 		for i, c := range all {
@@ -94,18 +96,18 @@ func printHeading(cells ...string) {
 	printRow(slices.Repeat([]string{"---"}, len(cells))...)
 }
 
-func printLossy(ctx context.Context, gorxe string, server, client host) error {
+func printLossy(ctx context.Context, gorxe string, server, client veth.Host) error {
 	seconds := fmt.Sprint(int((*duration + time.Second - 1) / time.Second))
 	pair := func(name, op, flag string) contender {
-		return contender{name, []string{gorxe, "bench", "--listen", "--addr", server.addr, flag},
-			bench(gorxe, op, "--addr", client.addr, "--peer", server.addr, flag)}
+		return contender{name, []string{gorxe, "bench", "--listen", "--addr", server.Addr, flag},
+			bench(gorxe, op, "--addr", client.Addr, "--peer", server.Addr, flag)}
 	}
 	all := []contender{
-		{"TCP (BBR)", []string{"iperf3", "-s", "-1", "-B", server.addr, "--forceflush"}, []string{"iperf3", "-c", server.addr, "-C", "bbr", "-J", "-t", seconds}},
+		{"TCP (BBR)", []string{"iperf3", "-s", "-1", "-B", server.Addr, "--forceflush"}, []string{"iperf3", "-c", server.Addr, "-C", "bbr", "-J", "-t", seconds}},
 		pair("WRITE", "write", "--recovery=fast"),
 		pair("READ", "read", "--recovery=fast"),
 		pair("WRITE, classic", "write", "--recovery=classic"),
-		pair("WRITE, `--offload=false`", "write", "--offload=false"),
+		pair("WRITE, `--no-offload`", "write", "--no-offload"),
 	}
 	heading := []string{"Loss each way"}
 	for _, c := range all {
@@ -113,8 +115,8 @@ func printLossy(ctx context.Context, gorxe string, server, client host) error {
 	}
 	printHeading(heading...)
 	for _, perMille := range []int{0, 1, 10, 50} {
-		for _, h := range []host{server, client} {
-			if err := h.drop(ctx, perMille); err != nil {
+		for _, h := range []veth.Host{server, client} {
+			if err := h.OnArrival(fmt.Sprintf("numgen random mod 1000 < %d drop", perMille)); err != nil {
 				return err
 			}
 		}
@@ -131,7 +133,7 @@ func printLossy(ctx context.Context, gorxe string, server, client host) error {
 	return nil
 }
 
-func printLossless(ctx context.Context, gorxe string, h host) error {
+func printLossless(ctx context.Context, gorxe string, h veth.Host) error {
 	baseline, name := bench(gorxe, "--recovery=classic"), "Classic"
 	if *before != "" {
 		baseline, name = bench(*before), "Before"

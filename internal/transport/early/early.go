@@ -4,7 +4,6 @@ package early
 import (
 	"slices"
 
-	"github.com/gorxe/gorxe/internal/transport/clock"
 	"github.com/gorxe/gorxe/packet"
 )
 
@@ -16,7 +15,6 @@ const (
 )
 
 type slot struct {
-	expires clock.Time
 	packet  packet.Packet
 	payload [packet.MaxPayloadLen]byte
 }
@@ -50,15 +48,14 @@ func (p *Pool) InUse() int {
 
 // A Queue is one queue pair's early packets, in PSN order. With no Pool it keeps nothing.
 type Queue struct {
-	Pool    *Pool
-	slots   []*slot
-	taken   []*slot
-	soonest clock.Time // no waiting packet expires before this
+	Pool  *Pool
+	slots []*slot
+	taken []*slot
 }
 
-// Keep copies p, which came while awaited was expected, to keep until expires.
-// It reports whether it did: it does not if it has that PSN already, or no room.
-func (q *Queue) Keep(p *packet.Packet, awaited packet.PSN, expires clock.Time) bool {
+// Keep copies p, which came while awaited was expected. It reports whether it did:
+// it does not if it has that PSN already, or no room.
+func (q *Queue) Keep(p *packet.Packet, awaited packet.PSN) bool {
 	if ahead := p.PSN.Sub(awaited); q.Pool == nil || ahead <= 0 || ahead > reach || len(p.Payload) > packet.MaxPayloadLen {
 		return false
 	}
@@ -70,8 +67,6 @@ func (q *Queue) Keep(p *packet.Packet, awaited packet.PSN, expires clock.Time) b
 	if s == nil {
 		return false
 	}
-	q.soonest = min(q.Deadline(), expires)
-	s.expires = expires
 	s.packet = *p
 	s.packet.Payload = append(s.payload[:0], p.Payload...)
 	q.slots = slices.Insert(q.slots, i, s)
@@ -83,30 +78,6 @@ func (q *Queue) Empty() bool { return len(q.slots) == 0 }
 
 // First returns the lowest PSN in a queue that is not empty.
 func (q *Queue) First() packet.PSN { return q.slots[0].packet.PSN }
-
-// Deadline returns when Expire may next have a packet to drop, or clock.Never.
-func (q *Queue) Deadline() clock.Time {
-	if q.Empty() {
-		return clock.Never
-	}
-	return q.soonest
-}
-
-// Expire drops the packets whose time is up.
-func (q *Queue) Expire(now clock.Time) {
-	if now < q.Deadline() {
-		return
-	}
-	q.soonest = clock.Never
-	q.slots = slices.DeleteFunc(q.slots, func(s *slot) bool {
-		if s.expires <= now {
-			q.Pool.free = append(q.Pool.free, s)
-			return true
-		}
-		q.soonest = min(q.soonest, s.expires)
-		return false
-	})
-}
 
 // Take removes the packet with the lowest PSN. It stays intact until Release.
 func (q *Queue) Take() *packet.Packet {

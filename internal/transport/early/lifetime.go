@@ -11,10 +11,10 @@ const (
 )
 
 // Closed takes the time from a sequence NAK to the packet that it asked for. The estimate takes a fixed
-// step towards it, and so follows the median: that packet may be from a sender that started much later.
+// step towards it, and so follows the slower gaps but not the slowest: that packet may be from a sender that started much later.
 func (g *Gaps) Closed(took time.Duration) {
 	usual := max(g.usual, shortestGap)
-	g.usual = min(max(took, usual*2/3), usual*3/2, longestGap)
+	g.usual = min(max(took, usual*15/16), usual*3/2, longestGap)
 }
 
 // Lifetime returns how long to keep one of the peer's packets.
