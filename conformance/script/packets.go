@@ -331,6 +331,9 @@ func (s *Script) parsePackets(word string, fromDevice bool) selection {
 func (line packetLine) packets(p *player) (packets []*packet.Packet) {
 	for _, sel := range line.selections {
 		packets = append(packets, sel.packets(p)...)
+		if len(packets) > maxLinePackets {
+			p.mistaken("a line may name at most %d packets; split it", maxLinePackets)
+		}
 	}
 	if line.bare == nil {
 		return line.applied(p, packets)

@@ -27,6 +27,11 @@ import (
 const (
 	maxScriptSize = 1 << 20
 	maxSteps      = 4096 // in one case
+
+	// A case keeps all its messages, and a line all its packets, in memory.
+	maxCaseBytes   = 128 << 20
+	maxCasePackets = 1 << 18
+	maxLinePackets = 1 << 14
 )
 
 // Cases reads cases in the text format of docs/cases.md. The file's name is for
@@ -71,16 +76,18 @@ func mistakef(format string, args ...any) { panic(mistake(fmt.Sprintf(format, ar
 
 // A scriptReader is a file that is being read.
 type scriptReader struct {
-	file    string
-	lines   []string
-	at      int // the index of the line in hand
-	start   int // and of the first line of the case in hand
-	scripts []*Script
+	file         string
+	lines        []string
+	at           int // the index of the line in hand
+	start        int // and of the first line of the case in hand
+	scripts      []*Script
+	names        map[string]bool
+	rule, source []string // the words so far, of the case in hand
 }
 
 // Parse is [Cases], and keeps the text of each.
 func Parse(file string, r io.Reader) (scripts []*Script, err error) {
-	p := scriptReader{file: file}
+	p := scriptReader{file: file, names: map[string]bool{}}
 	if p.lines, err = tester.ReadLines(r, maxScriptSize); err != nil {
 		return nil, fmt.Errorf("%s: %w", file, err)
 	}
@@ -131,12 +138,12 @@ func (p *scriptReader) parseLine(line string) {
 		base := filepath.Base(p.file)
 		p.beginCase(strings.Join(strings.Fields(strings.TrimSuffix(base, filepath.Ext(base))), "-"))
 	}
-	s, prose := p.scripts[len(p.scripts)-1], strings.Join(strings.Fields(line)[1:], " ")
+	s, prose := p.scripts[len(p.scripts)-1], strings.Fields(line)[1:]
 	switch {
 	case keyword == "rule":
-		s.Rule = strings.TrimSpace(s.Rule + " " + prose)
+		p.rule = append(p.rule, prose...)
 	case keyword == "source":
-		s.Source = strings.TrimSpace(s.Source + " " + prose)
+		p.source = append(p.source, prose...)
 	case len(s.steps) == maxSteps:
 		mistakef("a case may have at most %d steps; split it", maxSteps)
 	default:
@@ -147,7 +154,7 @@ func (p *scriptReader) parseLine(line string) {
 }
 
 func (p *scriptReader) beginCase(name string) {
-	if slices.ContainsFunc(p.scripts, func(s *Script) bool { return s.Name == name }) {
+	if p.names[name] {
 		mistakef("there is already a case %.80q in this file", name)
 	}
 	if len(p.scripts) > 0 {
@@ -155,13 +162,17 @@ func (p *scriptReader) beginCase(name string) {
 	}
 	s := &Script{Case: tester.Case{Name: name}, posted: map[string]bool{}, work: map[string]tester.Work{}}
 	s.Script = s.play
+	p.names[name] = true
 	p.scripts, p.start = append(p.scripts, s), p.at
 }
 
 func (p *scriptReader) endCase() {
 	s := p.scripts[len(p.scripts)-1]
 	s.Text = strings.TrimSpace(strings.Join(p.lines[p.start:p.at], "\n")) + "\n"
-	s.Source = cmp.Or(s.Source, fmt.Sprintf("%s:%d", p.file, p.start+1))
+	s.Rule = strings.Join(p.rule, " ")
+	s.Source = cmp.Or(strings.Join(p.source, " "), fmt.Sprintf("%s:%d", p.file, p.start+1))
+	p.rule = nil
+	p.source = nil
 	if s.checks == 0 {
 		p.at = p.start
 		mistakef("case %.80q checks nothing, so it could never fail; add a line such as expect, silence or memory", s.Name)
@@ -171,8 +182,9 @@ func (p *scriptReader) endCase() {
 // A player is a script in progress.
 type player struct {
 	*tester.QP
-	cm       *cm.Connection
-	messages map[string]*tester.Message
+	cm             *cm.Connection
+	messages       map[string]*tester.Message
+	bytes, packets int // in them all
 
 	// What PSNs count from, and the latest request: the tester's, and the device's.
 	testerFirst, deviceFirst   packet.PSN

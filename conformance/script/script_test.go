@@ -5,6 +5,7 @@ import (
 	"os"
 	"path/filepath"
 	"regexp"
+	"runtime"
 	"strings"
 	"testing"
 
@@ -54,6 +55,7 @@ func TestScriptsThatFailNameTheLine(t *testing.T) {
 		"post m write 8;expect m;inject ack;completion none":                "no completion",
 		"post m write 8;expect m;inject ack;also completion m WR_FLUSH_ERR": "WR_FLUSH_ERR <> .*SUCCESS",
 		"inject write-only rkey^=1;expect nak-remote-access;state rts":      "RTS <> .*ERR",
+		"inject write-only tclass=3 ackreq=0;silence 1s":                    "silence <> CNP",
 		"connect cm;cm inject req;cm event established":                     "CONNECT_REQUEST$",
 	} {
 		result, err := r.Run(t.Context(), parseOne(t, lines))
@@ -64,11 +66,30 @@ func TestScriptsThatFailNameTheLine(t *testing.T) {
 	}
 }
 
+func hugeCase() string {
+	lines := "connect mtu=4096;"
+	for i := range 4000 {
+		lines += fmt.Sprintf("request m%d send 0x100000;", i)
+	}
+	return lines + "silence"
+}
+
+func TestManyLinesCostNoMoreThanTheirLength(t *testing.T) {
+	var before, after runtime.MemStats
+	runtime.ReadMemStats(&before)
+	c := parseOne(t, strings.Repeat("rule some words;source more;", 20000)+"silence")
+	runtime.ReadMemStats(&after)
+	require.Len(t, c.Rule, 20000*len("some words ")-1)
+	require.Less(t, after.TotalAlloc-before.TotalAlloc, uint64(100<<20))
+}
+
 func TestMistakesThatDependOnTheDeviceStopTheRun(t *testing.T) {
 	for lines, want := range map[string]string{
-		"request m write mtu;inject m[1];silence":         "case:2: m[1] is out of range",
-		"request m write 8;inject m imm=1;silence":        "case:2: RC WRITE Only has no imm",
-		"request m write mtu-2000;silence":                "case:1: a length must be from 0",
+		"request m write mtu;inject m[1];silence":                          "case:2: m[1] is out of range",
+		"request m write 8;inject m imm=1;silence":                         "case:2: RC WRITE Only has no imm",
+		"request m write mtu-2000;silence":                                 "case:1: a length must be from 0",
+		"connect mtu=256;request m send 0x100000;inject m m m m m;silence": "case:3: a line may name at most 16384",
+		hugeCase(): "case:130: the messages of a case may have at most 128 MiB",
 		"connect ud;request m send mtu+1;silence":         "case:2: a UD message is at most one MTU",
 		"inject write-only version=mtu;expect ack psn=-1": "case:1: version must be from 0 to 15",
 	} {

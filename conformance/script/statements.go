@@ -5,6 +5,7 @@ import (
 	"regexp"
 	"slices"
 	"strings"
+	"time"
 
 	"github.com/gorxe/gorxe/conformance/tester"
 	"github.com/gorxe/gorxe/internal/agent"
@@ -211,6 +212,11 @@ func (d declaration) sized(p *player) tester.Work {
 	if p.Transport == packet.UD && w.Length > p.MTU() {
 		p.mistaken("a UD message is at most one MTU, here %d bytes", p.MTU())
 	}
+	p.bytes += w.Length
+	p.packets += packet.Count(uint32(w.Length), p.MTU())
+	if p.bytes > maxCaseBytes || p.packets > maxCasePackets {
+		p.mistaken("the messages of a case may have at most %d MiB and %d packets in all; split it", maxCaseBytes>>20, maxCasePackets)
+	}
 	return w
 }
 
@@ -285,11 +291,15 @@ func (s *Script) wait(words []string) step {
 }
 
 func (s *Script) silence(words []string) step {
-	if len(words) == 0 {
-		return func(p *player) { p.ExpectSilence() }
+	length := (*tester.T).Quiet
+	if len(words) > 0 {
+		d := parseDuration(words[0])
+		length = func(t *tester.T) time.Duration { return d + t.RoundTrips.Slowest() }
 	}
-	d := parseDuration(words[0])
-	return func(p *player) { p.ExpectSilenceFor(d + p.T.RoundTrips.Slowest()) }
+	return func(p *player) {
+		p.ExpectSilenceFor(length(p.T))
+		p.T.ExpectNoCNP()
+	}
 }
 
 // each returns a step that visits the named messages, which must be the device's or the tester's.

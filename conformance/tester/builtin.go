@@ -13,7 +13,7 @@ import (
 // where the package touches the engine.
 func gorxeHost(config Config) (*Host, error) {
 	open := func(addr netip.Addr) (*rxe.Device, error) {
-		return rxe.Open(rxe.Config{Addr: addr, Link: rxe.Link(config.linkKind()), Recovery: rxe.RecoveryClassic})
+		return rxe.Open(rxe.Config{Addr: addr, Link: rxe.Link(config.linkKind()), Recovery: config.recovery()})
 	}
 	var device *rxe.Device
 	var err error
@@ -29,4 +29,11 @@ func gorxeHost(config Config) (*Host, error) {
 		newSession: func(context.Context) (agent.Verbs, error) { return native.Open(device), nil },
 		close:      device.Close,
 	}, nil
+}
+
+func (c *Config) recovery() rxe.Recovery {
+	if c.FastRecovery {
+		return rxe.RecoveryFast
+	}
+	return rxe.RecoveryClassic
 }

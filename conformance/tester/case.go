@@ -35,6 +35,8 @@ type T struct {
 	Route      packet.Envelope // of the packets that the tester sends
 	Inbox      []*Frame        // arrived, and not yet looked at
 	CNPs       []*Frame        // set aside: they may come at any time
+	arrivals   int             // how many packets have come
+	taken      int             // which of them was taken last
 	firstQPN   packet.QPN      // the tester's lower QP numbers belong to earlier cases
 	IgnoreICRC bool
 

@@ -22,6 +22,8 @@ func (t *T) admit(f *Frame) {
 	}
 	t.Tester.wire.judgeICRC(f)
 	f.afterLoss = t.Lost() > 0
+	t.arrivals++
+	f.nth = t.arrivals
 	t.record(entry{frame: f, fromDevice: true})
 	switch {
 	case len(t.Inbox)+len(t.CNPs) >= maxInbox:
@@ -46,6 +48,7 @@ func (t *T) Take(limit time.Duration, wanted func(*Frame) bool) (found *Frame) {
 		for found == nil && len(t.Inbox) > 0 {
 			if f := t.Inbox[0]; wanted(f) {
 				found = f
+				t.taken = f.nth
 			}
 			t.Inbox = t.Inbox[1:]
 		}
@@ -104,4 +107,13 @@ func (t *T) AwaitCNP(limit time.Duration) bool {
 		}
 		return len(t.CNPs) > 0
 	})
+}
+
+// ExpectNoCNP fails the case on a CNP that has come since the last packet that it took.
+func (t *T) ExpectNoCNP() {
+	for _, f := range t.CNPs {
+		if f.nth > t.taken {
+			t.FailOn(f, "silence")
+		}
+	}
 }

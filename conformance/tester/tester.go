@@ -42,6 +42,10 @@ type Config struct {
 	// ACK timeout says, as ConnectX adapters can. It must still not give up sooner.
 	EarlyResend bool
 
+	// FastRecovery tests gorxe with the fast recovery that a live device has by default, and not
+	// with classic. It implies EarlyResend.
+	FastRecovery bool
+
 	// Stream, if set, is a link such as "stream:PATH,clock", to a simulator or QEMU; see docs/simulation.md.
 	// Open waits for the other end to connect.
 	Stream string
@@ -56,6 +60,8 @@ func (c *Config) check() error {
 		return fmt.Errorf("%w: the time scale must be from 0.1 to 1000, not %v", ErrConfig, c.TimeScale)
 	case c.Fixed != nil && c.Agent != "":
 		return fmt.Errorf("%w: give an agent or a fixed QP, not both", ErrConfig)
+	case c.FastRecovery && (c.Fixed != nil || c.Agent != ""):
+		return fmt.Errorf("%w: the tester chooses the recovery only when it tests gorxe itself", ErrConfig)
 	case c.Addr.IsUnspecified() || c.Addr.IsMulticast():
 		return fmt.Errorf("%w: the tester needs a unicast address of this host, not %v", ErrConfig, c.Addr)
 	case c.Fixed != nil:
@@ -116,6 +122,7 @@ type Tester struct {
 // Open reaches the device and checks that packets get to it and back. newDriver is for a fixed QP.
 func Open(ctx context.Context, config Config, newDriver func(*FixedQP) Driver) (*Tester, error) {
 	config.TimeScale = cmp.Or(config.TimeScale, 1)
+	config.EarlyResend = config.EarlyResend || config.FastRecovery
 	config.Addr, config.DeviceAddr = config.Addr.Unmap(), config.DeviceAddr.Unmap()
 	if err := cmp.Or(config.check(), config.checkStream()); err != nil {
 		return nil, err
@@ -168,6 +175,9 @@ func (r *Tester) String() string {
 	name := "the fixed QP"
 	if r.Host != nil {
 		name = r.Host.Name
+	}
+	if r.Fixed == nil && r.Config.Agent == "" {
+		name += fmt.Sprintf(" with %v recovery", r.Config.recovery())
 	}
 	return fmt.Sprintf("%s at %v, from %v", name, r.wire.route.Dst, r.wire.route.Src)
 }

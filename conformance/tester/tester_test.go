@@ -6,6 +6,7 @@ import (
 	"net"
 	"net/netip"
 	"os"
+	"strings"
 	"testing"
 	"time"
 
@@ -153,5 +154,16 @@ func TestChooseAddr(t *testing.T) {
 func TestShortWaitsAreNotRoundedAway(t *testing.T) {
 	for d, want := range map[time.Duration]string{0: "0s", 300_010: "300µs", 655_360_000: "655ms", 3_067_108_864: "3.07s"} {
 		require.Equal(t, want, Rounded(d).String())
+	}
+}
+
+func TestNoTwoCasesShareAFile(t *testing.T) {
+	long := strings.Repeat("é", 200)
+	seen := map[string]bool{}
+	for _, name := range []string{"a_b/c", "a/b_c", "a/b/c", "A/b/c", "é", "ü", "/", long + "a", long + "b"} {
+		file := strings.ToLower(FileName(name))
+		require.False(t, seen[file], name)
+		require.Less(t, len(file), 240)
+		seen[file] = true
 	}
 }

@@ -1,6 +1,7 @@
 package tester
 
 import (
+	"crypto/sha256"
 	"fmt"
 	"os"
 	"path/filepath"
@@ -100,14 +101,25 @@ func (f *Frame) Describe() string {
 	return Describe(&f.Packet)
 }
 
-var unsafeInFileName = regexp.MustCompile(`[^\w.-]+`)
+var unsafeInFileName = regexp.MustCompile(`[^a-zA-Z0-9.-]`)
+
+// FileName returns the name, without an extension, of the files that a case leaves. No two cases share one,
+// even where capitals do not count: a name that cannot be read back from it gets a hash.
+func FileName(caseName string) string {
+	const longest = 200
+	name := unsafeInFileName.ReplaceAllString(caseName, "_")
+	if len(name) <= longest && strings.ReplaceAll(strings.ToLower(name), "_", "/") == caseName {
+		return name
+	}
+	return fmt.Sprintf("%.200s~%.6x", name, sha256.Sum256([]byte(caseName)))
+}
 
 // saveCapture writes the packets to a pcap file named after the case, and returns its path.
 func (s *transcript) saveCapture(dir, caseName string) (string, error) {
 	if err := os.MkdirAll(dir, 0o777); err != nil {
 		return "", err
 	}
-	path := filepath.Join(dir, unsafeInFileName.ReplaceAllString(caseName, "_")+".pcap")
+	path := filepath.Join(dir, FileName(caseName)+".pcap")
 	w, err := capture.Create(path)
 	if err != nil {
 		return "", err

@@ -88,6 +88,7 @@ type Frame struct {
 	At        time.Time
 	Envelope  packet.Envelope
 	bytes     []byte
+	nth       int  // among those that the device has sent in the case
 	runt      bool // too short to decode
 	BadICRC   bool
 	afterLoss bool // the tester may have lost packets of the case that came before it
