@@ -9,6 +9,7 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"strings"
 	"testing"
 	"time"
 
@@ -35,12 +36,20 @@ func conformResults(t *testing.T, command func(string, ...string) *exec.Cmd, arg
 	return results
 }
 
-// conformAllPass requires at least so many results, all of them passes.
+// bestOutcome is a pass, but for the cases that only a stream link can play.
+func bestOutcome(name string) conformance.Outcome {
+	if strings.HasPrefix(name, "responder/ip/drops-") {
+		return conformance.Unchecked
+	}
+	return conformance.Pass
+}
+
+// conformAllPass requires at least so many results, each as good as it can be.
 func conformAllPass(t *testing.T, results map[string]conformance.Result, atLeast int) {
 	t.Helper()
 	require.GreaterOrEqual(t, len(results), atLeast)
 	for _, result := range results {
-		assert.Equal(t, conformance.Pass, result.Outcome, "%v", result)
+		assert.Equal(t, bestOutcome(result.Name), result.Outcome, "%v", result)
 	}
 }
 
@@ -60,7 +69,7 @@ func TestConformFindsExactlyTheKernelsKnownFailures(t *testing.T) {
 	address, token := lab.AgentAddress(t)
 	results := conformResults(t, lab.Unprivileged, "--agent", address, "--token", token, "--known", readable, "--time-scale", "1.5")
 	for _, c := range conformance.Cases() {
-		want := conformance.Pass
+		want := bestOutcome(c.Name)
 		if _, listed := known[c.Name]; listed {
 			want = conformance.Known
 		} else if c.Name == "cnp/sent" {
@@ -78,6 +87,11 @@ func TestConformFindsExactlyTheKernelsKnownFailures(t *testing.T) {
 	} {
 		assert.Equal(t, []string{seen}, results[name].Seen, name)
 	}
+}
+
+func TestConformRandomRaisesNoAlarmOnTheKernel(t *testing.T) {
+	address, token := lab.AgentAddress(t)
+	conformAllPass(t, conformResults(t, lab.Unprivileged, "--agent", address, "--token", token, "--random", "100", "--seed", "1"), 1)
 }
 
 func TestConformOverTheRawLinkAndIPv6(t *testing.T) {

@@ -5,18 +5,18 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"io"
+	"math/rand/v2"
 	"net"
 	"net/netip"
 	"os"
 	"regexp"
 	"slices"
 	"strconv"
-	"time"
 
 	"github.com/spf13/cobra"
 
 	"github.com/gorxe/gorxe/conformance"
+	"github.com/gorxe/gorxe/conformance/random"
 	"github.com/gorxe/gorxe/internal/agent"
 	"github.com/gorxe/gorxe/internal/link"
 	"github.com/gorxe/gorxe/internal/link/stream"
@@ -33,7 +33,9 @@ type conformFlags struct {
 	fixed           fixedDevice
 	link, icrc      string
 	patterns, known []string
-	junit           string
+	junit, html     string
+	recovery        string
+	random          random.Options
 	show            string
 	all             []conformance.Case // before --run has chosen
 	list, json      bool
@@ -56,6 +58,7 @@ The exit status is 1 if a case fails or the device stops answering.`,
 		Example: `  gorxe conform
   gorxe conform --agent 192.0.2.2:18520 --known conformance/known/linux-rxe.txt
   gorxe conform --peer 192.0.2.9 --qpn 0x22 --psn 0 --rkey 0x100 --va 0x1000 --length 65536
+  gorxe conform --random 500
   gorxe conform --show responder/gap/nak > mine.case && gorxe conform mine.case`,
 		RunE: func(cmd *cobra.Command, paths []string) error { return f.run(cmd, paths) },
 	}
@@ -65,11 +68,15 @@ The exit status is 1 if a case fails or the device stops answering.`,
 	flags.StringVar(&f.show, "show", "", "print the built-in case `NAME` as text, and run none")
 	flags.StringArrayVar(&f.patterns, "run", nil, "run only the cases whose names match `REGEXP` (may be repeated)")
 	flags.StringArrayVar(&f.known, "known", nil, "`FILE` of cases that are known to fail, one to a line with the reason (may be repeated)")
+	flags.IntVar(&f.random.Count, "random", 0, "run `N` random sequences in place of the built-in cases, and shrink the first that fails")
+	flags.Uint64Var(&f.random.Seed, "seed", 0, "the `number` that the random sequences come from (default a new one)")
+	flags.StringVar(&f.recovery, "recovery", "", "when the device is gorxe itself, test `fast`, classic or both (default both, and classic for FILEs)")
 	flags.Float64Var(&c.TimeScale, "time-scale", 1, "multiply every wait by `N`, from 0.1 to 1000, for a slow device")
 	flags.BoolVar(&c.EarlyResend, "early-resend", false, "accept a device that resends before its ACK timeout, as ConnectX adapters can")
 	flags.BoolVar(&f.json, "json", false, "print the results as JSON")
 	flags.StringVar(&f.junit, "junit", "", "also save the results to `FILE` as JUnit XML")
-	flags.StringVar(&c.CaptureDir, "pcap-dir", "conform-failures", "`directory` that gets a pcap for each failure")
+	flags.StringVar(&f.html, "html", "", "also save a report to `FILE` as one page")
+	flags.StringVar(&c.CaptureDir, "pcap-dir", "conform-failures", "`directory` that gets a pcap for each failure, and a random failure as a case")
 	flags.TextVar(&c.Addr, "addr", netip.Addr{}, "the tester's `IP` address (default the one that routes to the device)")
 	flags.StringVar(&f.link, "link", "udp", "udp; raw, to check each ICRC on the real IP header (needs CAP_NET_RAW); or "+streamUsage+", reset)")
 	flags.StringVar(&f.icrc, "icrc", "loose", "off admits a wrong ICRC in every case that is not about the ICRC")
@@ -79,7 +86,7 @@ The exit status is 1 if a case fails or the device stops answering.`,
 
 	flags.AddFlagSet(f.fixed.register())
 	cmd.MarkFlagsMutuallyExclusive("reset", "setup")
-	cmd.MarkFlagsMutuallyExclusive("peer", "agent")
+	cmd.MarkFlagsMutuallyExclusive("peer", "agent", "recovery")
 	cmd.MarkFlagsMutuallyExclusive("peer", "device-addr")
 	return cmd
 }
@@ -105,11 +112,20 @@ func (f *conformFlags) run(cmd *cobra.Command, paths []string) error {
 	if err := cmp.Or(f.configureTester(), err, usage.MergeRepeats("--known", f.known, addKnown)); err != nil {
 		return err
 	}
+	plan, err := f.plan(cmd.Flags().Changed, cases, len(paths) > 0)
+	if err != nil {
+		return err
+	}
 	junit, err := output.Open("--junit", f.junit, output.Shared)
 	if err != nil {
 		return err
 	}
 	defer junit.Discard()
+	html, err := output.Open("--html", f.html, output.Shared)
+	if err != nil {
+		return err
+	}
+	defer html.Discard()
 	ctx, stop := untilInterrupted(cmd.Context())
 	defer stop()
 	context.AfterFunc(ctx, stop) // a second signal does not wait for the report
@@ -119,18 +135,18 @@ func (f *conformFlags) run(cmd *cobra.Command, paths []string) error {
 	if f.json {
 		progress = cmd.ErrOrStderr()
 	}
-	report, start := conform.Report{Cases: []conformance.Result{}}, time.Now()
-	runErr := f.test(ctx, cases, &report, progress)
+	plan.Progress = func(line string) { fmt.Fprintln(progress, visible(line)) }
+	cluster.AnnounceStream(progress, f.config.Stream)
+	report, runErr := plan.Run(ctx)
 	if errors.Is(runErr, conformance.ErrConfig) || errors.Is(runErr, link.ErrUnreachable) {
 		return usageErrorf("%w", runErr)
 	}
-	report.Finish(len(cases), time.Since(start), runErr)
-	err = errors.Join(runErr, junit.Save(report.WriteJUnit))
+	err = errors.Join(runErr, junit.Save(report.WriteJUnit), html.Save(report.WriteHTML))
 	if f.json {
 		err = errors.Join(err, printJSON(cmd.OutOrStdout(), report))
 	}
 	if len(report.Cases) > 0 {
-		writeSummary(progress, &report)
+		writeSummary(progress, report)
 	}
 	if err == nil && report.Fail > 0 {
 		return &exitError{status: exitFailed}
@@ -138,26 +154,26 @@ func (f *conformFlags) run(cmd *cobra.Command, paths []string) error {
 	return err
 }
 
-func (f *conformFlags) test(ctx context.Context, cases []conformance.Case, report *conform.Report, progress io.Writer) error {
-	cluster.AnnounceStream(progress, f.config.Stream)
-	tester, err := conformance.Open(ctx, f.config)
-	if err != nil {
-		return err
+func (f *conformFlags) plan(given func(flag string) bool, cases []conformance.Case, fromFiles bool) (conform.Plan, error) {
+	plan := conform.Plan{Config: f.config, Cases: cases, Random: f.random}
+	switch {
+	case given("random") && f.random.Count < 1:
+		return plan, usageErrorf("--random must be at least 1, not %d", f.random.Count)
+	case given("seed") && !given("random"):
+		return plan, usageErrorf("--seed needs --random N")
+	case !slices.Contains([]string{"", "fast", "classic", "both"}, f.recovery):
+		return plan, usageErrorf("--recovery must be fast, classic or both, not %q", f.recovery)
 	}
-	defer tester.Close()
-	report.Device = tester.String()
-	fmt.Fprintf(progress, "Testing %s\n", visible(report.Device))
-	for i, c := range cases {
-		result, err := tester.Run(ctx, c)
-		if result.Outcome != "" {
-			report.Cases = append(report.Cases, result)
-			fmt.Fprintf(progress, "%3d/%d %s\n", i+1, len(cases), visible(result.String()))
-		}
-		if err != nil {
-			return fmt.Errorf("stopped at %s: %w", c.Name, err)
-		}
+	if given("random") && !fromFiles && !given("run") {
+		plan.Cases = nil
 	}
-	return nil
+	if !given("seed") {
+		plan.Random.Seed = uint64(rand.Uint32())
+	}
+	itself := f.config.Agent == "" && f.config.Fixed == nil
+	plan.Config.FastRecovery = f.recovery == "fast"
+	plan.BothRecoveries = f.recovery == "both" || f.recovery == "" && itself && !fromFiles
+	return plan, nil
 }
 
 // cases returns those that any --run matches, or all if there is none.

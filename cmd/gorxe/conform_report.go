@@ -12,19 +12,15 @@ import (
 
 func writeSummary(w io.Writer, r *conform.Report) {
 	fmt.Fprintln(w)
+	if r.Random != nil && len(r.Random.Coverage) > 0 {
+		fmt.Fprintln(w, conform.Align(r.Random.Coverage.Table()))
+	}
 	for _, c := range r.Cases {
 		if c.Outcome == conformance.Fail {
 			fmt.Fprintf(w, "FAIL  %s\n", visible(c.Name))
 		}
 	}
-	fmt.Fprintf(w, "%d passed, %d failed, %d known, %d skipped", r.Pass, r.Fail, r.Known, r.Skip)
-	if r.Unchecked > 0 {
-		fmt.Fprintf(w, ", %d unchecked", r.Unchecked)
-	}
-	if r.NotRun > 0 {
-		fmt.Fprintf(w, ", %d not run", r.NotRun)
-	}
-	fmt.Fprintf(w, " in %.1f s\n", r.Took.Seconds())
+	fmt.Fprintln(w, r.Totals())
 }
 
 func listCases(w io.Writer, cases []conformance.Case, asJSON bool) error {

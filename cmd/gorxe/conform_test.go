@@ -42,28 +42,34 @@ func TestConformRefusesBadUsage(t *testing.T) {
 	require.NoError(t, os.WriteFile(known, []byte("uc/sned a typo\n"), 0o666))
 	const fixed = "--peer 127.0.0.9 --qpn 5 --rkey 1 --va 0 "
 	for args, want := range map[string]string{
-		"--run (":                            "--run: error parsing",
-		"--run nothing":                      "matches no case",
-		"--time-scale 0":                     "from 0.1 to 1000",
-		"--time-scale NaN":                   "from 0.1 to 1000",
-		"--link tap":                         "udp or raw",
-		"--icrc maybe":                       "loose or off",
-		"--addr 0.0.0.0":                     "unicast",
-		"--known " + known:                   `no case "uc/sned"`,
-		"--known " + known + ".absent":       "--known: open",
-		"--junit " + known + "/x":            "--junit: open",
-		"--qpn 5":                            "needs --peer",
-		"--reset true":                       "needs --peer",
-		fixed + "--length 64 --agent x":      "none of the others",
-		fixed:                                "--length is missing",
-		fixed + "--length 8":                 "at least 64 bytes",
-		fixed + "--length 64 --ops read":     "needs WRITE",
-		fixed + "--ops none":                 "a way to make it send",
-		fixed + "--ops none --post true":     "a way to reset it",
-		fixed + "--length 64 --poll true":    "a way to post work",
-		fixed + "--length 64 --reset-each":   "a way to reset it",
-		fixed + "--streams --post true":      "not both",
-		fixed + "--length 64 --ops teleport": "--ops takes",
+		"--run (":                               "--run: error parsing",
+		"--run nothing":                         "matches no case",
+		"--time-scale 0":                        "from 0.1 to 1000",
+		"--time-scale NaN":                      "from 0.1 to 1000",
+		"--link tap":                            "udp or raw",
+		"--icrc maybe":                          "loose or off",
+		"--addr 0.0.0.0":                        "unicast",
+		"--known " + known:                      `no case "uc/sned"`,
+		"--known " + known + ".absent":          "--known: open",
+		"--junit " + known + "/x":               "--junit: open",
+		"--random 0":                            "at least 1",
+		"--seed 3":                              "needs --random",
+		"--recovery slow":                       "fast, classic or both",
+		"--recovery fast --agent x":             "none of the others",
+		"--html " + known + "/x":                "--html: ",
+		"--html " + known + " --junit " + known: "a file of its own",
+		"--qpn 5":                               "needs --peer",
+		"--reset true":                          "needs --peer",
+		fixed + "--length 64 --agent x":         "none of the others",
+		fixed:                                   "--length is missing",
+		fixed + "--length 8":                    "at least 64 bytes",
+		fixed + "--length 64 --ops read":        "needs WRITE",
+		fixed + "--ops none":                    "a way to make it send",
+		fixed + "--ops none --post true":        "a way to reset it",
+		fixed + "--length 64 --poll true":       "a way to post work",
+		fixed + "--length 64 --reset-each":      "a way to reset it",
+		fixed + "--streams --post true":         "not both",
+		fixed + "--length 64 --ops teleport":    "--ops takes",
 	} {
 		require.Contains(t, commandOutput(t, exitUsage, strings.Fields("conform "+args)...), want)
 	}
@@ -103,6 +109,7 @@ func TestConformTestsGorxe(t *testing.T) {
 	report, suite, progress := conformRun(t, 0, "--device-addr", testnet.Addr(t).String(), "--run", "/mtu/")
 	require.Equal(t, []int{10, 10, 10}, []int{report.Pass, len(report.Cases), suite.Tests})
 	require.Contains(t, progress, " 10/10 pass  requester/mtu/4096\n\n10 passed, 0 failed")
+	require.Regexp(t, `(?s)Testing gorxe with fast recovery.* 10/10 pass.*Testing gorxe with classic recovery`, progress)
 }
 
 // deafToFences is a device with one fault.
@@ -150,6 +157,17 @@ func TestConformReportsFailures(t *testing.T) {
 	require.Contains(t, progress, "FETCH_ADD  psn 5000")
 
 	conformRun(t, 0, append(args, "fence/read")...)
+}
+
+func TestConformRandom(t *testing.T) {
+	page := filepath.Join(t.TempDir(), "report.html")
+	report, suite, progress := conformRun(t, 0, "--device-addr", testnet.Addr(t).String(), "--random", "20", "--seed", "7", "--html", page)
+	require.Equal(t, []int{1, 1, 20}, []int{report.Pass, suite.Tests, report.Random.Passed})
+	require.Contains(t, progress, "--seed 7")
+	require.Regexp(t, `responder +\S+ +< MTU +\d+`, progress)
+	text, err := os.ReadFile(page)
+	require.NoError(t, err)
+	require.Contains(t, string(text), "20 sequences passed")
 }
 
 func TestConformKeepsResultsWhenTheDeviceDies(t *testing.T) {

@@ -31,14 +31,13 @@ type fixedQP struct {
 
 // register adds the flags, with their defaults. Numbers are decimal, or hexadecimal after 0x.
 func (f *fixedQP) register(flags *pflag.FlagSet) {
-	const firstQPN, lastQPN = packet.GSIQPN + 1, packet.MulticastQPN - 1
 	*f = fixedQP{localQPN: 0x11, pkey: packet.DefaultPKey}
 	flags.TextVar(&f.peer, "peer", netip.Addr{}, "`IP` address of the other device")
-	flags.Var(numberIn(&f.qpn, firstQPN, lastQPN), "qpn", "the other device's QP number")
+	flags.Var(qpnFlag(&f.qpn), "qpn", "the other device's QP number")
 	flags.Var(numberIn(&f.psn, 0, packet.MaxPSN), "psn", "first PSN that the other device expects, and so the first that gorxe sends")
-	flags.Var(numberIn(&f.localQPN, firstQPN, lastQPN), "local-qpn", "gorxe's QP number, to which the other device sends")
+	flags.Var(qpnFlag(&f.localQPN), "local-qpn", "gorxe's QP number, to which the other device sends")
 	flags.Var(numberIn(&f.localPSN, 0, packet.MaxPSN), "local-psn", "first PSN that gorxe expects, and so the first that the other device sends")
-	flags.Var(numberIn(&f.pkey, 1, math.MaxUint16), "pkey", "partition key")
+	flags.Var(boundedNumber[packet.PKey]{&f.pkey, 1, math.MaxUint16, map[uint64]string{0: "P_Key 0 is invalid, and the default partition is 0xffff"}}, "pkey", "partition key")
 	flags.IntVar(&f.mtu, "mtu", 1024, "path MTU in `bytes`: 256, 512, 1024, 2048 or 4096")
 	flags.Var(numberIn(&f.rkey, 0, math.MaxUint32), "rkey", "key of the target's memory region")
 	flags.Var(numberIn(&f.va, 0, math.MaxUint64), "va", "address of the region's first byte")
@@ -72,10 +71,19 @@ func checkMTUFlag(mtu int) error {
 type boundedNumber[T ~uint16 | ~uint32 | ~uint64] struct {
 	value     *T
 	low, high T
+	reserved  map[uint64]string // why a number outside it is no good
 }
 
 func numberIn[T ~uint16 | ~uint32 | ~uint64](value *T, low, high T) pflag.Value {
-	return boundedNumber[T]{value, low, high}
+	return boundedNumber[T]{value: value, low: low, high: high}
+}
+
+func qpnFlag(qpn *packet.QPN) pflag.Value {
+	return boundedNumber[packet.QPN]{qpn, packet.GSIQPN + 1, packet.MulticastQPN - 1, map[uint64]string{
+		0:                           "QP 0 is for InfiniBand's subnet manager, and a RoCE device drops its packets",
+		uint64(packet.GSIQPN):       "QP 1 is for the connection manager",
+		uint64(packet.MulticastQPN): "QP 0xffffff stands for a multicast group",
+	}}
 }
 
 func (n boundedNumber[T]) Set(text string) error {
@@ -85,6 +93,9 @@ func (n boundedNumber[T]) Set(text string) error {
 		base = 0
 	}
 	value, err := strconv.ParseUint(text, base, 64)
+	if why := n.reserved[value]; err == nil && why != "" {
+		return fmt.Errorf("%s; it must be a number from %d to %#x", why, uint64(n.low), uint64(n.high))
+	}
 	if err != nil || value < uint64(n.low) || value > uint64(n.high) {
 		return fmt.Errorf("must be a number from %d to %#x, in decimal or after 0x", uint64(n.low), uint64(n.high))
 	}

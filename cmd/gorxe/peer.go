@@ -129,8 +129,13 @@ func (f *peerFlags) run(cmd *cobra.Command, args []string) (err error) {
 	f.config.Report = func(op peer.Operation) { fmt.Fprintln(text, op) }
 	target := peer.NewTarget(f.config)
 	explain := explainFirstTrouble(cmd.ErrOrStderr())
+	note := func(text string) { fmt.Fprintln(cmd.ErrOrStderr(), "note:", text) }
+	headers := peer.HeaderWatch{Say: note}
+	defer headers.Finish() // once the device has closed
 	f.device.Config.Tracer = func(e trace.Event) {
-		if explain(e); len(ops) == 0 {
+		explain(e)
+		headers.Trace(e)
+		if len(ops) == 0 {
 			target.Trace(e)
 		}
 	}
@@ -165,7 +170,12 @@ func (f *peerFlags) run(cmd *cobra.Command, args []string) (err error) {
 		fmt.Fprintln(cmd.ErrOrStderr(), "waiting for requests; stop with Ctrl-C")
 	}
 	var memory []byte
+	stopWatching := func() {}
+	if !f.device.OnStream() {
+		stopWatching = peer.WatchHost(note)
+	}
 	report.Summary, memory, err = work(ctx)
+	stopWatching()
 	err = errors.Join(err, dump.Save(func(w io.Writer) error {
 		_, err := w.Write(memory)
 		return err

@@ -132,3 +132,11 @@ func FuzzNumberFlag(f *testing.F) {
 		}
 	})
 }
+
+func TestPeerSaysWhyANumberIsReserved(t *testing.T) {
+	for args, want := range map[string]string{
+		"--qpn 0": "subnet manager", "--local-qpn 1": "connection manager", "--qpn 0xffffff": "multicast", "--pkey 0": "invalid",
+	} {
+		require.Contains(t, commandOutput(t, exitUsage, strings.Fields("peer --peer 127.0.0.9 "+args)...), want)
+	}
+}

@@ -37,9 +37,9 @@ var builtinScripts = sync.OnceValue(func() (all []*script.Script) {
 // All returns the built-in suite.
 func All() []tester.Case {
 	inGo := slices.Concat(
-		responderMessageCases(), responderHeaderCases(), responderSequenceCases(), responderReadCases(),
+		responderMessageCases(), responderHeaderCases(), responderIPCases(), responderSequenceCases(), responderReadCases(),
 		responderAtomicCases(), responderInvalidCases(), responderAccessCases(), windowCases(),
-		requesterMessageCases(), requesterAckCases(), requesterRetryCases(), requesterReadCases(), streamCases(),
+		requesterMessageCases(), sentHeaderCases("requester", "request", requests), requesterAckCases(), requesterRetryCases(), requesterReadCases(), streamCases(),
 		stateCases(), ucCases(), udCases(), cmPassiveCases(), cmActiveCases(), cnpCases(),
 	)
 	var cases []tester.Case
@@ -68,15 +68,15 @@ func ScriptOf(name string) string {
 	return ""
 }
 
-// Where the rules come from. They were not checked against the specification, but
-// rest on two independent implementations in Linux, under drivers/infiniband:
-// sw/rxe, and hw/qib, which ran the same transport for QLogic's adapters. A clause
+// Where the rules come from. Except for Annex A17, they were not checked against the
+// specification, but rest on two independent implementations in Linux, under drivers/infiniband:
+// sw/rxe, and hw/qib, which ran the same transport for QLogic's adapters. Any other clause
 // number appears only where that code quotes it.
 const (
 	fromFilter      = "rxe_recv.c hdr_check"
 	fromKeys        = "rxe_recv.c check_keys"
-	fromICRC        = "rxe_icrc.c rxe_icrc_hdr"
-	fromIPHeader    = "rxe_net.c prepare4; captures of ConnectX adapters"
+	fromICRC        = "Annex A17, CA17-22; rxe_icrc.c rxe_icrc_hdr"
+	fromIPHeader    = "Annex A17, CA17-7; rxe_net.c prepare4; captures of ConnectX adapters"
 	fromExecute     = "rxe_resp.c execute; qib_rc.c qib_rc_rcv"
 	fromZeroLength  = "rxe_resp.c check_rkey, quoting C9-88; qib_rc.c qib_rc_rcv"
 	fromAcknowledge = "rxe_resp.c acknowledge and prepare_ack_packet; qib_rc.c qib_make_rc_ack"

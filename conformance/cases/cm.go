@@ -42,6 +42,13 @@ func cmPassiveCases() []goCase {
 			checkPrivateData(t, asked, c.Propose(req).Params.PrivateData)
 			checkPrivateData(t, answered, c.Accept(c.Params(answered)).PrivateData[:])
 		}},
+		{"cm/accept/any-lids", "The LIDs in a REQ mean nothing on RoCE, and are no reason to reject it.", annex(34, 35), func(t *tester.T) {
+			c := cm.Listening(t)
+			req := c.REQ()
+			req.Primary.LocalLID = 0x1234
+			req.Primary.RemoteLID = 0x5678
+			c.Establish(req)
+		}},
 		{"cm/accept/depths", "One side's initiator depth is the other's responder resources.", fromREQ, func(t *tester.T) {
 			c := cm.Listening(t, tester.Depth(4))
 			req := c.REQ()

@@ -9,7 +9,7 @@ import (
 
 func cnpCases() []goCase {
 	return []goCase{
-		{"cnp/sent", "Requests marked Congestion Experienced draw a CNP to the sender's QP: opcode 0x81, BECN, PSN 0 and 16 bytes of zeros.", fromCNP, func(t *tester.T) {
+		{"cnp/sent", "Requests marked Congestion Experienced draw a CNP to the sender's QP: opcode 0x81, BECN, PSN 0 and 16 bytes of zeros.", annex(44) + "; " + fromCNP, func(t *tester.T) {
 			q := t.Connect(packet.RC)
 			t.Route.TrafficClass = packet.ECNCongestion
 			for range 4 {
@@ -45,7 +45,7 @@ func cnpCases() []goCase {
 			q.ExpectSilence()
 			tester.Equal(t, "number of CNPs", 0, len(t.CNPs))
 		}},
-		{"cnp/is-no-response", "A CNP completes no work, and may slow a sender but does not stop it.", fromCNP + "; " + fromStateFilter, func(t *tester.T) {
+		{"cnp/is-no-response", "A CNP completes no work, and may slow a sender but does not stop it.", annex(45, 46) + "; " + fromCNP + "; " + fromStateFilter, func(t *tester.T) {
 			q := requester(t, tester.FirstPSN(0))
 			m := sent(q, tester.Write(8))
 			q.Inject(cnp(q, q.QPN))

@@ -51,7 +51,7 @@ func responderHeaderCases() []goCase {
 			damaged(func(roce []byte) { roce[len(roce)-packet.ICRCLen-1] ^= 1 })},
 		{"responder/icrc/covers-headers", "The ICRC covers the transport headers.", fromICRC,
 			damaged(func(roce []byte) { roce[1] ^= 0x40 })}, // MigReq, which nothing else objects to
-		{"responder/icrc/spares-congestion-bits", "The ICRC does not cover the BTH's FECN and BECN bits, which a switch may set.", fromICRC, func(t *tester.T) {
+		{"responder/icrc/spares-congestion-bits", "The ICRC does not cover the BTH's FECN and BECN bits, which a switch may set.", annex(22, 29) + "; rxe_icrc.c rxe_icrc_hdr", func(t *tester.T) {
 			t.NeedHeaders()
 			q := t.Connect(packet.RC)
 			m := q.Request(tester.Write(32))

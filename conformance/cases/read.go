@@ -49,10 +49,7 @@ func responderReadCases() []goCase {
 		}},
 		{"responder/read/resumed", "A READ that is asked for again from its middle is answered from there.", fromDuplicate, func(t *tester.T) {
 			q := t.Connect(packet.RC)
-			rest := q.Resume(q.Do(tester.Read(4*q.MTU())), 2)
-			q.Inject(rest.Packets...)
-			q.ExpectOneOf(rest.Responses[0], tester.Altered(rest.Responses[0], func(p *packet.Packet) { p.Opcode = packet.RCReadResponseMiddle }))
-			q.Expect(rest.Responses[1])
+			q.AskAgain(q.Do(tester.Read(4*q.MTU())), 2)
 		}},
 		{"responder/read/resumed-starts-afresh", "The answer to a resumed READ is a whole message: it starts with a First or an Only.", "qib_rc.c qib_make_rc_ack", func(t *tester.T) {
 			q := t.Connect(packet.RC)

@@ -3,6 +3,7 @@ package cases
 import (
 	"fmt"
 
+	"github.com/gorxe/gorxe/conformance/outer"
 	"github.com/gorxe/gorxe/conformance/tester"
 	"github.com/gorxe/gorxe/internal/agent"
 	"github.com/gorxe/gorxe/internal/ibv"
@@ -92,15 +93,12 @@ func requesterMessageCases() []goCase {
 			q := requester(t)
 			checkDontFragment(t, q.Serve(q.Post(tester.Write(32)))[0])
 		}},
-		{"requester/header/source-port", "All the requests of a QP have one UDP source port, so that they take one path and stay in order.", "rxe_net.c prepare4", func(t *tester.T) {
+		{"requester/header/source-port", "All the requests of a QP have one UDP source port, so that they take one path and stay in order.", "Annex A17, on the UDP source port; rxe_net.c prepare4", func(t *tester.T) {
 			t.NeedHeaders()
 			q := requester(t)
-			frames := append(q.Serve(q.Post(tester.Write(q.ThreePackets()))), q.Serve(q.Post(tester.Send(8)))...)
-			for _, f := range frames {
-				tester.Equal(t, "UDP source port", frames[0].Envelope.SrcPort, f.Envelope.SrcPort)
-			}
+			expectFlow(t, outer.OneSourcePort, append(q.Serve(q.Post(tester.Write(q.ThreePackets()))), q.Serve(q.Post(tester.Send(8)))...))
 		}},
-		{"requester/header/traffic-class", "A request carries the DSCP of its QP's traffic class.", "rxe_net.c prepare4", func(t *tester.T) {
+		{"requester/header/traffic-class", "A request carries the DSCP of its QP's traffic class.", annex(4, 13) + "; rxe_net.c prepare4", func(t *tester.T) {
 			t.NeedHeaders()
 			const dscp = 10
 			q := requester(t, func(s *tester.Setup) { s.Attr.Path.TrafficClass = dscp << 2 })

@@ -29,8 +29,8 @@ const (
 	maxSteps      = 4096 // in one case
 
 	// A case keeps all its messages, and a line all its packets, in memory.
-	maxCaseBytes   = 128 << 20
-	maxCasePackets = 1 << 18
+	maxCaseBytes   = 64 << 20
+	maxCasePackets = 1 << 17
 	maxLinePackets = 1 << 14
 )
 
@@ -57,10 +57,15 @@ type Script struct {
 	options         []tester.Option
 	posted          map[string]bool        // for each message, whether the device sends it
 	work            map[string]tester.Work // and what it is, but for its length
+	lengths         map[int]value          // by the step that declares it
 	posts, receives int
 	unreceived      int
 	checks          int
 	needsHost, isCM bool
+	knowsOrder      bool // the byte order of atomics
+	hasTimer        bool
+	streams         bool
+	hasSteps        bool // other than connect
 	inRTR           bool
 	accepted        bool // its CM connection
 	requested       bool
@@ -160,7 +165,7 @@ func (p *scriptReader) beginCase(name string) {
 	if len(p.scripts) > 0 {
 		p.endCase()
 	}
-	s := &Script{Case: tester.Case{Name: name}, posted: map[string]bool{}, work: map[string]tester.Work{}}
+	s := &Script{Case: tester.Case{Name: name}, posted: map[string]bool{}, work: map[string]tester.Work{}, lengths: map[int]value{}}
 	s.Script = s.play
 	p.names[name] = true
 	p.scripts, p.start = append(p.scripts, s), p.at
@@ -182,9 +187,9 @@ func (p *scriptReader) endCase() {
 // A player is a script in progress.
 type player struct {
 	*tester.QP
-	cm             *cm.Connection
-	messages       map[string]*tester.Message
-	bytes, packets int // in them all
+	flow     *tester.Flow
+	cm       *cm.Connection
+	messages map[string]*tester.Message
 
 	// What PSNs count from, and the latest request: the tester's, and the device's.
 	testerFirst, deviceFirst   packet.PSN
@@ -198,18 +203,38 @@ func (s *Script) play(t *tester.T) {
 		t.NeedPost()
 	}
 	p := &player{messages: map[string]*tester.Message{}}
-	if s.isCM {
+	switch {
+	case s.streams:
+		p.flow = tester.OpenFlow(t, s.options...)
+		defer p.flow.Close()
+		p.QP = p.flow.QP
+	case s.isCM:
 		p.cm = cm.Listening(t, s.options...)
 		p.QP = p.cm.QP
-	} else {
+	default:
 		p.QP = t.Connect(s.transport, s.options...)
 	}
+	s.checkSize(p)
 	p.startCounting()
 	for i, step := range s.steps {
 		t.Line = s.lines[i]
 		step(p)
 	}
 	t.Line = ""
+}
+
+// checkSize refuses a case that is too large before any of it is built. That takes the MTU.
+func (s *Script) checkSize(p *player) {
+	bytes, packets := 0, 0
+	for _, step := range slices.Sorted(maps.Keys(s.lengths)) {
+		p.T.Line = s.lines[step]
+		length := s.lengths[step](p)
+		bytes += int(length)
+		packets += packet.Count(uint32(length), p.MTU())
+		if bytes > maxCaseBytes || packets > maxCasePackets {
+			p.mistaken("the messages of a case may have at most %d MiB and %d packets in all; split it", maxCaseBytes>>20, maxCasePackets)
+		}
+	}
 }
 
 func (p *player) startCounting() {

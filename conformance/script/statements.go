@@ -1,6 +1,7 @@
 package script
 
 import (
+	"encoding/binary"
 	"math"
 	"regexp"
 	"slices"
@@ -35,7 +36,10 @@ var statements = map[string]statement{
 	"expect":       {"expect PACKETS [FIELD=VALUE...]", 1, many, true, (*Script).expect},
 	"silence":      {"silence [TIME]", 0, 1, true, (*Script).silence},
 	"exchange":     {"exchange NAME...", 1, many, true, (*Script).exchange},
-	"serve":        {"serve NAME...", 1, many, true, (*Script).serve},
+	"repeat":       {"repeat NAME", 1, 1, true, (*Script).repeat},
+	"resume":       {"resume NAME.answer[N:]", 1, 1, true, (*Script).resume},
+	"stream":       {"stream COUNT [nak|drop]", 1, 2, true, (*Script).stream},
+	"serve":        {"serve NAME... [lose=PACKETS...]", 1, many, true, (*Script).serve},
 	"completion":   {"completion NAME [STATUS...], or completion none", 1, many, true, (*Script).completion},
 	"received":     {"received NAME", 1, 1, true, (*Script).received},
 	"memory":       {"memory [NAME...]", 0, many, true, (*Script).memory},
@@ -52,6 +56,10 @@ func (s *Script) statement(keyword string, words []string) step {
 		keyword, words = words[0], words[1:]
 	}
 	kind := choose("statement", keyword, statements)
+	if keyword != "connect" && s.streams != (keyword == "stream") && (s.streams || s.hasSteps) {
+		mistakef("a case with a stream line has no other steps")
+	}
+	s.hasSteps = s.hasSteps || keyword != "connect"
 	if !aside {
 		return s.parseAs(kind, words)
 	}
@@ -80,18 +88,20 @@ type setting struct {
 }
 
 var settings = map[string]setting{
-	"mtu":         {4096, func(n uint64) tester.Option { return tester.MTU(int(n)) }},
-	"psn":         {uint64(packet.MaxPSN), func(n uint64) tester.Option { return tester.FirstPSN(packet.PSN(n)) }},
-	"depth":       {math.MaxUint8, func(n uint64) tester.Option { return tester.Depth(uint8(n)) }},
-	"timeout":     {22, func(n uint64) tester.Option { return tester.Timeout(uint8(n)) }}, // 17 s
-	"retries":     {7, func(n uint64) tester.Option { return tester.Retries(uint8(n)) }},
-	"rnr-retries": {7, func(n uint64) tester.Option { return tester.RNRRetries(uint8(n)) }},
-	"rnr-timer":   {31, func(n uint64) tester.Option { return tester.RNRTimer(packet.RNRTimer(n)) }},
-	"destructive": {0, func(uint64) tester.Option { return tester.Destructive() }},
-	"no-receives": {0, func(uint64) tester.Option { return tester.NoReceives }},
-	"unused":      {0, func(uint64) tester.Option { return tester.Unused }},
-	"rtr":         {0, func(uint64) tester.Option { return tester.InState(qp.RTR) }},
-	"rc":          {}, "uc": {}, "ud": {}, "cm": {},
+	"mtu":           {4096, func(n uint64) tester.Option { return tester.MTU(int(n)) }},
+	"psn":           {uint64(packet.MaxPSN), func(n uint64) tester.Option { return tester.FirstPSN(packet.PSN(n)) }},
+	"depth":         {math.MaxUint8, func(n uint64) tester.Option { return tester.Depth(uint8(n)) }},
+	"timeout":       {22, func(n uint64) tester.Option { return tester.Timeout(uint8(n)) }}, // 17 s
+	"retries":       {7, func(n uint64) tester.Option { return tester.Retries(uint8(n)) }},
+	"rnr-retries":   {7, func(n uint64) tester.Option { return tester.RNRRetries(uint8(n)) }},
+	"rnr-timer":     {31, func(n uint64) tester.Option { return tester.RNRTimer(packet.RNRTimer(n)) }},
+	"destructive":   {0, func(uint64) tester.Option { return tester.Destructive() }},
+	"no-receives":   {0, func(uint64) tester.Option { return tester.NoReceives }},
+	"unused":        {0, func(uint64) tester.Option { return tester.Unused }},
+	"little-endian": {0, func(uint64) tester.Option { return tester.ByteOrder(binary.LittleEndian) }},
+	"big-endian":    {0, func(uint64) tester.Option { return tester.ByteOrder(binary.BigEndian) }},
+	"rtr":           {0, func(uint64) tester.Option { return tester.InState(qp.RTR) }},
+	"rc":            {}, "uc": {}, "ud": {}, "cm": {},
 }
 
 func (s *Script) connect(words []string) step {
@@ -118,6 +128,8 @@ func (s *Script) connect(words []string) step {
 			mistakef("mtu must be %s", tester.Either(agent.MTUs))
 		}
 		s.options, s.inRTR = append(s.options, chosen.option(n)), s.inRTR || name == "rtr"
+		s.knowsOrder = s.knowsOrder || name == "little-endian" || name == "big-endian"
+		s.hasTimer = s.hasTimer || name == "timeout" && n != 0
 	}
 	return func(*player) {}
 }
@@ -134,7 +146,8 @@ var (
 	workOptions = map[string][]packet.Operation{
 		"imm": {packet.OpSend, packet.OpWrite}, "invalidate": {packet.OpSend}, "solicited": {packet.OpSend, packet.OpWrite},
 		"add": {packet.OpFetchAdd}, "compare": {packet.OpCompareSwap}, "swap": {packet.OpCompareSwap},
-		"at": {packet.OpWrite, packet.OpRead, packet.OpAtomicWrite}, "psn": nil, "fence": nil, "unsignaled": nil,
+		"matching": {packet.OpCompareSwap},
+		"at":       {packet.OpWrite, packet.OpRead, packet.OpAtomicWrite, packet.OpFetchAdd, packet.OpCompareSwap}, "psn": nil, "fence": nil, "unsignaled": nil,
 	}
 )
 
@@ -144,6 +157,7 @@ type declaration struct {
 	work       tester.Work
 	length, at value
 	psn        psnValue
+	matching   bool
 }
 
 func (s *Script) declare(words []string, posted bool) (d declaration) {
@@ -171,20 +185,23 @@ func (s *Script) declare(words []string, posted bool) (d declaration) {
 		mistakef("%v has no such message", s.transport)
 	}
 	s.posted[d.name], s.work[d.name] = posted, d.work
+	s.lengths[len(s.steps)] = d.length
 	return d
 }
 
 func (s *Script) parseWorkOption(d *declaration, word string, posted bool) {
 	name, text, valued := strings.Cut(word, "=")
 	w := &d.work
-	flags := map[string]*bool{"solicited": &w.Solicited, "fence": &w.Fence, "unsignaled": &w.Unsignaled}
+	flags := map[string]*bool{"solicited": &w.Solicited, "fence": &w.Fence, "unsignaled": &w.Unsignaled, "matching": &d.matching}
 	switch ops := choose("option", name, workOptions); {
 	case ops != nil && !slices.Contains(ops, w.Op):
 		mistakef("%s does not go with %v", name, w.Op)
-	case posted && (name == "at" || name == "psn"):
+	case posted && (name == "at" || name == "psn" || name == "matching"):
 		mistakef("%s goes with request; the device chooses for what it posts", name)
 	case !posted && (name == "fence" || name == "unsignaled"):
 		mistakef("%s goes with post, since it never shows on the wire", name)
+	case w.IsAtomic() && !s.knowsOrder && (name == "at" || name == "matching"):
+		mistakef("%s on an atomic needs the device's byte order: add little-endian or big-endian to connect", name)
 	case flags[name] != nil && valued:
 		mistakef("%s takes no value", name)
 	case flags[name] != nil:
@@ -212,11 +229,6 @@ func (d declaration) sized(p *player) tester.Work {
 	if p.Transport == packet.UD && w.Length > p.MTU() {
 		p.mistaken("a UD message is at most one MTU, here %d bytes", p.MTU())
 	}
-	p.bytes += w.Length
-	p.packets += packet.Count(uint32(w.Length), p.MTU())
-	if p.bytes > maxCaseBytes || p.packets > maxCasePackets {
-		p.mistaken("the messages of a case may have at most %d MiB and %d packets in all; split it", maxCaseBytes>>20, maxCasePackets)
-	}
 	return w
 }
 
@@ -227,11 +239,18 @@ func (s *Script) request(words []string) step {
 		if d.psn != nil {
 			p.NextRequest = d.psn(p, p.testerFirst)
 		}
+		at := 0
+		if d.at != nil {
+			at = int(d.at(p))
+			p.Region.Need(p.T, at+w.Length)
+		}
+		if d.matching {
+			w.Compare = p.ByteOrder.Uint64(p.Region.Model[at:])
+		}
 		if d.at == nil {
 			p.messages[d.name] = p.Request(w)
 		} else {
-			p.Region.Need(p.T, int(d.at(p))+w.Length)
-			p.messages[d.name] = p.RequestAt(w, int(d.at(p)))
+			p.messages[d.name] = p.RequestAt(w, at)
 		}
 	}
 }
@@ -326,7 +345,11 @@ func (s *Script) exchange(names []string) step {
 	})
 }
 
-func (s *Script) serve(names []string) step {
+func (s *Script) serve(words []string) step {
+	names, losses := splitAssignments(words)
+	if len(losses) > 0 {
+		return s.serveLossy(names, losses)
+	}
 	return s.each(names, true, func(p *player, m *tester.Message) {
 		p.Serve(m)
 		p.deviceLatest = m.Last().PSN.Add(p.psnsOf(m.Last()) - 1)

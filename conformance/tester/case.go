@@ -37,6 +37,7 @@ type T struct {
 	CNPs       []*Frame        // set aside: they may come at any time
 	arrivals   int             // how many packets have come
 	taken      int             // which of them was taken last
+	strays     []string        // see strays.go
 	firstQPN   packet.QPN      // the tester's lower QP numbers belong to earlier cases
 	IgnoreICRC bool
 
@@ -82,7 +83,7 @@ func (r *Tester) Play(ctx context.Context, script func(*T)) (t *T) {
 		case nil:
 			t.Ending = t.judge(Ending{Outcome: Pass})
 		case Ending:
-			t.Ending = t.judge(end)
+			t.Ending = t.judge(t.explain(end))
 		default:
 			panic(stopped)
 		}

@@ -100,7 +100,8 @@ func (q *QP) ExpectOneOf(choices ...*packet.Packet) *Frame {
 
 // EarlierThan returns the latest PSN whose ACK may come before want.
 func (q *QP) EarlierThan(want *packet.Packet) packet.PSN {
-	if want.Opcode.IsResponse() {
+	replay := want.Opcode != packet.RCAck && want.PSN.Sub(q.Settled) <= 0
+	if want.Opcode.IsResponse() && !replay {
 		return want.PSN.Add(-1)
 	}
 	return q.Settled
@@ -267,6 +268,10 @@ func (q *QP) Serve(m *Message) (frames []*Frame) {
 // Finish answers a message of the device, and expects it to complete unless it is unsignaled.
 func (q *QP) Finish(m *Message) {
 	q.Inject(m.Responses...)
+	q.alsoExpectCompletion(m)
+}
+
+func (q *QP) alsoExpectCompletion(m *Message) {
 	if !m.work.Unsignaled {
 		q.T.Aside(func() { q.ExpectCompletion(m) })
 	}

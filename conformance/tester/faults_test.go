@@ -2,6 +2,7 @@ package tester
 
 import (
 	"errors"
+	"net/netip"
 	"os"
 	"slices"
 	"testing"
@@ -148,7 +149,19 @@ var faults = []struct {
 	}},
 	{name: "answers with another P_Key", caughtBy: "responder/header/fields", says: "P_Key: 0x7fff$", fromDevice: func(h *hop) { h.PKey = 0x7fff }},
 	{name: "clears Don't Fragment", caughtBy: "requester/header/dont-fragment", says: "Don't Fragment: false$", fromDevice: func(h *hop) { h.envelope.MayFragment = true }},
-	{name: "varies its source port", caughtBy: "requester/header/source-port", says: "source port", fromDevice: func(h *hop) { h.envelope.SrcPort = uint16(h.PSN) }},
+	{name: "varies its source port", caughtBy: "requester/header/source-port", says: "<> UDP source port", fromDevice: func(h *hop) { h.envelope.SrcPort = uint16(h.PSN) }},
+	{name: "marks its own packets", caughtBy: "responder/ip/not-marked", says: "<> all 8 packets marked", fromDevice: func(h *hop) { h.envelope.TrafficClass |= packet.ECNCongestion }},
+	{name: "varies its DSCP", caughtBy: "requester/ip/one-dscp", says: "<> DSCP", fromDevice: func(h *hop) { h.envelope.TrafficClass = uint8(h.PSN) << 2 }},
+	{name: "varies the source port of responses", caughtBy: "responder/ip/one-source-port", says: "<> UDP source port", fromDevice: func(h *hop) { h.envelope.SrcPort = uint16(h.PSN) }},
+	{name: "has one hop limit", caughtBy: "responder/ip/hop-limit", says: "of 40.* <> 64$", fromDevice: func(h *hop) { h.envelope.HopLimit = 64 }},
+	{name: "answers with DSCP 0", caughtBy: "responder/ip/traffic-class", says: "DSCP: 0$", fromDevice: func(h *hop) { h.envelope.TrafficClass = 0 }},
+	{name: "is ECN-capable and sends no CNP", caughtBy: "responder/ip/ecn-capable", says: "no CNP$", fromDevice: func(h *hop) {
+		h.envelope.TrafficClass = packet.ECNCapable
+		on(packet.CongestionNotification, drop)(h)
+	}},
+	{name: "answers from another address", caughtBy: "responder/ip/destination", says: "<> nothing.*came from 192.0.2.77", fromDevice: func(h *hop) {
+		h.envelope.Src = netip.MustParseAddr("192.0.2.77")
+	}},
 	{name: "does not pad", caughtBy: "requester/send/padding", says: "padded to a multiple of 4", fromDevice: func(h *hop) { h.PadCount = 0 }},
 	{name: "stores the padding", caughtBy: "responder/send/padding", says: "<> RC NAK .invalid", toDevice: func(h *hop) {
 		h.SetPayload(append(h.Payload, make([]byte, h.PadCount)...))
@@ -271,4 +284,35 @@ func TestOnlyTheRawLinkCatchesAnICRCOverAnotherID(t *testing.T) {
 		require.NoError(t, err)
 		require.Equal(t, want, result.Outcome)
 	}
+}
+
+func TestRecoveriesThatAreWrongAreCaught(t *testing.T) {
+	const lossy = "post m write 3*mtu;serve m lose=m[1]"
+	subtests := map[string]func(*testing.T){}
+	for name, c := range map[string]struct {
+		script, says         string
+		toDevice, fromDevice edit
+	}{
+		"goes back too far":       {script: lossy, says: "PSN 5001 again <> .*First", toDevice: onSyndrome(packet.NAKSequence, shift(-1))},
+		"ignores a NAK":           {script: lossy, says: "PSN 5001 again <> nothing", toDevice: onSyndrome(packet.NAKSequence, drop)},
+		"resends other data":      {script: lossy, says: "byte 0 of payload", fromDevice: on(packet.RCWriteMiddle, func(h *hop) { h.Payload[0]++ }, 2)},
+		"resumes the wrong bytes": {script: "connect timeout=16;post m read 3*mtu;serve m lose=m.answer[1]", says: "psn=5001 addr", fromDevice: func(h *hop) { h.RETH.Addr = TesterAddr }},
+		"acknowledges too much":   {script: "request m write 8;exchange m;repeat m", says: "from 1000 to 1000 <> .*1001", fromDevice: on(packet.RCAck, shift(1), 2)},
+		"resumes with other data": {script: "request m read 2*mtu at=0;exchange m;resume m.answer[1:]", says: "byte 0 of payload", fromDevice: on(packet.RCReadResponseOnly, func(h *hop) { h.Payload[0]++ })},
+	} {
+		subtests[name] = func(t *testing.T) {
+			r, script := openGorxe(t, Config{}), parseOne(t, c.script)
+			r.Test(t, script)
+			m, play := mangle(r), script.Script
+			script.Script = func(t *T) {
+				m.toDevice.edit, m.fromDevice.edit = c.toDevice, c.fromDevice
+				defer func() { m.toDevice.edit, m.fromDevice.edit = nil, nil }()
+				play(t)
+			}
+			result, err := r.Run(t.Context(), script)
+			require.NoError(t, err)
+			require.Regexp(t, c.says, result.Expected+" <> "+result.Actual, "%v", result)
+		}
+	}
+	togetherByName(t, subtests)
 }

@@ -12,6 +12,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/gorxe/gorxe/conformance"
+	"github.com/gorxe/gorxe/conformance/random"
 	"github.com/gorxe/gorxe/conformance/tester"
 	"github.com/gorxe/gorxe/internal/agent/native"
 	"github.com/gorxe/gorxe/internal/testing/board"
@@ -160,6 +161,13 @@ func TestFixedQP(t *testing.T) {
 			require.Equal(t, conformance.Fail, result.Outcome)
 			require.Equal(t, conformance.Pass, run(t, r, "responder/gap/nak").Outcome)
 		},
+		"nor does one in the middle of a message": func(t *testing.T) {
+			r := openBoard(t, newBoard(t, 1<<16))
+			result, err := runScript(t, r, "request m write 3*mtu\ninject m[0] m[2]\nexpect m.answer")
+			require.NoError(t, err)
+			require.Equal(t, conformance.Fail, result.Outcome)
+			require.Equal(t, conformance.Pass, run(t, r, "responder/gap/nak").Outcome)
+		},
 		"a script that ends in the middle of a message is not held against the device": func(t *testing.T) {
 			const script = "inject write-first ackreq=1\nexpect ack"
 			b := newBoard(t, 1<<16)
@@ -296,6 +304,12 @@ func TestADeviceThatStreams(t *testing.T) {
 			for _, name := range names[conformance.Pass] {
 				require.True(t, strings.HasPrefix(name, "requester/stream/"), name)
 			}
+		},
+		"passes a random run": func(t *testing.T) {
+			summary, err := random.Run(t.Context(), openBoard(t, streaming(t)), random.Options{Count: 6, Seed: 1})
+			require.NoError(t, err)
+			require.Equal(t, 6, summary.Passed, "%v", summary.Result)
+			require.NotZero(t, summary.Coverage[0].Counts[random.Gap])
 		},
 		"is caught resuming with a First": func(t *testing.T) {
 			r, lost := openBoard(t, streaming(t)), packet.MaxPSN

@@ -2,7 +2,6 @@ package tester
 
 import (
 	"bytes"
-	"encoding/binary"
 	"fmt"
 	"math/rand/v2"
 	"slices"
@@ -58,15 +57,15 @@ func (r *Region) Need(t *T, length int) {
 	}
 }
 
-// applyAtomic returns what an atomic finds, as it travels.
-func (r *Region) applyAtomic(w Work) []byte {
-	found := binary.BigEndian.AppendUint64(nil, r.word)
-	if w.Op == packet.OpFetchAdd {
-		r.word += w.SwapAdd
-	} else if r.word == w.Compare {
-		r.word = w.SwapAdd
+// result returns what an atomic leaves in a word.
+func (w Work) result(word uint64) uint64 {
+	switch {
+	case w.Op == packet.OpFetchAdd:
+		return word + w.SwapAdd
+	case word == w.Compare:
+		return w.SwapAdd
 	}
-	return found
+	return word
 }
 
 // ExpectMemory expects the device's region to hold the data of these WRITEs, and
@@ -79,10 +78,10 @@ func (q *QP) ExpectMemory(done ...*Message) {
 	}
 	want := slices.Clone(q.Region.Initial)
 	for _, m := range done {
-		if m.work.IsAtomic() {
+		if m.work.IsAtomic() && q.ByteOrder == nil {
 			copy(want, got[:WordLen]) // its byte order is the device's choice
 		} else {
-			copy(want[m.Offset:], m.Data)
+			copy(want[m.Offset:], m.stored)
 		}
 	}
 	q.T.EqualBytes("the device's region", want, got)

@@ -72,6 +72,7 @@ type Message struct {
 
 	work   Work
 	Data   []byte  // what is sent, or what a READ or an atomic returns
+	stored []byte  // what it leaves in the region
 	Offset int     // in the device's region, of the tester's request
 	id     uint64  // of work that the device posted
 	Local  *Buffer // the same; nil on a fixed QP
@@ -100,30 +101,48 @@ func (q *QP) RequestAt(w Work, offset int) *Message {
 	r := q.Region
 	m := &Message{work: w, Offset: offset}
 	switch {
+	case w.IsAtomic() && q.ByteOrder != nil:
+		word := q.ByteOrder.Uint64(r.Model[offset:])
+		m.Data = binary.BigEndian.AppendUint64(nil, word)
+		m.stored = make([]byte, WordLen)
+		q.ByteOrder.PutUint64(m.stored, w.result(word))
 	case w.IsAtomic():
-		m.Data = r.applyAtomic(w)
+		m.Data = binary.BigEndian.AppendUint64(nil, r.word)
+		r.word = w.result(r.word)
 	case w.Op == packet.OpRead:
 		m.Data = slices.Clone(r.Model[offset : offset+w.Length])
 	default:
 		m.Data = q.T.Pattern(w.Length)
 		if w.Op == packet.OpWrite || w.Op == packet.OpAtomicWrite {
-			copy(r.Model[offset:], m.Data)
+			m.stored = m.Data
 		}
 	}
+	copy(r.Model[offset:], m.stored)
 	q.build(m, &q.NextRequest, q.TesterQPN, q.QPN, packet.RETH{Addr: r.Addr + uint64(offset), RKey: r.RKey})
+	if len(m.Packets) > 1 {
+		for _, p := range m.Packets {
+			q.Segments[p.PSN] = p
+		}
+	}
 	return m
 }
 
-// NeedOperation skips the case if the device's responder lacks op.
-func (t *T) NeedOperation(op packet.Operation) {
-	var lacks bool
-	if h := t.Host; h != nil {
-		lacks = (Work{Op: op}).IsAtomic() && !h.Atomics || op == packet.OpRead && min(h.MaxInitiatorDepth, h.MaxResponderDepth) == 0
-	} else {
-		t.needResponder()
-		lacks = !t.Fixed.Has(op)
+// HasOperation reports whether the device's responder has op.
+func (t *T) HasOperation(op packet.Operation) bool {
+	h := t.Host
+	switch {
+	case h == nil:
+		return t.Fixed.Has(op)
+	case op == packet.OpRead:
+		return min(h.MaxInitiatorDepth, h.MaxResponderDepth) > 0
 	}
-	if lacks {
+	return h.Atomics || !(Work{Op: op}).IsAtomic()
+}
+
+// NeedOperation skips the case if it has not.
+func (t *T) NeedOperation(op packet.Operation) {
+	t.needResponder()
+	if !t.HasOperation(op) {
 		t.Skip(fmt.Sprintf("the device has no %v", op))
 	}
 }

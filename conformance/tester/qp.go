@@ -1,6 +1,7 @@
 package tester
 
 import (
+	"encoding/binary"
 	"fmt"
 	"math"
 	"slices"
@@ -21,8 +22,9 @@ type QP struct {
 
 	// The device as responder.
 	NextRequest packet.PSN
-	Settled     packet.PSN          // the latest PSN that the device has been seen to answer
-	leavesOpen  map[packet.PSN]bool // whether the request that was sent with a PSN is a First or a Middle
+	Settled     packet.PSN                    // the latest PSN that the device has been seen to answer
+	Segments    map[packet.PSN]*packet.Packet // of the requests that have several packets
+	leavesOpen  map[packet.PSN]bool           // whether the request that was sent with a PSN is a First or a Middle
 	Receives    []*Buffer
 	Failed      bool // it should be in ERR
 
@@ -44,6 +46,7 @@ type Setup struct {
 	SRQ          agent.SRQ
 	RegionLen    int
 	RegionAccess qp.Access
+	ByteOrder    binary.ByteOrder // of the device's atomics, if it is known
 	Destructive  bool
 
 	// What an agent's QP has anyway, and a fixed QP must be told.
@@ -90,6 +93,10 @@ func NoReceives(s *Setup) { s.NoReceives = true }
 // Unused is for a case that must send the QP's very first request.
 func Unused(s *Setup) { s.Unused = true }
 
+// ByteOrder says how the device keeps an atomic's word in memory. Atomics may then aim
+// anywhere in the region, and mix with WRITEs and READs.
+func ByteOrder(order binary.ByteOrder) Option { return func(s *Setup) { s.ByteOrder = order } }
+
 // RNRTimer sets the code in the device's RNR NAKs.
 func RNRTimer(code packet.RNRTimer) Option { return func(s *Setup) { s.Attr.MinRNRTimer = code } }
 
@@ -128,7 +135,7 @@ func (t *T) Connect(transport packet.Transport, options ...Option) *QP {
 	if t.Fixed != nil {
 		plain.Transport, plain.Attr.PathMTU = packet.RC, t.MaxMTU
 	}
-	q := &QP{T: t, Setup: plain, PKey: packet.DefaultPKey}
+	q := &QP{T: t, Setup: plain, PKey: packet.DefaultPKey, Segments: map[packet.PSN]*packet.Packet{}}
 	q.Transport = transport
 	for _, option := range options {
 		option(&q.Setup)

@@ -5,6 +5,8 @@ import (
 	"io"
 	"strings"
 	"time"
+
+	"github.com/gorxe/gorxe/conformance/outer"
 )
 
 // An Outcome is the verdict on one case.
@@ -34,6 +36,7 @@ type Result struct {
 	Expected string `json:"expected,omitempty"`
 	Actual   string `json:"actual,omitempty"`
 	Line     string `json:"line,omitempty"`   // FILE:NUMBER, if the case is a text script
+	Script   string `json:"script,omitempty"` // the text of a case that a random run made
 	Ladder   string `json:"ladder,omitempty"` // a diagram of the exchange
 	Capture  string `json:"pcap,omitempty"`   // the path of its packets
 }
@@ -48,6 +51,13 @@ func (t *T) report(r *Result) {
 	}
 	if r.Outcome != Fail {
 		return
+	}
+	if w := t.Tester.wire; w.stream == nil {
+		now := outer.ReadHostCounters()
+		if drops := now.Since(w.hostCounters); drops != "" && !known {
+			r.Seen = append(r.Seen, drops)
+		}
+		w.hostCounters = now
 	}
 	r.Ladder, r.Line = t.ladder(), t.Line
 	if known {
@@ -83,6 +93,9 @@ func (r Result) String() string {
 	field("actual", r.Actual)
 	field("seen", strings.Join(r.Seen, "; "))
 	field("pcap", r.Capture)
+	if r.Script != "" {
+		fmt.Fprintf(&s, "\n\n%s", strings.TrimSuffix(r.Script, "\n"))
+	}
 	fmt.Fprintf(&s, "\n\n%s", r.Ladder)
 	return s.String()
 }

@@ -66,14 +66,19 @@ func togetherByName(t *testing.T, subtests map[string]func(*testing.T)) {
 
 func TestGorxePassesEveryCase(t *testing.T) {
 	const shards = 6
-	together(t, shards, shards, func(shard int) (string, func(*testing.T)) {
-		return fmt.Sprint(shard), func(t *testing.T) {
-			r := openGorxe(t, Config{})
+	together(t, 2*shards, 2*shards, func(shard int) (string, func(*testing.T)) {
+		config := Config{FastRecovery: shard >= shards}
+		return fmt.Sprint(config.recovery(), shard%shards), func(t *testing.T) {
+			r := openGorxe(t, config)
 			for i, c := range slices.Backward(Cases()) { // the slowest are near the end
-				if i%shards == shard {
+				if i%shards == shard%shards {
+					want := Pass
+					if strings.HasPrefix(c.Name, "responder/ip/drops-") { // they need a stream link
+						want = Unchecked
+					}
 					result, err := r.Run(t.Context(), c)
 					require.NoError(t, err)
-					assert.Equal(t, Pass, result.Outcome, "%v", result)
+					assert.Equal(t, want, result.Outcome, "%v", result)
 				}
 			}
 		}

@@ -167,3 +167,14 @@ func TestNoTwoCasesShareAFile(t *testing.T) {
 		seen[file] = true
 	}
 }
+
+func TestSealAgreesWithAnEnvelope(t *testing.T) {
+	for udpAt, addr := range map[int]string{20: "192.0.2.1", 40: "2001:db8::1"} {
+		e := packet.Envelope{Src: netip.MustParseAddr(addr), Dst: netip.MustParseAddr(addr).Next(), SrcPort: 0xc123, TrafficClass: 0x6a, HopLimit: 9, FlowLabel: 0x12345}
+		roce := (&packet.Packet{BTH: packet.BTH{Opcode: packet.RCAck, BECN: true, PSN: 7}}).Append(nil)
+		got := append(e.AppendHeaders(nil, len(roce)), roce...)
+		seal(got, udpAt, udpAt == 20)
+		e.Seal(roce)
+		require.Equal(t, append(e.AppendHeaders(nil, len(roce)), roce...), got)
+	}
+}

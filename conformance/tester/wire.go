@@ -8,6 +8,7 @@ import (
 	"syscall"
 	"time"
 
+	"github.com/gorxe/gorxe/conformance/outer"
 	"github.com/gorxe/gorxe/internal/link"
 	"github.com/gorxe/gorxe/internal/link/icrc"
 	"github.com/gorxe/gorxe/internal/link/stream"
@@ -16,13 +17,15 @@ import (
 
 // A wire is the tester's sockets. Like a NIC, it sends one packet to a datagram.
 type wire struct {
-	link       link.Link
-	stream     *stream.Link // the same link, if it is one
-	sender     link.Sender
-	route      packet.Envelope
-	maxPayload int
-	summer     icrc.Summer
-	overflowed int // packets that the tester had no room for
+	link         link.Link
+	stream       *stream.Link // the same link, if it is one
+	sender       link.Sender
+	route        packet.Envelope
+	maxPayload   int
+	summer       icrc.Summer
+	dropped      int                // frames that a stream link has dropped
+	hostCounters outer.HostCounters // as they were at the start, or at the last failure
+	overflowed   int                // packets that the tester had no room for
 }
 
 func openWire(config Config, device netip.Addr) (*wire, error) {
@@ -31,7 +34,7 @@ func openWire(config Config, device netip.Addr) (*wire, error) {
 		return nil, err
 	}
 	const sourcePort = 0xc000
-	w := &wire{link: l, sender: l.NewSender()}
+	w := &wire{link: l, sender: l.NewSender(), hostCounters: outer.ReadHostCounters()}
 	w.stream, _ = l.(*stream.Link)
 	w.route = packet.Envelope{Src: l.Info().Addrs[0], Dst: device.WithZone(""), SrcPort: sourcePort, HopLimit: link.DefaultHopLimit}
 	mtu, err := l.PathMTU(w.route.Src, device)
@@ -142,6 +145,7 @@ func (t *T) Collect(wait time.Duration) {
 	const maxBatches = 64
 	for range maxBatches {
 		datagrams := w.link.Receive()
+		t.noteDrops()
 		if len(datagrams) == 0 {
 			return
 		}
@@ -149,6 +153,8 @@ func (t *T) Collect(wait time.Duration) {
 			w.overflowed += d.Overflowed
 			if d.Envelope.Src == t.Route.Dst {
 				t.admit(w.newFrame(d.Envelope, d.Data))
+			} else {
+				t.noteStray(fmt.Sprintf("a packet came from %v, which is not the device's address", d.Envelope.Src))
 			}
 		}
 	}

@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"net/netip"
 
+	"github.com/gorxe/gorxe/conformance/outer"
 	"github.com/gorxe/gorxe/internal/link"
 	"github.com/gorxe/gorxe/internal/link/stream"
 )
@@ -72,12 +73,16 @@ func (r *Tester) resetBench(_ context.Context, s Settings) error {
 	return nil
 }
 
-// explain adds to an error what the link knows, such as why it dropped the device's frames.
+// explain adds to an error what the link or the host knows, such as why it dropped the device's frames.
 func (w *wire) explain(err error) error {
-	if err == nil || w == nil || w.stream == nil || w.stream.Err() != nil {
+	if err == nil || w == nil || w.stream != nil && w.stream.Err() != nil {
 		return err
 	}
-	if trouble := w.stream.Trouble(); trouble != "" {
+	trouble := outer.ReadHostCounters().Since(w.hostCounters)
+	if w.stream != nil {
+		trouble = w.stream.Trouble()
+	}
+	if trouble != "" {
 		return fmt.Errorf("%w\nhint: %s", err, trouble)
 	}
 	return err

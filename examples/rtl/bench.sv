@@ -37,6 +37,11 @@ module bench;
       bugs.repeats_duplicates = bug == "repeats_duplicates";
       bugs.psn_does_not_wrap = bug == "psn_does_not_wrap";
       bugs.checks_start_only = bug == "checks_start_only";
+      bugs.slips_at_4k = bug == "slips_at_4k";
+      bugs.miscounts_read = bug == "miscounts_read";
+      bugs.replay_moves_write = bug == "replay_moves_write";
+      bugs.nak_forgets_atomic = bug == "nak_forgets_atomic";
+      bugs.atomic_tears_at_line = bug == "atomic_tears_at_line";
       if (bugs == '0) $fatal(1, "there is no bug %s; bugs_t in roce_pkg.sv lists them", bug);
     end
   end

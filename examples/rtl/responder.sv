@@ -124,6 +124,7 @@ module responder
     for (int i = 0; i < 8; i++) word[8*i+:8] = memory[offset+i];
     if (opcode == FETCH_ADD) result = word + request.swap_add;
     else result = word == request.compare ? request.swap_add : word;
+    if (bugs.atomic_tears_at_line && offset % 256 == 248) result[63:32] = word[63:32];
     for (int i = 0; i < 8; i++) memory[offset+i] <= result[8*i+:8];
     {atomic_saved, atomic_psn, atomic_original} <= {1'b1, psn, word};
     respond(ATOMIC_ACK, psn, ACK, msn + 1, word);
@@ -133,6 +134,7 @@ module responder
     nak_sent <= 0;
     // A READ takes a PSN for each packet of its response.
     expected <= expected + (is_read && length > 0 ? 24'((length - 1) / MTU + 1) : 1);
+    if (bugs.miscounts_read && is_read && length > MTU && length % MTU == MTU - 1) expected <= expected + 24'(length / MTU + 2);
     if (ends) msn <= msn + 1;
     if (is_read) start_read();
     else if (is_atomic) do_atomic();
@@ -147,6 +149,7 @@ module responder
   task automatic answer_duplicate();
     if (is_read) begin
       if (permitted()) start_read();
+      if (bugs.replay_moves_write) write_at <= offset;
     end else if (is_atomic) begin
       if (bugs.repeats_duplicates) do_atomic();
       else if (atomic_saved && psn == atomic_psn) respond(ATOMIC_ACK, psn, ACK, msn, atomic_original);
@@ -161,6 +164,7 @@ module responder
       // One NAK is enough: each would make the requester go back again.
       if (!nak_sent || bugs.naks_every_packet) respond(ACKNOWLEDGE, expected, NAK_SEQUENCE, msn);
       nak_sent <= 1;
+      if (bugs.nak_forgets_atomic) atomic_saved <= 0;
     end else if (!well_formed()) refuse(NAK_INVALID_REQUEST);
     else if (starts && !permitted()) refuse(NAK_REMOTE_ACCESS);
     else execute();
@@ -168,7 +172,7 @@ module responder
 
   task automatic store_byte();
     if (stored < payload) begin
-      memory[write_at] <= request_data;
+      if (!(bugs.slips_at_4k && write_at % 4096 == 0 && stored % 4 != 0)) memory[write_at] <= request_data;
       write_at <= write_at + 1;
       stored <= stored + 1;
     end else if (request.bth.ack_request) respond(ACKNOWLEDGE, psn, ACK, msn);

@@ -107,5 +107,11 @@ package roce_pkg;
     logic repeats_duplicates;
     logic psn_does_not_wrap;
     logic checks_start_only;
+    // These need a rare length, address or order, so only a random run finds them.
+    logic slips_at_4k;
+    logic miscounts_read;
+    logic replay_moves_write;
+    logic nak_forgets_atomic;
+    logic atomic_tears_at_line;
   } bugs_t;
 endpackage

@@ -1,4 +1,4 @@
-// Stores a frame, and offers it once its addresses and its ICRC have proved right.
+// Stores a frame, and offers it once its outer headers and its ICRC have proved right.
 module roce_rx
   import roce_pkg::*;
 #(
@@ -34,7 +34,14 @@ module roce_rx
   assign valid = stored && at >= ip_end && at <= CAPACITY && after_bth >= 0 && crc == ICRC_RESIDUE
       && request.ethernet.dst == MAC && request.ethernet.ethertype == 16'h0800
       && request.ip.version_ihl == 8'h45 && request.ip.protocol == 17 && request.ip.dst == IP
-      && request.udp.dst_port == ROCE_PORT;
+      && (request.ip.fragment & 16'hbfff) == 0 && checksum_is_right(request.ip)
+      && request.udp.dst_port == ROCE_PORT && int'(request.udp.length) == ip_end - UDP_AT;
+
+  function automatic logic checksum_is_right(ipv4_t header);
+    logic [19:0] sum = 0;
+    for (int i = 0; i < 10; i++) sum += 20'(header[16*i+:16]);
+    return sum[15:0] + 16'(sum[19:16]) == 16'hffff;
+  endfunction
 
   always_ff @(posedge clk) begin
     if (reset || stored && (done || !valid)) begin

@@ -71,6 +71,7 @@ func TestResponder(t *testing.T) {
 	dir := workshop(t)
 	good := suite(t, dir, "", 0)
 	require.GreaterOrEqual(t, len(good.names(conformance.Pass)), 80)
+	require.Subset(t, good.names(conformance.Pass), []string{"responder/ip/well-formed", "responder/ip/drops-checksum", "responder/ip/drops-options"})
 	require.Equal(t, good, suite(t, dir, "", 0), "a run repeats to the nanosecond")
 
 	// Each bug fails the case that is meant for it. Those listed after that one meet it on their way.
@@ -83,6 +84,31 @@ func TestResponder(t *testing.T) {
 	} {
 		t.Run(bug, func(t *testing.T) {
 			require.ElementsMatch(t, cases, suite(t, dir, bug, 1).names(conformance.Fail))
+		})
+	}
+	findRareBugs(t, dir)
+}
+
+func findRareBugs(t *testing.T, dir string) {
+	random := []string{"--random", "500", "--seed", "1"}
+	require.Len(t, suite(t, dir, "", 0, "--random", "100", "--seed", "1").names(conformance.Pass), 1)
+
+	// What each one's shrunk case cannot do without.
+	for bug, needs := range map[string]string{
+		"slips_at_4k":          `write \d+ at=`,
+		"miscounts_read":       `read (2047|3071|4095) `,
+		"replay_moves_write":   `(?s)read .*ackreq=1.*repeat`,
+		"nak_forgets_atomic":   `(?s)nak-sequence.*repeat`,
+		"atomic_tears_at_line": `(fetch-add|cmp-swap) .*at=`,
+	} {
+		t.Run(bug, func(t *testing.T) {
+			suite(t, dir, bug, 0)
+			failure := suite(t, dir, bug, 1, random...).Cases[0]
+			require.Regexp(t, needs, failure.Script)
+			require.LessOrEqual(t, strings.Count(failure.Script, "\n"), 14, failure.Script)
+			saved, _, _ := strings.Cut(failure.Line, ":")
+			require.Equal(t, failure.Line, suite(t, dir, bug, 1, saved).Cases[0].Line)
+			suite(t, dir, "", 0, saved)
 		})
 	}
 }

@@ -34,6 +34,7 @@ type ethernet struct {
 
 	dropped   int
 	firstDrop error
+	lastDrop  error
 	scratch   []byte
 }
 
@@ -68,16 +69,23 @@ func (n *ethernet) sourceFor(peer netip.Addr) netip.Addr {
 }
 
 func (n *ethernet) send(e *packet.Envelope, roce []byte) {
+	n.sendFrame(e.Dst, append(e.AppendHeaders(n.startFrame(e.Dst), len(roce)), roce...))
+}
+
+// startFrame returns an Ethernet header for an IP packet.
+func (n *ethernet) startFrame(dst netip.Addr) []byte {
 	kind := layers.EthernetTypeIPv6
-	if e.Dst.Is4() {
+	if dst.Is4() {
 		kind = layers.EthernetTypeIPv4
 	}
 	frame := append(n.scratch[:0], make([]byte, macLen)...) // the destination comes last
-	frame = be.AppendUint16(append(frame, n.mac...), uint16(kind))
-	frame = append(e.AppendHeaders(frame, len(roce)), roce...)
+	return be.AppendUint16(append(frame, n.mac...), uint16(kind))
+}
+
+func (n *ethernet) sendFrame(dst netip.Addr, frame []byte) {
 	frame = append(frame, make([]byte, max(0, minFrame-len(frame)))...)
 	n.scratch = frame
-	n.sendTo(e.Dst, frame)
+	n.sendTo(dst, frame)
 }
 
 // receive answers a frame that asks for our MAC address, and returns the packet of one that is RoCEv2 for us.
@@ -114,7 +122,7 @@ func (n *ethernet) receive(frame []byte) (e packet.Envelope, roce []byte, ok boo
 func (n *ethernet) receiveIP(ip []byte, is4 bool) (e packet.Envelope, roce []byte, err error) {
 	e, roce, err = packet.ParseEnvelope(ip)
 	if errors.Is(err, packet.ErrNotRoCE) || e.Dst.Is4() != is4 {
-		return e, nil, fmt.Errorf("it is not UDP to port %d in a whole IP packet with no options", packet.Port)
+		return e, nil, whyNotRoCE(ip, is4)
 	}
 	start, length := ipv6Len, ipv6Len+int(be.Uint16(ip[4:]))
 	if is4 {
@@ -137,6 +145,30 @@ func (n *ethernet) receiveIP(ip []byte, is4 bool) (e packet.Envelope, roce []byt
 	return e, roce, err
 }
 
+// whyNotRoCE names the field that keeps an IP packet from being RoCEv2.
+func whyNotRoCE(ip []byte, is4 bool) error {
+	const dontFragment = 0x4000
+	version, start, protocolAt := byte(6), ipv6Len, 6
+	if is4 {
+		version, start, protocolAt = 4, ipv4Len, 9
+	}
+	switch {
+	case len(ip) < start+udpLen:
+		return fmt.Errorf("%d bytes are too few for its IP and UDP headers", len(ip))
+	case ip[0]>>4 != version:
+		return fmt.Errorf("its IP version is %d, and its EtherType is for %d", ip[0]>>4, version)
+	case is4 && ip[0]&0xf != ipv4Len/4:
+		return fmt.Errorf("its IPv4 header has %d words, not 5: RoCEv2 allows no options", ip[0]&0xf)
+	case is4 && be.Uint16(ip[6:])&^dontFragment != 0:
+		return fmt.Errorf("its IPv4 flags and fragment offset are %#04x, not just Don't Fragment", be.Uint16(ip[6:]))
+	case layers.IPProtocol(ip[protocolAt]) != layers.IPProtocolUDP:
+		return fmt.Errorf("its IP protocol is %d, not UDP", ip[protocolAt])
+	case be.Uint16(ip[start+2:]) != packet.Port:
+		return fmt.Errorf("it is not UDP to port %d: its destination port is %d", packet.Port, be.Uint16(ip[start+2:]))
+	}
+	return fmt.Errorf("its UDP length is %d, less than the UDP header's own", be.Uint16(ip[start+4:]))
+}
+
 // onesSum adds 16-bit words as the Internet checksum does. Only the last part may have an odd length.
 func onesSum(parts ...[]byte) uint16 {
 	var sum uint32
@@ -153,6 +185,7 @@ func (n *ethernet) drop(why error) {
 	if n.dropped == 0 {
 		n.firstDrop = why
 	}
+	n.lastDrop = why
 	n.dropped++
 }
 

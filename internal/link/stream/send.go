@@ -3,6 +3,7 @@ package stream
 import (
 	"cmp"
 	"errors"
+	"net/netip"
 	"slices"
 
 	"github.com/gorxe/gorxe/internal/link"
@@ -55,4 +56,11 @@ func (s *sender) send(e packet.Envelope, roce []byte) error {
 		l.queue(roce[:len(roce)-packet.ICRCLen])
 	}
 	return nil
+}
+
+// SendIP sends bytes as the IP packet of a frame, whatever they hold. The link must not be bare.
+func (l *Link) SendIP(dst netip.Addr, ip []byte) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	l.ethernet.sendFrame(dst, append(l.ethernet.startFrame(dst), ip...))
 }

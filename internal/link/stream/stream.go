@@ -125,6 +125,13 @@ func (l *Link) Trouble() string {
 	return strings.Join(troubles, "; ")
 }
 
+// Dropped returns how many of the other end's frames the link has dropped, and why it dropped the last.
+func (l *Link) Dropped() (count int, why error) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	return l.ethernet.dropped, l.ethernet.lastDrop
+}
+
 func (l *Link) absence() error {
 	switch {
 	case l.goneAt.IsZero():

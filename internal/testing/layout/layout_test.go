@@ -112,7 +112,8 @@ func TestImportsPointOneWay(t *testing.T) {
 			require.True(t, to < from || toFolder == fromFolder, "%s imports %s, which is not below it", name, pkg)
 			require.False(t, fromFolder == "conformance" && slices.Contains([]string{"requester", "responder"}, toFolder),
 				"the tester must not share the engine's mistakes, but %s imports %s", name, pkg)
-			require.False(t, path.Dir(name) == "conformance/tester" && toFolder == "conformance", "the runner must know no case and no driver, but %s imports %s", name, pkg)
+			require.False(t, path.Dir(name) == "conformance/tester" && toFolder == "conformance" && pkg != "conformance/outer",
+				"the runner must know no case and no driver, but %s imports %s", name, pkg)
 		}
 	}
 }
