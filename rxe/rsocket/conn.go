@@ -21,12 +21,14 @@ import (
 //  3. Close tells the peer, and waits for the acknowledgement. serve ends when the queue pair stops.
 
 const (
-	credits    = 128 // data messages that the peer may send ahead of serve
-	maxData    = 64  // data messages of ours that may be unacknowledged
-	maxControl = 4   // the same for credit messages and keep-alives
+	// The device rounds a queue's size up to a power of two.
+	sendQueueDepth = 64
+	recvQueueDepth = 128
 
-	sendQueueDepth = maxData + maxControl + 2 // with a shutdown and a disconnect
-	recvQueueDepth = credits + maxControl + 2
+	maxControl = 4                         // credit messages and keep-alives that may be unacknowledged
+	reserved   = maxControl + 2            // with a shutdown and a disconnect
+	maxData    = sendQueueDepth - reserved // data messages of ours that may be unacknowledged
+	credits    = recvQueueDepth - reserved // data messages that the peer may send ahead of serve
 
 	// linger bounds Close. Only a peer that is alive but posts no receives can hold it up so long.
 	linger = 30 * time.Second
@@ -90,7 +92,7 @@ func (c *Conn) start() {
 	defer c.mu.Unlock()
 	c.grant()
 	if c.config.KeepAlive > 0 {
-		c.keepAlive = time.AfterFunc(c.config.KeepAlive, c.probe)
+		c.keepAlive = time.AfterFunc(untilProbe(c.config.KeepAlive), c.probe)
 	}
 	go c.serve()
 }
@@ -205,20 +207,6 @@ func (c *Conn) post(m message, payload []byte, offset int) {
 
 // usable reports whether the peer may still want messages.
 func (c *Conn) usable() bool { return !c.closed && !c.peerGone && c.failure == nil }
-
-// probe has the retries of a request find out whether the peer is there.
-func (c *Conn) probe() {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	if !c.usable() {
-		return
-	}
-	if c.control+c.out.messages == 0 {
-		c.control++
-		c.post(keepAlive, nil, 0)
-	}
-	c.keepAlive.Reset(c.config.KeepAlive)
-}
 
 // CloseWrite ends the stream in one direction. The peer reads what was written, and then io.EOF.
 // A Write that is waiting fails with syscall.EPIPE.

@@ -203,7 +203,7 @@ func TestEveryBadEndIsAnErrorAfterTheData(t *testing.T) {
 				require.Equal(b, "last words", string(got))
 				require.ErrorIs(b, err, c.want)
 				require.LessOrEqual(b, time.Since(start), c.within)
-				require.Equal(b, c.within > time.Second, err.(net.Error).Timeout())
+				require.Equal(b, c.within > time.Second, os.IsTimeout(err))
 			})
 		})
 	}
@@ -253,13 +253,13 @@ func TestDialAndListenNameTheirMistakes(t *testing.T) {
 		require.ErrorContains(b, dial("10.0.0.2"), "missing port")
 		require.ErrorContains(b, dial("10.0.0.2:65536"), "invalid port")
 		require.ErrorContains(b, dial("[fd00::1]:1"), "same IP version")
-		require.True(b, dial("10.9.9.9:1").(net.Error).Timeout())
+		require.True(b, os.IsTimeout(dial("10.9.9.9:1")))
 
 		ctx, cancel := context.WithTimeout(b.Context(), time.Second)
 		defer cancel()
 		_, err := Dial(ctx, b.client, "10.9.9.9:1")
 		require.ErrorIs(b, err, context.DeadlineExceeded)
-		require.True(b, err.(net.Error).Timeout())
+		require.True(b, os.IsTimeout(err))
 
 		pd := rxetest.Must(b.server.AllocPD())
 		require.ErrorIs(b, dial(rxetest.Must(cm.Listen(pd, 0, cm.Config{})).Addr().String()), ErrProtocol)

@@ -33,11 +33,12 @@ const (
 	kindData message = 0 << 29 // the value is the length
 	// The value of kindCredit is how many data messages may have been sent in all, in its low 16 bits.
 	// rdma-core's description calls it the credits granted, but the library sends this running total.
-	kindCredit message = 4 << 29
+	kindCredit  message = 4 << 29
+	kindControl message = 7 << 29
 
-	disconnect message = 7<<29 | 0 // the sender neither writes nor reads any more
-	keepAlive  message = 7<<29 | 1 // only a work request's ID: it travels as an empty WRITE with no immediate
-	shutdown   message = 7<<29 | 2 // the sender writes no more
+	disconnect message = kindControl     // the sender neither writes nor reads any more
+	keepAlive  message = kindControl | 1 // only a work request's ID: it travels as an empty WRITE with no immediate
+	shutdown   message = kindControl | 2 // the sender writes no more
 )
 
 func (m message) kind() message { return m & kindMask }

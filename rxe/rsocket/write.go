@@ -61,6 +61,9 @@ func (out *outgoing) extend(limit uint16, length int, most uint16) error {
 func (out *outgoing) release(n int) {
 	out.bytes -= n
 	out.messages--
+	if out.messages == 0 {
+		out.head = 0 // so that light traffic touches little of the ring
+	}
 	out.changed.Broadcast()
 }
 

@@ -43,6 +43,7 @@ func (l *Incoming) Set(spec fault.Spec) {
 // Idle reports whether l has no faults and holds no packet, so that the inner link can take its place.
 func (l *Incoming) Idle() bool { return !l.harmful && len(l.held) == 0 }
 
+// Receive implements link.Link.
 func (l *Incoming) Receive() []link.Datagram {
 	arrived := l.Link.Receive()
 	if l.Idle() || len(arrived)+len(l.held) == 0 {
@@ -99,6 +100,7 @@ func (l *Incoming) release(now clock.Time) {
 	}
 }
 
+// Close implements link.Link.
 func (l *Incoming) Close() error {
 	l.stop()
 	return l.Link.Close()

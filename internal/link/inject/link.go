@@ -81,6 +81,7 @@ func streamOf(l link.Link) uint64 {
 	return crc64.Checksum(l.Info().Addrs[0].AsSlice(), crc64.MakeTable(crc64.ECMA))
 }
 
+// Receive implements link.Link.
 func (l *Outgoing) Receive() []link.Datagram {
 	datagrams := l.Link.Receive()
 	if l.injector.Cut(l.clock.Now().Sub(l.started)) {
@@ -89,6 +90,7 @@ func (l *Outgoing) Receive() []link.Datagram {
 	return datagrams
 }
 
+// Close implements link.Link.
 func (l *Outgoing) Close() error {
 	l.mu.Lock()
 	l.release(clock.Never) // they had left the device, so closing it does not lose them
@@ -102,6 +104,7 @@ type faultySender struct {
 	link *Outgoing
 }
 
+// NewSender implements link.Link.
 func (l *Outgoing) NewSender() link.Sender { return faultySender{l.Link.NewSender(), l} }
 
 func (s faultySender) Send(b *link.Batch) (failed int, err error) {
