@@ -121,9 +121,9 @@ func (d *Device) explain(c Completion) error {
 	case c.Status == StatusFlushed:
 		return fmt.Errorf("%w; the cause was that %s", c.Err(), failure.Reason)
 	case failure != nil && c.Status == failure.Status:
-		return fmt.Errorf("%w; here, %s", c.Err(), failure.Reason)
+		return timeoutIf(c.Status, fmt.Errorf("%w; here, %s", c.Err(), failure.Reason))
 	}
-	return c.Err()
+	return timeoutIf(c.Status, c.Err())
 }
 
 var errStopped = errors.New("the QP was in StateError")

@@ -3,9 +3,11 @@ package rxe
 import (
 	"errors"
 	"fmt"
+	"syscall"
 
 	"github.com/gorxe/gorxe/internal/engine"
 	"github.com/gorxe/gorxe/internal/link"
+	"github.com/gorxe/gorxe/internal/transport/errs"
 	"github.com/gorxe/gorxe/qp"
 )
 
@@ -13,7 +15,8 @@ import (
 // failed completion's error wraps its [Status] instead.
 //
 // ErrClosed also matches net.ErrClosed, ErrUnsupported matches errors.ErrUnsupported,
-// and ErrAddrInUse matches syscall.EADDRINUSE.
+// and ErrAddrInUse matches syscall.EADDRINUSE. For StatusRetryExceeded, the error of CQ.Wait
+// or QP.Err is a net.Error that reports a timeout, and matches syscall.ETIMEDOUT.
 var (
 	ErrInvalid     = qp.ErrInvalid       // an argument is out of range
 	ErrState       = qp.ErrState         // the queue pair's state does not allow it
@@ -30,6 +33,14 @@ var (
 	ErrQueueFull = errors.New("queue full")  // wait for completions, then post again
 	ErrOverflow  = errors.New("CQ overflow") // a completion was lost
 )
+
+// timeoutIf makes err a net.Error if status means that the peer has stopped answering.
+func timeoutIf(status Status, err error) error {
+	if status != StatusRetryExceeded {
+		return err
+	}
+	return errs.Net(errs.Also(err, syscall.ETIMEDOUT))
+}
 
 func invalidf(format string, args ...any) error {
 	return fmt.Errorf("%w: %s", ErrInvalid, fmt.Sprintf(format, args...))

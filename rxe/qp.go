@@ -43,7 +43,7 @@ type QP struct {
 	sends    *work.Sends
 	recvs    *work.Recvs   // nil with an SRQ
 	firstPSN atomic.Uint32 // for Endpoint and Connect
-	lifetime lifetime
+	lifetime *lifetime
 }
 
 // CreateQP makes a queue pair.
@@ -69,7 +69,7 @@ func (pd *PD) CreateQP(cfg QPConfig) (*QP, error) {
 	}
 
 	d := pd.device
-	q := &QP{ownedBy: bridge.OwnedBy(d), device: d, pd: pd, source: cfg.SourceIndex, sends: work.NewSends(c.SendWRs)}
+	q := &QP{ownedBy: bridge.OwnedBy(d), device: d, pd: pd, lifetime: new(lifetime), source: cfg.SourceIndex, sends: work.NewSends(c.SendWRs)}
 	settings := engine.QPConfig{
 		Type: cmp.Or(cfg.Type, RC), Number: cfg.QPN, Domain: pd.domain, SignalAll: cfg.SignalAll,
 		SendQueue: q.sends, SendCQ: cfg.SendCQ.engine, RecvCQ: cmp.Or(cfg.RecvCQ, cfg.SendCQ).engine,
@@ -149,5 +149,5 @@ func (q *QP) Err() error {
 	if failure.Status == StatusSuccess {
 		return errs.Also(err, ErrOverflow)
 	}
-	return errs.Also(err, failure.Status)
+	return timeoutIf(failure.Status, errs.Also(err, failure.Status))
 }

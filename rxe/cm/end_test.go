@@ -68,7 +68,11 @@ func TestFailedQueuePairEndsItsConnection(t *testing.T) {
 		client, server := b.connect(b.listen(cm.Config{}), cm.Config{})
 		require.NoError(t, b.network.SetFaults(fault.Spec{Loss: 1}))
 		require.NoError(t, client.QP().PostSend(rxe.SendWR{Op: rxe.OpSend}))
-		require.ErrorIs(t, client.Wait(t.Context()), rxe.StatusRetryExceeded)
+		for _, err := range []error{client.Wait(t.Context()), errorOf(client.CQ().Wait(t.Context()))} {
+			require.ErrorIs(t, err, rxe.StatusRetryExceeded)
+			require.ErrorIs(t, err, syscall.ETIMEDOUT)
+			require.True(t, os.IsTimeout(err))
+		}
 
 		require.NoError(t, b.network.SetFaults(fault.Spec{}))
 		require.ErrorIs(t, client.Disconnect(t.Context()), rxe.StatusRetryExceeded)

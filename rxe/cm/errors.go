@@ -20,32 +20,15 @@ var (
 	ErrDisconnected = errors.New("disconnected")
 	// ErrTimeout means that the peer's connection manager never answered. It is a
 	// net.Error that reports a timeout, and matches os.ErrDeadlineExceeded.
-	ErrTimeout error = netError{errs.Also(errors.New("no answer"), os.ErrDeadlineExceeded)}
+	ErrTimeout = errs.Net(errs.Also(errors.New("no answer"), os.ErrDeadlineExceeded))
 )
 
-// A netError makes an error a net.Error.
-type netError struct{ error }
-
-func (e netError) Unwrap() error { return e.error }
-
-func (e netError) Timeout() bool { return errors.Is(e.error, os.ErrDeadlineExceeded) }
-
-func (e netError) Temporary() bool { return e.Timeout() }
-
-// A callError is the error of Dial or Lookup.
-type callError struct {
-	netError
-	doing string
-	addr  netip.AddrPort
-}
-
-func (e callError) Error() string { return fmt.Sprintf("%s %v: %v", e.doing, e.addr, e.error) }
-
-func while(doing string, addr netip.AddrPort, err error) error {
-	if errors.Is(err, context.DeadlineExceeded) {
-		err = errs.Also(err, os.ErrDeadlineExceeded)
+// while returns the error of Dial or Lookup.
+func while(doing string, addr netip.AddrPort, cause error) error {
+	if errors.Is(cause, context.DeadlineExceeded) {
+		cause = errs.Also(cause, os.ErrDeadlineExceeded)
 	}
-	return callError{netError{err}, doing, addr}
+	return errs.Net(fmt.Errorf("%s %v: %w", doing, addr, cause))
 }
 
 // A RejectError is a refusal to connect. Dial returns the peer's, and a
@@ -97,7 +80,7 @@ func errorOf(event core.Event) error {
 	case event.Kind == core.Rejected:
 		return &RejectError{event.Reason, event.Peer.PrivateData}
 	case event.Kind == core.Disconnected && event.TimedOut:
-		return netError{fmt.Errorf("%w to a disconnect; the connection has ended here, but %v may not know that", ErrTimeout, event.Endpoint.RemoteAddr())}
+		return errs.Net(fmt.Errorf("%w to a disconnect; the connection has ended here, but %v may not know that", ErrTimeout, event.Endpoint.RemoteAddr()))
 	case event.Kind == core.Disconnected:
 		return ErrDisconnected
 	case event.Kind != core.Unreachable:

@@ -127,20 +127,11 @@ func (c *Conn) fail(err error) {
 	case c.failure != nil:
 	case errors.Is(err, cm.ErrDisconnected):
 		c.failure = syscall.ECONNRESET
-	case errors.Is(err, rxe.StatusRetryExceeded):
-		c.failure = timeoutError{err}
 	default:
 		c.failure = err
 	}
 	c.wakeAll()
 }
-
-// A timeoutError means that the peer has stopped answering. It looks as that does on TCP.
-type timeoutError struct{ error }
-
-func (e timeoutError) Unwrap() []error { return []error{e.error, syscall.ETIMEDOUT} }
-
-func (timeoutError) Timeout() bool { return true }
 
 func (c *Conn) wakeAll() {
 	c.in.changed.Broadcast()
@@ -270,7 +261,7 @@ func (c *Conn) finish() error {
 	case c.failure != nil:
 		return c.failure
 	}
-	return timeoutError{fmt.Errorf("the peer took no data for %v, so the end of the stream is lost", linger)}
+	return fmt.Errorf("%w: the peer took no data for %v, so the end of the stream is lost", syscall.ETIMEDOUT, linger)
 }
 
 // LocalAddr returns this end's address, a *net.TCPAddr.

@@ -46,8 +46,14 @@ func (c Config) forManager(prepare func(*cm.Conn) ([]byte, error)) cm.Config {
 	capacity := rxe.Capacity{SendWRs: sendQueueDepth, RecvWRs: recvQueueDepth, SendSGEs: 1, RecvSGEs: 1, InlineLen: extentLen}
 	return cm.Config{
 		QP: rxe.QPConfig{Capacity: capacity, SignalAll: true}, Prepare: prepare,
-		InitiatorDepth: cm.None, ResponderDepth: cm.None,
+		InitiatorDepth: cm.None, ResponderDepth: cm.None, Adjust: boundTimeout,
 	}
+}
+
+// boundTimeout keeps a dialer, who chooses the ACK timeout for both ends, from putting off the news of its death.
+func boundTimeout(attr *rxe.Attr) {
+	const longest rxe.Timeout = 17 // 537 ms
+	attr.Timeout = min(cmp.Or(attr.Timeout, longest), longest)
 }
 
 // Dial connects with the zero Config.

@@ -1,19 +1,25 @@
 package rsocket
 
 import (
+	"bytes"
 	"encoding/binary"
 	"io"
 	"net"
 	"slices"
 	"syscall"
 	"testing"
+	"testing/synctest"
 	"time"
 
 	"github.com/stretchr/testify/require"
 
+	"github.com/gorxe/gorxe/fault"
 	"github.com/gorxe/gorxe/internal/testing/rxetest"
+	"github.com/gorxe/gorxe/packet"
+	"github.com/gorxe/gorxe/packet/mad"
 	"github.com/gorxe/gorxe/rxe"
 	"github.com/gorxe/gorxe/rxe/cm"
+	"github.com/gorxe/gorxe/rxe/sim"
 )
 
 // A byHand is a peer that a test plays with plain verbs. Its region starts with its table.
@@ -121,6 +127,36 @@ func TestOffersGoRoundThePeersTableInItsByteOrder(t *testing.T) {
 			rxetest.Must(io.ReadFull(conn, make([]byte, 2048)))
 		}
 	})
+}
+
+func TestDialerCannotPutOffTheNewsOfItsDeath(t *testing.T) {
+	for _, code := range []mad.Timeout{0, 31} {
+		synctest.Test(t, func(t *testing.T) {
+			network := rxetest.Must(sim.New(sim.Config{Concurrent: true}))
+			b := newBench(t, Config{}, func() (*rxe.Device, error) { return network.Open(rxe.Config{}) })
+			network.Intercept(func(sent sim.Packet) fault.Action {
+				var p packet.Packet
+				if p.Decode(bytes.Clone(sent.Data)) != nil || p.DestQP != packet.GSIQPN {
+					return 0
+				}
+				m := rxetest.Must(mad.Parse(p.Payload))
+				request, ok := m.Message.(*mad.REQ)
+				if !ok {
+					return 0
+				}
+				request.Primary.ACKTimeout = code
+				p.SetPayload(m.Append(nil))
+				roce := p.Append(nil)
+				sent.Envelope.Seal(roce)
+				network.After(0, func() { network.Inject(sent.Envelope, roce) })
+				return fault.Drop
+			})
+			_, server := b.connect()
+			require.NoError(t, b.client.SetFaults(fault.Spec{CutAfter: 1}))
+			require.NoError(t, server.SetReadDeadline(time.Now().Add(20*time.Second)))
+			require.ErrorIs(t, errorOf(server.Read(make([]byte, 1))), syscall.ETIMEDOUT)
+		})
+	}
 }
 
 func TestCloseGivesUpOnAPeerThatPostsNoReceives(t *testing.T) {

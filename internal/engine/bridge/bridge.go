@@ -37,19 +37,19 @@ type Owned[D any] interface{ owner() *D }
 func DeviceOf[D any](object Owned[D]) *D { return object.owner() }
 
 // A Closing holds what is to be done once an object has been closed.
-type Closing struct{ then func() }
+type Closing struct{ then *func() } // a pointer, which keeps its holder comparable
 
 func (c *Closing) closing() *Closing { return c }
 
 type closer interface{ closing() *Closing }
 
 // WhenClosed has a *rxe.MR call f once it has been closed. Nobody else may have the region yet.
-func WhenClosed(object closer, f func()) { object.closing().then = f }
+func WhenClosed(object closer, f func()) { object.closing().then = &f }
 
 // Closed calls what WhenClosed was given, if anything.
 func Closed(object closer) {
 	if then := object.closing().then; then != nil {
-		then()
+		(*then)()
 	}
 }
 

@@ -6,6 +6,7 @@ package errs
 import (
 	"errors"
 	"net"
+	"os"
 	"slices"
 	"syscall"
 )
@@ -29,3 +30,19 @@ type also struct {
 func (a *also) Unwrap() error { return a.error }
 
 func (a *also) Is(target error) bool { return slices.Contains(a.others, target) }
+
+// Net returns err as a net.Error, which is a timeout if err matches os.ErrDeadlineExceeded or syscall.ETIMEDOUT.
+func Net(err error) error { return &netError{err} }
+
+type netError struct{ error }
+
+// Unwrap adds no link to the chain, since a netError adds nothing to the message.
+func (e *netError) Unwrap() error { return errors.Unwrap(e.error) }
+
+func (e *netError) Is(target error) bool { return errors.Is(e.error, target) }
+
+func (e *netError) Timeout() bool {
+	return errors.Is(e.error, os.ErrDeadlineExceeded) || errors.Is(e.error, syscall.ETIMEDOUT)
+}
+
+func (e *netError) Temporary() bool { return e.Timeout() }
