@@ -247,7 +247,8 @@ func TestThousandCyclesLeaveNothing(t *testing.T) {
 		before, goroutines := b.holdings(), goleak.IgnoreCurrent()
 		cycles(b)
 		require.Eventually(t, func() bool { return before == b.holdings() }, time.Minute, 50*time.Millisecond)
-		goleak.VerifyNone(t, goroutines) // with the devices still open
+		// The devices are still open, and their watch on the carrier starts a goroutine for each read of its socket.
+		goleak.VerifyNone(t, goroutines, goleak.IgnoreTopFunction("github.com/mdlayher/socket.rwT[...].func2"))
 	})
 }
 
