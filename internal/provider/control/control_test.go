@@ -15,21 +15,31 @@ import (
 	"github.com/gorxe/gorxe/internal/provider/control"
 	"github.com/gorxe/gorxe/internal/provider/status"
 	"github.com/gorxe/gorxe/internal/tool/cluster"
-	"github.com/gorxe/gorxe/rxe"
 	"github.com/gorxe/gorxe/rxe/sim"
 )
 
-// handler steers two simulated devices.
+// handler steers two simulated devices, which it opens only if a request gets that far. Its status is the faults that wait.
 func handler(t *testing.T) control.Handler {
-	network, err := sim.New(sim.Config{})
-	require.NoError(t, err)
-	c, err := cluster.Open(t.Context(), cluster.Options{Config: rxe.Config{Link: rxe.LinkUDP}, Devices: 2, Open: network.Open}, io.Discard)
-	require.NoError(t, err)
-	t.Cleanup(c.Discard)
+	var c *cluster.Cluster
 	return control.Handler{
-		Fault: c.AddFaults,
+		Fault: func(values []string) error {
+			if c == nil {
+				network, err := sim.New(sim.Config{})
+				require.NoError(t, err)
+				c, err = cluster.Open(t.Context(), cluster.Options{Devices: 2, Open: network.Open}, io.Discard)
+				require.NoError(t, err)
+				t.Cleanup(c.Discard)
+			}
+			return c.AddFaults(values)
+		},
 		Status: func() *status.Report {
-			return &status.Report{Devices: []status.Device{{Name: strings.Join(c.Unstruck(), ";")}}}
+			r := new(status.Report)
+			if c != nil {
+				for _, f := range c.Unstruck() {
+					r.Stuck = append(r.Stuck, status.Concern{Text: f})
+				}
+			}
+			return r
 		},
 	}
 }
@@ -56,7 +66,9 @@ func TestFaultThatMakesNoSenseIsRefusedWhole(t *testing.T) {
 	} {
 		require.Contains(t, h.Answer(faults("fail=ibv_alloc_pd:1,drop=ack:1", value)).Refusal, says)
 	}
-	require.Empty(t, h.Status().Devices[0].Name)
+	require.Empty(t, h.Status().Stuck)
+	require.Empty(t, h.Answer(faults("fail=ibv_alloc_pd:1,drop=ack:1")).Refusal)
+	require.Len(t, h.Status().Stuck, 3)
 }
 
 func TestSocketIsForItsOwner(t *testing.T) {
@@ -77,7 +89,7 @@ func FuzzRequest(f *testing.F) {
 		h := handler(t)
 		reply := h.Answer(strings.NewReader(request))
 		if reply.Refusal != "" || reply.Status != nil {
-			require.Empty(t, h.Status().Devices[0].Name, "it changed the faults")
+			require.Empty(t, h.Status().Stuck, "it changed the faults")
 		}
 		_, err := json.Marshal(reply)
 		require.NoError(t, err)
