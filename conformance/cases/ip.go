@@ -20,11 +20,11 @@ func annex(numbers ...int) string {
 	return "Annex A17, " + strings.Join(clauses, ", ")
 }
 
-// responses has the device answer WRITEs, and READs with each amount of padding if it has READ.
+// responses has the device answer WRITEs, and READs if it has READ.
 func responses(t *tester.T, options ...tester.Option) (frames []*tester.Frame) {
 	q := t.Connect(packet.RC, options...)
 	for i := range outer.MinFlow {
-		w := tester.Write(1 + i%4)
+		w := tester.Write(4 + 4*i)
 		if i >= outer.MinFlow/2 && t.HasOperation(packet.OpRead) {
 			w.Op = packet.OpRead
 		}

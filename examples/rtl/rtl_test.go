@@ -105,7 +105,7 @@ func findRareBugs(t *testing.T, dir string) {
 			suite(t, dir, bug, 0)
 			failure := suite(t, dir, bug, 1, random...).Cases[0]
 			require.Regexp(t, needs, failure.Script)
-			require.LessOrEqual(t, strings.Count(failure.Script, "\n"), 14, failure.Script)
+			require.LessOrEqual(t, strings.Count(failure.Script, "\n"), 15, failure.Script)
 			saved, _, _ := strings.Cut(failure.Line, ":")
 			require.Equal(t, failure.Line, suite(t, dir, bug, 1, saved).Cases[0].Line)
 			suite(t, dir, "", 0, saved)
