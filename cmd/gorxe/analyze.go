@@ -100,24 +100,29 @@ func (f *analyzeFlags) run(cmd *cobra.Command, name string) error {
 		defer file.Close()
 		in.Reader, in.Size, title = file, size, filepath.Base(name)
 	}
+	var again io.ReaderAt
+	if f.html != "" {
+		kept, done, err := keep(in)
+		if err != nil {
+			return usageErrorf("--html: %w", err)
+		}
+		defer done()
+		again = kept
+	}
 	out := cmd.OutOrStdout()
 	if writesToTerminal(cmd.ErrOrStderr()) && (!f.ladder || !writesToTerminal(out)) {
 		in.Terminal = cmd.ErrOrStderr()
 	}
 
 	var rails report.Rails
-	var page report.Page
 	var explained string
 	drawing := ladder.NewText(out)
-	if f.ladder || f.html != "" || f.frame != 0 {
+	if f.ladder || f.frame != 0 {
 		options.OnPacket = func(p analyze.Packet) {
 			if f.ladder {
 				for _, step := range rails.Steps(p) {
 					drawing.Step(step)
 				}
-			}
-			if f.html != "" {
-				page.Add(p)
 			}
 			if uint64(p.Frame) == f.frame {
 				explained += report.Explain(p)
@@ -133,7 +138,13 @@ func (f *analyzeFlags) run(cmd *cobra.Command, name string) error {
 		return usageErrorf("%w", err)
 	}
 	if f.html != "" {
-		if err := output.Save("--html", f.html, output.Private, page.Finish(title, result).WriteHTML); err != nil {
+		in.Restart(again)
+		page, err := report.ReadPage(title, result, in)
+		in.Erase()
+		if err != nil {
+			return usageErrorf("%s: %w", title, err)
+		}
+		if err := output.Save("--html", f.html, output.Private, page.WriteHTML); err != nil {
 			return err
 		}
 	}
@@ -141,6 +152,23 @@ func (f *analyzeFlags) run(cmd *cobra.Command, name string) error {
 		return &exitError{status: exitFailed}
 	}
 	return nil
+}
+
+// keep returns a way to read the input a second time. A pipe is copied to a temporary file as it is read.
+func keep(in *report.Progress) (again io.ReaderAt, done func(), err error) {
+	if file, ok := in.Reader.(*os.File); ok && in.Size > 0 {
+		return file, func() {}, nil
+	}
+	file, err := os.CreateTemp("", "gorxe-capture")
+	if err != nil {
+		return nil, nil, fmt.Errorf("%w; a page needs a copy of a pipe, so give a file or set TMPDIR", err)
+	}
+	_ = os.Remove(file.Name()) // so that no signal leaves it behind; Windows refuses until it is closed
+	in.Reader = io.TeeReader(in.Reader, file)
+	return file, func() {
+		file.Close()
+		_ = os.Remove(file.Name())
+	}, nil
 }
 
 func (f *analyzeFlags) open(name string) (file *os.File, size int64, err error) {

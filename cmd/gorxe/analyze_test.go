@@ -1,7 +1,9 @@
 package main
 
 import (
+	"bytes"
 	"encoding/json"
+	"io"
 	"os"
 	"path/filepath"
 	"strings"
@@ -45,6 +47,19 @@ func TestAnalyzeOutputs(t *testing.T) {
 	out = commandOutput(t, 0, "analyze", "--frame", "57", lossCapture)
 	require.Regexp(t, `PSN +24 b +1979855`, out)
 	require.Contains(t, out, "leading ones   ff ff ff ff ff ff ff ff\n  IP header      45 ff 00 30 2d 66 40 00 ff 11 ff ff")
+}
+
+func TestAnalyzePageOfAPipe(t *testing.T) {
+	file, err := os.ReadFile(lossCapture)
+	require.NoError(t, err)
+	page, cmd := filepath.Join(t.TempDir(), "page.html"), newAnalyzeCommand()
+	cmd.SetIn(bytes.NewBuffer(file))
+	cmd.SetOut(io.Discard)
+	cmd.SetArgs([]string{"--html", page, "-"})
+	require.NoError(t, cmd.Execute())
+	html, err := os.ReadFile(page)
+	require.NoError(t, err)
+	require.Equal(t, 131, strings.Count(string(html), `class="step arrow `))
 }
 
 func TestErrorsCannotSteerTheTerminal(t *testing.T) {

@@ -6,7 +6,7 @@
 //
 // A capture is only one view of a network: it may start late, miss packets or
 // see one direction. So a [Violation] is reported only when the packets that are
-// present prove it.
+// present prove it, and a [Cause] only when no other would have left the same signs.
 package analyze
 
 import (
@@ -46,6 +46,8 @@ type Packet struct {
 	Original int      // the earlier frame that it conflicts with, if any
 	// Missing lists the requests that were due before this packet, and that the capture does not show there.
 	Missing []Gap
+
+	flow int // its number
 }
 
 // A Gap is a run of requests that were lost before the capture point, overtaken, or missed by the capture.

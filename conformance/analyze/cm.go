@@ -159,6 +159,7 @@ func (a *analysis) connect(request *flow, reply *mad.REP, at moment) {
 	active.agreed = agreement{request.agreed.mtu, reply.StartingPSN, request.agreed.resources, request.agreed.timeout}
 	passive.agreed = agreement{request.agreed.mtu, request.agreed.firstPSN, int(reply.ResponderResources), request.agreed.timeout}
 	active.transport, passive.transport = request.transport, request.transport
+	active.setUp = request
 	a.flows.pair(active, passive, PairedByCM)
 }
 

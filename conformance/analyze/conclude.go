@@ -35,20 +35,14 @@ func (a *analysis) report() *Report {
 
 	a.findings.listed = slices.DeleteFunc(a.findings.listed, func(f *flowFinding) bool { return !a.wants(f.flow) })
 	a.findings.keepWorst()
-	listed := map[*flow]bool{&a.flows.stray: true}
-	for _, f := range wanted {
-		r.add(f)
-		if !listed[f] && !f.management {
-			r.Connections = append(r.Connections, f.connection())
-			listed[f.peer] = true
-		}
-	}
+	r.addConnections(wanted)
 	for _, event := range a.cmEvents {
 		if a.wants(event.flow) {
 			r.CMEvents = append(r.CMEvents, event.CMEvent)
 		}
 	}
 	for _, finding := range a.findings.listed {
+		finding.Connection = r.connectionOfFlow(finding.flow.number)
 		r.Findings = append(r.Findings, finding.Finding)
 	}
 	a.concludeCapture(r.PauseSources)
@@ -60,6 +54,22 @@ func (a *analysis) report() *Report {
 	}
 	slices.SortStableFunc(r.Findings, func(x, y Finding) int { return cmp.Compare(x.Frame, y.Frame) })
 	return r
+}
+
+func (r *Report) addConnections(flows []*flow) {
+	r.connectionOf = map[int]int{}
+	for _, f := range flows {
+		r.add(f)
+		if _, listed := r.connectionOf[f.number]; listed || f.management || f.number == 0 {
+			continue
+		}
+		for _, part := range []*flow{f, f.peer, f.setUp} {
+			if part != nil {
+				r.connectionOf[part.number] = len(r.Connections)
+			}
+		}
+		r.Connections = append(r.Connections, f.connection())
+	}
 }
 
 func (r *Report) add(f *flow) {
@@ -92,6 +102,7 @@ func (a *analysis) conclude(f *flow) {
 	if f.unplotted != (Activity{}) {
 		a.plot(f, f.last, Activity{})
 	}
+	silence := longWait + s.reactionTime()
 	stuck := e.repeats >= 1 && s.progress.frame < e.start.frame
 	unanswered := cause == CauseTimeout || !s.answered || s.lastResponse.frame < e.start.frame || s.lastAnswered.Sub(e.from) < 0
 	switch {
@@ -108,6 +119,9 @@ func (a *analysis) conclude(f *flow) {
 		warn(s.stray.moment, 0, "wrong first PSN: %v starts at %d, but %v expects %d; one end's sq_psn must be the other's rq_psn", f.src, s.oldest, f.dst, expected)
 	case stuck && e.inVain >= 2 && cause != CauseRNR && unanswered:
 		warn(e.start, 0, "%v: PSN %d was sent %d times and the capture ends without an answer; %s", f, e.from, e.repeats+2, a.explainSilence(f))
+	case s.answered && !s.refused && s.awaitsAnswer() && a.now-s.lastResponse.time > silence && a.now-s.outstanding[0].time > silence:
+		a.find(Info, f, s.lastRequest, topicSummary, "%v: PSN %d has no answer in the last %v of the capture; it or its answer was lost, or the capture missed that",
+			f, s.acked, ladder.Round(a.now-max(s.lastResponse.time, s.outstanding[0].time)))
 	}
 	const noticeable = 100 * time.Millisecond
 	if s.rnrWait >= noticeable {
@@ -117,6 +131,11 @@ func (a *analysis) conclude(f *flow) {
 	if peer := f.peer; peer != nil && peer.packets > 0 && f.ecnMarks > 0 && peer.cnps == 0 {
 		a.find(Info, f, f.last, topicSummary, "%v: switches marked congestion on %d packets and the capture has no CNP in reply, so nothing slows the sender", f, f.ecnMarks)
 	}
+}
+
+// awaitsAnswer reports whether a whole request is not yet acknowledged.
+func (s *stream) awaitsAnswer() bool {
+	return slices.ContainsFunc(s.outstanding, func(r sent) bool { return r.opcode.EndsMessage() && !s.acknowledges(r.psn) })
 }
 
 func (a *analysis) explainSilence(f *flow) string {
@@ -138,7 +157,7 @@ func (a *analysis) explainSilence(f *flow) string {
 
 // aboutCapture makes a finding that belongs to no flow.
 func (a *analysis) aboutCapture(severity Severity, at moment, format string, args ...any) {
-	a.captureNotes = append(a.captureNotes, Finding{Severity: severity, Frame: at.frame, Time: at.time, Message: fmt.Sprintf(format, args...)})
+	a.captureNotes = append(a.captureNotes, Finding{Severity: severity, Connection: -1, Frame: at.frame, Time: at.time, Message: fmt.Sprintf(format, args...)})
 }
 
 func (a *analysis) concludeCapture(pauseSources []PauseSource) {
@@ -180,7 +199,6 @@ func (f *flow) connection() Connection {
 		c.Transport = packet.CongestionNotification.String()
 	}
 	c.Ends = [2]End{f.end(peer.qp), peer.end(f.qp)}
-	c.Frame = min(cmp.Or(f.first.frame, peer.first.frame), cmp.Or(peer.first.frame, f.first.frame))
 	c.TimeLost = f.requests.lost + peer.requests.lost
 	return c
 }

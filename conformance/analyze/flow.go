@@ -18,6 +18,8 @@ const maxFlows = 20000
 // learns its own QP's number when it is paired with the flow that comes back.
 type flow struct {
 	flowKey
+	number     int   // from 1, in order of appearance; 0 for the stray flow
+	setUp      *flow // its CM exchange
 	transport  packet.Transport
 	port       uint16 // UDP source port
 	pkey       packet.PKey
@@ -139,7 +141,7 @@ func (t *flowTable) add(key flowKey, at moment) *flow {
 		}
 		return nil
 	}
-	t.all = append(t.all, &flow{flowKey: key})
+	t.all = append(t.all, &flow{flowKey: key, number: len(t.all) + 1})
 	return t.all[len(t.all)-1]
 }
 

@@ -355,7 +355,7 @@ func TestCutFileGivesResultsSoFar(t *testing.T) {
 	for _, file := range [][]byte{pcapOf(ethernetLink, frames), pcapngIn(le, 9, nanoseconds, frames), erfOf(frames, 2, "")} {
 		r := analyse(t, file[:len(file)-3])
 		require.Equal(t, 40, r.Packets)
-		require.Equal(t, []Finding{{Severity: Warning, Frame: 41, Time: r.Duration, Message: "the capture is cut short; these results cover the 40 frames before that"}}, r.Findings)
+		require.Equal(t, []Finding{{Severity: Warning, Frame: 41, Connection: -1, Time: r.Duration, Message: "the capture is cut short; these results cover the 40 frames before that"}}, r.Findings)
 
 		zipped := gzipped(file)
 		r = analyse(t, zipped[:len(zipped)*3/4])

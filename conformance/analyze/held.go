@@ -25,6 +25,7 @@ func (a *analysis) hold(p *seen) {
 	shown.Length = p.length
 	shown.Missing = p.missing
 	shown.Original = p.original
+	shown.flow = p.flow.number
 	a.held = append(a.held, heldPacket{shown, p.flow, p.episode, p.opensEpisode})
 	for len(a.held) > holdBack || len(a.held) > 0 && len(a.options.QPNs) == 0 && a.held[0].episode.settled() {
 		a.release()

@@ -34,6 +34,19 @@ type Report struct {
 	CMEvents    []CMEvent    `json:"cm_events"`
 	Findings    []Finding    `json:"findings"` // in the order of their frames
 	Omitted     int          `json:"omitted"`  // findings and CM events past the limits
+
+	connectionOf map[int]int // by the number of a flow
+}
+
+// ConnectionOf returns the index of a packet's connection, or -1 if it has none.
+// The packet may come from another reading of the same capture with the same filters.
+func (r *Report) ConnectionOf(p Packet) int { return r.connectionOfFlow(p.flow) }
+
+func (r *Report) connectionOfFlow(number int) int {
+	if index, found := r.connectionOf[number]; found {
+		return index
+	}
+	return -1
 }
 
 // A Filter is what the analysis was narrowed to.
@@ -48,9 +61,10 @@ type Finding struct {
 	Frame    int      `json:"frame"` // as Wireshark numbers them
 	Message  string   `json:"message"`
 
-	Time     time.Duration `json:"time_ns"` // since the first frame
-	TimeLost time.Duration `json:"time_lost_ns,omitzero"`
-	Evidence int           `json:"evidence,omitzero"` // an earlier frame that the message cites
+	Connection int           `json:"connection"` // an index into Connections, or -1
+	Time       time.Duration `json:"time_ns"`    // since the first frame
+	TimeLost   time.Duration `json:"time_lost_ns,omitzero"`
+	Evidence   int           `json:"evidence,omitzero"` // an earlier frame that the message cites
 
 	turn int // its place among those of its kind
 }
@@ -78,7 +92,6 @@ type Connection struct {
 	Transport string        `json:"transport"`
 	Pairing   Pairing       `json:"pairing"`
 	Ends      [2]End        `json:"ends"`
-	Frame     int           `json:"frame"`        // its first, apart from CM; 0 if there is none
 	TimeLost  time.Duration `json:"time_lost_ns"` // by its two ends
 }
 

@@ -210,6 +210,11 @@ func TestSlowHostAndPauseSourceAreNamed(t *testing.T) {
 	require.Equal(t, 8, r.PauseSources[0].Link)
 }
 
+func TestOutageThatOutlastsTheCapture(t *testing.T) {
+	r := newScript(t).a(send(1)).b(ack(1, packet.Ack)).a(send(2)).wait(50 * time.Millisecond).a(send(3)).report()
+	require.Contains(t, messages(r), "PSN 2 has no answer in the last 50ms of the capture")
+}
+
 func TestTimelineAddsUp(t *testing.T) {
 	file := pcapOf(ethernetLink, append(framesOf(t, "read-bw"), framesOf(t, "write-loss")...))
 	for _, options := range []Options{{}, {QPNs: []packet.QPN{0x1b}}} {

@@ -19,7 +19,7 @@ type Header struct {
 // A Field is a run of bits with one meaning.
 type Field struct {
 	Name    string
-	Bits    string // a character for each, most significant first
+	Bits    string // a character for each, most significant first; none in a CM message
 	Value   string
 	Meaning string
 	Was     string // what Bits were when the packet was sent, if they have changed
@@ -28,6 +28,17 @@ type Field struct {
 // Dissect returns the layers of a packet of length bytes, of which roce holds
 // the start. It stops at the first header that is not all there.
 func Dissect(e packet.Envelope, roce []byte, length int) []Header {
+	headers := dissectBits(e, roce, length)
+	var p packet.Packet
+	if len(roce) == length && p.Decode(roce) == nil && p.Opcode == packet.UDSendOnly && p.DestQP == packet.GSIQPN {
+		if cm, ok := cmHeader(p.Payload); ok {
+			headers[len(headers)-2] = cm // in place of the payload, before the ICRC
+		}
+	}
+	return headers
+}
+
+func dissectBits(e packet.Envelope, roce []byte, length int) []Header {
 	network := ipv6
 	if e.Dst.Is4() {
 		network = ipv4
@@ -70,7 +81,7 @@ func Dissect(e packet.Envelope, roce []byte, length int) []Header {
 // DissectDamaged is Dissect for a packet that was changed on its way, but kept
 // its opcode and length. The fields that differ say what they were.
 func DissectDamaged(e packet.Envelope, sent, arrived []byte) []Header {
-	before, after := Dissect(e, sent, len(sent)), Dissect(e, arrived, len(arrived))
+	before, after := dissectBits(e, sent, len(sent)), dissectBits(e, arrived, len(arrived))
 	for i, h := range after {
 		for j, f := range h.Fields {
 			if was := before[i].Fields[j]; was.Bits != f.Bits {

@@ -19,6 +19,9 @@ func Text(headers []Header) string {
 		}
 		for _, f := range h.Fields {
 			line := fmt.Sprintf("  %-16s %3d b  %-19s %s", f.Name, f.Width(), f.Value, f.Meaning)
+			if f.Bits == "" {
+				line = fmt.Sprintf("  %-23s %s", f.Name, f.Value)
+			}
 			s.WriteString(strings.TrimRight(line, " ") + "\n")
 		}
 	}

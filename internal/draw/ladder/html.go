@@ -8,10 +8,7 @@ import (
 	"fmt"
 	"html/template"
 	"io"
-	"slices"
 	"strings"
-
-	"github.com/gorxe/gorxe/internal/draw/anatomy"
 )
 
 var (
@@ -28,13 +25,16 @@ var pageTemplate = template.Must(template.New("page").Funcs(template.FuncMap{
 	"script":  func() template.JS { return template.JS(pageJS) },
 	"policy":  policy,
 	"time":    formatTime,
-	"words":   words,
 	"parts":   func(label string) []string { return strings.Split(label, "  ") },
-	"legends": legends,
+	"catalog": func() *catalog { return new(catalog) },
+	"headers": (*catalog).add,
+	"next":    func(i int) int { return i + 1 },
 	"id":      stepID,
-	"kind":    func(k Kind) string { return [...]string{"arrow", "lost", "missing", "local", "heading", "renaming"}[k] },
-	"tone":    func(t Tone) string { return [...]string{"plain", "quiet", "warning", "fault"}[t] },
-	"side":    func(s Side) string { return [...]string{"left", "right"}[s] },
+	"kind": func(k Kind) string {
+		return [...]string{"arrow", "lost", "missing", "local", "heading", "skipped", "renaming"}[k]
+	},
+	"tone": func(t Tone) string { return [...]string{"plain", "quiet", "warning", "fault"}[t] },
+	"side": func(s Side) string { return [...]string{"left", "right"}[s] },
 }).Parse(pageHTML))
 
 // WriteHTML writes the page. All but its figures is escaped.
@@ -56,35 +56,4 @@ func policy(p *Page) string {
 		rules += " 'self' 'wasm-unsafe-eval'; connect-src 'self'"
 	}
 	return rules
-}
-
-// words lays a header out in rows of 32 bits, as the specification draws it.
-func words(h anatomy.Header) (rows [][]anatomy.Field) {
-	const wordBits = 32
-	used := wordBits
-	for _, f := range h.Fields {
-		for bits := range slices.Chunk([]rune(f.Bits), wordBits) {
-			if used == wordBits {
-				rows, used = append(rows, nil), 0
-			}
-			f.Bits = string(bits)
-			rows[len(rows)-1] = append(rows[len(rows)-1], f)
-			used += len(bits)
-			f.Name, f.Value = "", ""
-		}
-	}
-	return rows
-}
-
-// legends returns one of each kind of header, so that a page explains its fields only once.
-func legends(l Ladder) map[string]anatomy.Header {
-	kinds := map[string]anatomy.Header{}
-	for _, step := range l.Steps {
-		if step.Detail != nil {
-			for _, h := range step.Detail.Headers {
-				kinds[h.Name] = h
-			}
-		}
-	}
-	return kinds
 }

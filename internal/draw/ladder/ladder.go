@@ -15,7 +15,14 @@ import (
 type Ladder struct {
 	Left, Right string // the names over the rails
 	Steps       []Step
+	Groups      []Group // only HTML has them
 }
+
+// A Group is steps that the reader may choose to see alone.
+type Group struct{ Name, Left, Right string }
+
+// GroupURL returns the address of a Link that shows one group alone.
+func GroupURL(number int) string { return fmt.Sprint("#group", number) }
 
 // A Side is one of the two rails.
 type Side uint8
@@ -39,6 +46,7 @@ const (
 	Missing              // a packet that should be here, though nobody saw it leave or vanish
 	Local                // something that happens at one end
 	Heading              // a line of text between parts of the conversation; it has no time or side
+	Skipped              // a line in place of steps that are left out; it has no time or side
 	renaming             // new names for the rails: see Rename
 )
 
@@ -66,6 +74,8 @@ type Step struct {
 	Number int // of a packet, drawn before the label unless it is 0
 
 	// Only HTML has these.
+	Tag    string  // a few words after the label
+	Group  int     // which of the Groups it is in, from 1; 0 for none
 	ID     string  // lets a Link to "#ID" choose the step; unique in the page
 	Detail *Detail // shown when the step is chosen; may be nil
 }

@@ -1,6 +1,7 @@
 package ladder
 
 import (
+	"cmp"
 	"html/template"
 
 	"github.com/gorxe/gorxe/internal/draw/anatomy"
@@ -33,12 +34,28 @@ type Block struct {
 	Paragraphs []string
 	Items      []string
 	Terms      []Term
-	Listing    []Link        // preformatted; a part with no URL is plain text
-	Figure     template.HTML // SVG in the classes of page.css; it is not escaped
+	Entries    []Entry
+	Unfolded   int           // if not 0, further entries are hidden until they are asked for
+	Listing    string        // commands or code
+	Figure     template.HTML // SVG or HTML in the classes of page.css; it is not escaped
 	Hint       string        // hidden until it is asked for
 	Form       *Form
 	FilePicker string // the label of an input that one of Page.Scripts reads
 	Links      []Link
+}
+
+// An Entry is one item of a report, such as a finding. It fits a window of any width.
+type Entry struct {
+	Tone  Tone
+	Title string
+	Facts []Link // beside the title; one with no URL is plain text
+	Lines []string
+}
+
+// Folded returns the entries that are shown at first, and the rest.
+func (b Block) Folded() [2][]Entry {
+	n := min(cmp.Or(b.Unfolded, len(b.Entries)), len(b.Entries))
+	return [2][]Entry{b.Entries[:n], b.Entries[n:]}
 }
 
 // A Link leads to another page of the same site or, as "#ID", to a step or a block.
@@ -79,6 +96,7 @@ type Detail struct {
 	Related []Link // to other steps
 	Code    string // preformatted
 	State   []StateRow
+	Columns []string         // the three headings of State, if it is not the state at each end
 	Headers []anatomy.Header // outermost first
 }
 

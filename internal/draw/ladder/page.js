@@ -4,7 +4,11 @@
 
 const all = (selector, within = document) => [...within.querySelectorAll(selector)];
 const byID = (id) => document.getElementById(id);
-const element = (tag, properties) => Object.assign(document.createElement(tag), properties);
+function element(tag, properties, ...children) {
+  const e = Object.assign(document.createElement(tag), properties);
+  e.append(...children);
+  return e;
+}
 
 // Steps
 
@@ -24,21 +28,32 @@ function choose(step) {
   markTerms(byID("chosen"), true);
   const detail = byID("detail");
   detail.replaceChildren(step.nextElementSibling?.content.cloneNode(true) ?? "");
-  all("[data-width]", detail).forEach(drawBits);
+  if (step.parentNode.dataset.group) detail.prepend(element("p", { className: "actions" }, groupButton(step)));
+  detail.append(...(step.dataset.headers?.split(" ").map(drawHeader) ?? []));
   for (const header of all("details", detail)) {
     const name = header.dataset.header;
-    header.append(byID("legend-" + name)?.content.cloneNode(true) ?? "");
+    if (name === "key") header.append(byID("legend-key").content.cloneNode(true));
     header.open = !folded.has(name);
     header.addEventListener("toggle", () => (header.open ? folded.delete(name) : folded.add(name)));
   }
   for (const cell of all(".state th, .state td", detail)) markTerms(cell, false);
 }
 
-function drawBits(field) {
-  field.style.gridColumn = "span " + field.dataset.width;
-  const bits = field.querySelector("code");
-  const was = field.dataset.was ?? bits.textContent;
-  bits.replaceChildren(...[...bits.textContent].map((bit, i) => element("i", { textContent: bit, className: bit === was[i] ? "" : "flipped" })));
+// showOnly hides the steps of all groups but one. With no group it shows them all.
+function showOnly(group) {
+  byID("only").value = group;
+  for (const row of all(".ladder > li")) row.hidden = group ? row.dataset.group !== group : row.matches(".ends[data-group]");
+  choose(chosen.parentNode.hidden ? document.querySelector("li:not([hidden]) > .step") : chosen);
+}
+
+// groupButton shows a step's group alone, or all groups again, and keeps the step in view.
+function groupButton(step) {
+  const group = byID("only").value ? "" : step.parentNode.dataset.group;
+  const onclick = () => {
+    showOnly(group);
+    go(step, "center");
+  };
+  return element("button", { onclick }, group ? "Show this connection alone" : "Show every connection");
 }
 
 // In a narrow window the detail is a sheet over the ladder. In a wide one this changes nothing.
@@ -55,6 +70,48 @@ function go(step, block = "nearest") {
   openDetail(true);
   step.focus({ preventScroll: true });
   step.scrollIntoView({ block });
+}
+
+// Headers
+
+let catalog; // catalog.go gives its form
+
+function drawHeader(index) {
+  const [title, text, ...indexes] = catalog.headers[index];
+  const [name, words] = catalog.titles[title];
+  const fields = indexes.map(readField);
+  const header = element("details", {}, element("summary", {}, element("b", {}, name), " " + words));
+  header.dataset.header = name;
+  const list = (className, pairs) => element("dl", { className }, ...pairs.flatMap(([term, meaning]) => [element("dt", {}, term), element("dd", {}, meaning)]));
+  if (text) header.append(element("pre", {}, text));
+  else if (fields[0].bits) header.append(drawWords(fields), list("", fields.filter((f) => f.meaning).map((f) => [f.name, f.meaning])));
+  else header.append(list("values", fields.map((f) => [f.name, f.value])));
+  return header;
+}
+
+function readField(index) {
+  const [kind, value, hex, was = hex] = catalog.fields[index];
+  const [name, width, meaning] = catalog.kinds[kind];
+  const bits = (digits) => (digits ? BigInt("0x" + digits).toString(2).padStart(width, "0") : "·".repeat(width));
+  return { name, value, meaning, bits: bits(hex), was: bits(was) };
+}
+
+// drawWords lays a header out in rows of 32 bits, as the specification draws it.
+function drawWords(fields) {
+  const wordBits = 32;
+  const table = element("div", { className: "bits" });
+  let used = 0;
+  for (const { name, value, bits, was } of fields) {
+    for (let at = 0; at < bits.length; at += wordBits) {
+      const digits = [...bits.slice(at, at + wordBits)].map((bit, i) => element("i", { className: bit === was[at + i] ? "" : "flipped" }, bit));
+      const cell = element("span", {}, element("small", {}, at ? "" : name), element("b", {}, at ? "" : value), element("code", {}, ...digits));
+      cell.style.gridColumn = "span " + digits.length;
+      if (used % wordBits === 0) table.append(element("p"));
+      table.lastChild.append(cell);
+      used += digits.length;
+    }
+  }
+  return table;
 }
 
 // Terms
@@ -116,6 +173,11 @@ function followHash() {
   const [id, top] = location.hash.slice(1).split("@");
   const target = byID(id);
   if (!target) return;
+  if (target.matches("#only option")) {
+    showOnly(target.value);
+    return byID("only").scrollIntoView();
+  }
+  if (target.closest("li[hidden]")) showOnly("");
   if (top) scrollBy(0, target.getBoundingClientRect().top - Number(top));
   if (target.matches(".step")) go(target, top ? "nearest" : "start");
   else target.focus();
@@ -143,7 +205,7 @@ document.addEventListener("keydown", (event) => {
   // Off the ladder, and past either end of it, the arrows scroll the page as usual.
   const move = { j: 1, k: -1, ...(event.target.matches(".step") && { ArrowDown: 1, ArrowUp: -1 }) }[event.key];
   const action = all("#detail [data-key]").find((a) => a.dataset.key === event.key);
-  const steps = all(".step");
+  const steps = all("li:not([hidden]) > .step");
   const next = move && steps[steps.indexOf(chosen) + move];
   if (event.key === "Escape" && explained) explain(null);
   else if (event.key === "Escape") closeDetail(false);
@@ -155,7 +217,8 @@ document.addEventListener("keydown", (event) => {
 
 // A list takes effect at once, unless its form has a button to confirm it.
 document.addEventListener("change", ({ target }) => {
-  if (!target.matches("select")) return;
+  if (target.id === "only") showOnly(target.value);
+  if (!target.matches("form select")) return;
   target.form.action = place(target);
   if (!target.form.querySelector(".confirm")) target.form.requestSubmit();
 });
@@ -167,6 +230,7 @@ addEventListener("pageshow", () => all("form").forEach((form) => form.reset()));
 function showPage() {
   const { address } = document.body.dataset;
   if (address) history.replaceState(null, "", address + location.hash);
+  catalog = JSON.parse(byID("catalog").textContent);
   readGlossary();
   for (const text of all(".prose, label span")) markTerms(text, true);
   const introduced = glossary.filter((term) => all("#words dt").some((dt) => dt.textContent === term.name));

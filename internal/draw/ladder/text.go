@@ -51,7 +51,7 @@ func (t *Text) Step(s Step) {
 		fmt.Fprintln(t.w)
 		t.Ends(s.Label, s.Note)
 		return
-	case Heading:
+	case Heading, Skipped:
 		fmt.Fprintln(t.w)
 		for _, line := range Wrap(label, timeWidth+span+3) {
 			fmt.Fprintln(t.w, line)

@@ -4,6 +4,7 @@ package learn_test
 
 import (
 	"bytes"
+	"fmt"
 	"net/netip"
 	"os"
 	"path/filepath"
@@ -13,9 +14,14 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/gorxe/gorxe/conformance/analyze"
+	"github.com/gorxe/gorxe/fault"
 	"github.com/gorxe/gorxe/internal/link/capture"
+	"github.com/gorxe/gorxe/internal/testing/rxetest"
 	"github.com/gorxe/gorxe/internal/tool/report"
 	"github.com/gorxe/gorxe/packet"
+	"github.com/gorxe/gorxe/rxe"
+	"github.com/gorxe/gorxe/rxe/sim"
+	"github.com/gorxe/gorxe/trace"
 )
 
 func writeLoss(t *testing.T) string {
@@ -28,11 +34,12 @@ func writeLoss(t *testing.T) string {
 func savedAnalysis(t *testing.T, path string) string {
 	pcap, err := os.ReadFile(path)
 	require.NoError(t, err)
-	var page report.Page
-	result, err := analyze.Read(bytes.NewReader(pcap), analyze.Options{OnPacket: page.Add})
+	result, err := analyze.Read(bytes.NewReader(pcap), analyze.Options{})
+	require.NoError(t, err)
+	page, err := report.ReadPage(filepath.Base(path), result, bytes.NewReader(pcap))
 	require.NoError(t, err)
 	var html bytes.Buffer
-	require.NoError(t, page.Finish(filepath.Base(path), result).WriteHTML(&html))
+	require.NoError(t, page.WriteHTML(&html))
 	saved := filepath.Join(t.TempDir(), "saved.html")
 	require.NoError(t, os.WriteFile(saved, html.Bytes(), 0o600))
 	return saved
@@ -49,7 +56,7 @@ func analysisLeadsToItsFrames(t *testing.T, v visit) {
 	fitsTheWindow(t, v, "analysis")
 	v.resize(1400, 860)
 	for range 2 { // the second time, the address does not change
-		v.click(".listing a", "frame 58")
+		v.click("#findings a", "frame 58")
 		v.until(`document.querySelector("#frame58[aria-current]:focus")`)
 		require.Contains(t, shownAt("#frame58"), "#58 WRITE Last")
 		require.Equal(t, "192.0.2.3\n192.0.2.2", shownAt(".ends"))
@@ -60,6 +67,103 @@ func analysisLeadsToItsFrames(t *testing.T, v visit) {
 	require.Contains(t, v.text("li:has(+ li > #frame58) .missing.left"), "resend of psn 1979855 missing")
 	v.click("#detail a", "frame 57")
 	v.until(`document.querySelector("#frame57[aria-current]")`)
+}
+
+// outage returns the path of a capture of eight connections to one server, the sixth of which is cut for a while near the end.
+func outage(t *testing.T) string {
+	var pcap bytes.Buffer
+	w := capture.NewWriter(&pcap)
+	network := rxetest.Must(sim.New(sim.Config{Seed: 1, Faults: fault.Spec{Aimed: []fault.Aim{{Action: fault.Drop, Op: packet.OpWrite, Nth: 2002}}}}))
+	open := func() *rxetest.Host {
+		return rxetest.NewHost(t, rxetest.Must(network.Open(rxe.Config{Tracer: func(e trace.Event) {
+			if e.Kind == trace.PacketSent {
+				w.WritePacket(e.Time, e.Envelope, e.Packet)
+			}
+		}})), 1<<14)
+	}
+	server, cut := open(), false
+	network.Intercept(func(p sim.Packet) fault.Action {
+		if cut && p.Envelope.Src == netip.MustParseAddr("10.0.0.7") {
+			return fault.Drop
+		}
+		return 0
+	})
+	network.After(800*time.Millisecond, func() { cut = true })
+	network.After(900*time.Millisecond, func() { cut = false })
+	for i := range 8 {
+		client := open()
+		rxetest.Connect(t, client.QP, server.NewQP(rxe.QPConfig{}), func(a *rxe.Attr) { a.PathMTU = 1024 })
+		busy := false
+		for at := time.Duration(i) * 400 * time.Microsecond; at < time.Second; at += 4 * time.Millisecond {
+			network.After(at, func() {
+				if busy && rxetest.Must(client.CQ.Poll(make([]rxe.Completion, 1))) == 0 {
+					return
+				}
+				busy = true
+				client.Post(rxe.SendWR{Op: rxe.OpWrite, SGEs: client.SGEs(0, 4000), Remote: server.MR.Remote(0)})
+			})
+		}
+	}
+	network.Run(time.Second)
+	require.NoError(t, w.Close())
+	path := filepath.Join(t.TempDir(), "outage.pcap")
+	require.NoError(t, os.WriteFile(path, pcap.Bytes(), 0o600))
+	return path
+}
+
+func analysisShowsAnOutage(t *testing.T, v visit) {
+	v.open("file://" + savedAnalysis(t, outage(t)))
+	require.Contains(t, v.text("#verdict"), "The worst is 10.0.0.7 QP")
+	require.Contains(t, v.text("#connections li:first-child"), "10.0.0.7")
+	fitsTheWindow(t, v, "outage")
+	for _, width := range []int{390, 1280} {
+		v.resize(width, 800)
+		// Nothing of the summary is cut off or too small to read.
+		require.Zero(t, v.number(`[...document.querySelectorAll("section, section p, section li")].filter(e =>
+			e.scrollWidth > e.clientWidth + 1 || parseFloat(getComputedStyle(e).fontSize) < 12).length`), width)
+		v.number(`scrollTo(0, 0), 0`)
+		v.screenshot(fmt.Sprint("outage-top-", width))
+		v.click(`.columns a[title*="resend"]:nth-child(n+100)`, "")
+		v.until(`document.querySelector(".step[aria-current]:focus")?.innerText.includes("the ACK timeout expired")`)
+		v.screenshot(fmt.Sprint("outage-packets-", width))
+		v.press("Escape")
+	}
+
+	v.click("#detail button", "this connection alone")
+	v.until(`document.querySelector("li[hidden] .step") && document.querySelector(".step:focus")?.innerText.includes("timeout expired")`)
+	v.click("#detail button", "every connection")
+	v.click("#connections a", "show alone")
+	v.until(`document.getElementById("only").value != ""`)
+	require.Equal(t, 2.0, v.number(`new Set([...document.querySelectorAll("li:not([hidden]) .label small")].map(e => e.innerText)).size`), "one QP at each end")
+	require.Contains(t, v.text(".ends:not([hidden])"), "10.0.0.7")
+	v.screenshot("outage-alone")
+	v.click("#findings li:last-child a", "frame") // of another connection
+	v.until(`document.getElementById("only").value == "" && document.querySelector(".step:focus")`)
+}
+
+func analysisShowsDetail(t *testing.T, v visit) {
+	v.resize(1280, 800)
+	v.open("file://" + savedAnalysis(t, filepath.Join(filepath.Dir(writeLoss(t)), "rping.pcap")))
+	v.click("#cm a", "frame")
+	v.until(`/StartingPSN\s+\d+/.test(document.getElementById("detail").innerText)`)
+	v.screenshot("analyze-cm")
+
+	var pcap bytes.Buffer
+	w, host := capture.NewWriter(&pcap), netip.MustParseAddr("10.0.0.1")
+	for i, addr := range []uint64{0x1000, 0x2000} {
+		write := packet.Packet{BTH: packet.BTH{Opcode: packet.RCWriteOnly, DestQP: 2}, RETH: packet.RETH{Addr: addr, Length: 4}}
+		write.SetPayload([]byte{1, 2, 3, byte(i)})
+		e, roce := packet.Envelope{Src: host, Dst: host.Next()}, write.Append(nil)
+		e.Seal(roce)
+		w.WritePacket(time.Unix(int64(1+i), 0), e, roce)
+	}
+	require.NoError(t, w.Close())
+	path := filepath.Join(t.TempDir(), "differs.pcap")
+	require.NoError(t, os.WriteFile(path, pcap.Bytes(), 0o600))
+	v.open("file://" + savedAnalysis(t, path))
+	v.click("#findings a", "frame 2")
+	v.until(`/RETH Address\s+0x1000\s+0x2000\s+Payload from byte 3\s+00\s+01/.test(document.querySelector("#detail .state")?.innerText)`)
+	v.screenshot("analyze-differs")
 }
 
 func capturedTextStaysText(t *testing.T, v visit) {

@@ -89,6 +89,8 @@ func TestServedSite(t *testing.T) {
 		v.open("file://" + savedAnalysis(t, writeLoss(t)))
 		analysisLeadsToItsFrames(t, v)
 	})
+	v.run(t, "an analysis shows who suffered and when", analysisShowsAnOutage)
+	v.run(t, "a resend is beside its original, and CM has fields", analysisShowsDetail)
 	v.run(t, "text from a capture stays text", capturedTextStaysText)
 }
 
@@ -304,7 +306,7 @@ func changedRunIsSaved(t *testing.T, v visit) {
 	v.harm("drop", 2)
 	pcap, page := v.download("Save its packets", "rnr.pcap"), v.download("Save this run", "rnr.html")
 	v.open("file://" + savedAnalysis(t, pcap))
-	require.Contains(t, v.text(".listing"), "after a timeout")
+	require.Contains(t, v.text("#connections"), "after a timeout")
 
 	v.open("file://" + page)
 	v.click(".lost", "RNR NAK (wait")

@@ -23,6 +23,6 @@ func labPage() *ladder.Page {
 			"Stage 5: survive loss, with a NAK for a gap and an answer for a duplicate.",
 			"Stage 6: refuse a request with a wrong key or range.",
 		},
-		Listing: []ladder.Link{{Text: "cd examples/responder\ncp skeleton.py mine.py\n./grade.py --stage 1 python3 mine.py\n"}},
+		Listing: "cd examples/responder\ncp skeleton.py mine.py\n./grade.py --stage 1 python3 mine.py\n",
 	}}}
 }

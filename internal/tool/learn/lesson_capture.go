@@ -74,19 +74,21 @@ func (r *Run) becomeCapture() error {
 		return err
 	}
 	solved := r.settings.Answer == r.rightFrame
-	var page report.Page
-	result, err := analyze.Read(&pcap, analyze.Options{OnPacket: func(p analyze.Packet) {
+	var packets []analyze.Packet
+	result, err := analyze.Read(&pcap, analyze.Options{OnPacket: func(p analyze.Packet) { packets = append(packets, p) }})
+	if err != nil {
+		return err
+	}
+	page := report.NewPage(result)
+	for _, p := range packets {
 		if !solved {
 			p = analyze.Packet{Frame: p.Frame, Time: p.Time, Envelope: p.Envelope, Bytes: p.Bytes, Length: p.Length}
 		}
 		page.Add(p)
-	}})
-	if err != nil {
-		return err
 	}
 	r.ladder = page.Ladder()
 	if solved {
-		r.findings = append(r.findings, finding{title: "The analysis", text: "This is what “gorxe analyze” makes of it.", listing: page.Summary(result)})
+		r.findings = append(r.findings, finding{title: "The analysis", text: "This is what “gorxe analyze” makes of it.", more: page.Summary()})
 	}
 	return nil
 }

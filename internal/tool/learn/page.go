@@ -28,11 +28,11 @@ func (r *Run) Page() *ladder.Page {
 		page.Above = append(page.Above, ladder.Block{Boxed: true, Tone: ladder.Warning, Paragraphs: r.notices})
 	}
 	for _, f := range r.findings {
-		block := ladder.Block{Title: f.title, Paragraphs: []string{f.text}, Listing: f.listing}
+		block := ladder.Block{Title: f.title, Paragraphs: []string{f.text}}
 		if f.plot != nil {
 			block.Figure = f.plot.SVG()
 		}
-		page.Below = append(page.Below, block)
+		page.Below = append(append(page.Below, block), f.more...)
 	}
 	if !r.changed() {
 		page.Below = append(page.Below, ladder.Block{ID: "moral", Boxed: true, Paragraphs: []string{l.moral}})

@@ -49,7 +49,7 @@ type sentPacket struct {
 type finding struct {
 	title, text string
 	plot        *plot.Plot
-	listing     []ladder.Link
+	more        []ladder.Block
 }
 
 // Play runs the lesson with the settings of a query such as "mtu=512&faults=drop:2".

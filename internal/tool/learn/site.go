@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"math"
 	"strings"
 
 	"github.com/gorxe/gorxe/conformance/analyze"
@@ -121,14 +122,18 @@ var capturePicker = ladder.Block{
 }
 
 // Analyze returns the page of `gorxe analyze --html` for a capture.
-func (s Site) Analyze(filename string, capture io.Reader) Reply {
-	var packets report.Page
-	result, err := analyze.Read(capture, analyze.Options{OnPacket: packets.Add})
+func (s Site) Analyze(filename string, capture io.ReaderAt) Reply {
+	fromStart := func() io.Reader { return io.NewSectionReader(capture, 0, math.MaxInt64) }
+	var page *ladder.Page
+	result, err := analyze.Read(fromStart(), analyze.Options{})
+	if err == nil {
+		page, err = report.ReadPage(filename, result, fromStart())
+	}
 	if err != nil {
 		problem := ladder.Block{ID: "mistake", Boxed: true, Tone: ladder.Fault, Paragraphs: []string{sentence(err)}}
 		return s.reply(analyzeName, &ladder.Page{Title: filename + " cannot be read", Above: []ladder.Block{problem, capturePicker}}, err)
 	}
-	return s.reply(analyzeName, packets.Finish(filename, result), nil)
+	return s.reply(analyzeName, page, nil)
 }
 
 // Index returns the static site's one file of HTML, which loads the scripts that make the pages.

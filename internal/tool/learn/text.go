@@ -48,13 +48,22 @@ func writeBlock(out *strings.Builder, b ladder.Block) {
 	for _, text := range b.Paragraphs {
 		fmt.Fprintf(out, "\n%s\n", strings.Join(ladder.Wrap(text, textWidth), "\n"))
 	}
-	if len(b.Terms)+len(b.Listing) > 0 {
+	if len(b.Items)+len(b.Terms)+len(b.Entries)+len(b.Listing) > 0 {
 		fmt.Fprintln(out)
 	}
+	item := func(text string) { fmt.Fprintf(out, "  %s\n", strings.Join(ladder.Wrap(text, textWidth-4), "\n    ")) }
+	for _, text := range b.Items {
+		item(text)
+	}
 	for _, term := range b.Terms {
-		fmt.Fprintf(out, "  %s\n", strings.Join(ladder.Wrap(term.Name+": "+term.Meaning, textWidth-4), "\n    "))
+		item(term.Name + ": " + term.Meaning)
 	}
-	for _, part := range b.Listing {
-		out.WriteString(part.Text)
+	for _, entry := range b.Entries {
+		heading := entry.Title
+		for _, fact := range entry.Facts {
+			heading += ", " + fact.Text
+		}
+		item(heading + ": " + strings.Join(entry.Lines, ". "))
 	}
+	out.WriteString(b.Listing)
 }

@@ -32,6 +32,13 @@ func (p *Progress) Read(b []byte) (int, error) {
 	return n, err
 }
 
+// Restart reads the same bytes again from another place, and none that a growing file has gained since.
+func (p *Progress) Restart(again io.ReaderAt) {
+	p.Reader = io.NewSectionReader(again, 0, p.read)
+	p.Size = p.read
+	p.read = 0
+}
+
 func (p *Progress) draw() {
 	const cells = 30
 	line := scaled(float64(p.read), "B") + " read"

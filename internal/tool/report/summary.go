@@ -3,11 +3,11 @@
 package report
 
 import (
-	"cmp"
 	"fmt"
 	"maps"
 	"slices"
 	"strings"
+	"time"
 
 	"github.com/gorxe/gorxe/conformance/analyze"
 	"github.com/gorxe/gorxe/internal/draw/ladder"
@@ -16,27 +16,23 @@ import (
 // Short is how many connections, CM events and findings a summary lists by default.
 const Short = 12
 
+const textWidth = 100
+
 // Summary describes a report, listing at most limit of each kind of thing.
 func Summary(r *analyze.Report, limit int) string {
 	var s summary
-	s.totals(r)
-	busiest := slices.Clone(r.Connections)
-	if len(busiest) > limit {
-		packets := func(c analyze.Connection) int { return c.Ends[0].Packets + c.Ends[1].Packets }
-		slices.SortStableFunc(busiest, func(a, b analyze.Connection) int { return cmp.Compare(packets(b), packets(a)) })
+	for _, line := range verdict(r) {
+		s.wrap("", line)
 	}
-	list(&s, "", busiest, limit, "quieter connections", s.connection)
-	list(&s, "Connection manager", r.CMEvents, limit, "CM messages", func(e analyze.CMEvent) { s.item(e.Frame, e.Type, e.Message) })
-
-	gravity := map[analyze.Severity]int{analyze.Violation: 2, analyze.Warning: 1}
-	gravest := slices.Clone(r.Findings)
-	slices.SortStableFunc(gravest, func(a, b analyze.Finding) int { return cmp.Compare(gravity[b.Severity], gravity[a.Severity]) })
-	list(&s, "Findings", gravest, limit, "findings", func(f analyze.Finding) { s.item(f.Frame, string(f.Severity), f.Message) })
+	s.line("\n%s", strings.Join(totals(r), "\n"))
+	for _, i := range ranked(r, limit) {
+		s.connection(r.Connections[i])
+	}
+	s.more(len(r.Connections)-limit, "connections")
+	list(&s, "Connection manager", r.CMEvents, limit, "CM messages", func(e analyze.CMEvent) { s.item(e.Frame, e.Type, e.Time, e.Message) })
+	list(&s, "Findings, worst first", worstFindings(r), limit, "findings", func(f analyze.Finding) { s.item(f.Frame, string(f.Severity), f.Time, f.Message) })
 	if r.Omitted > 0 {
 		s.line("  %d more findings and CM messages of the same kinds were only counted", r.Omitted)
-	}
-	if r.Packets > 0 {
-		s.line("\n%s.", verdict(r))
 	}
 	return s.String()
 }
@@ -45,70 +41,66 @@ type summary struct{ strings.Builder }
 
 func (s *summary) line(format string, args ...any) { fmt.Fprintf(s, format+"\n", args...) }
 
-func list[T any](s *summary, heading string, items []T, limit int, what string, show func(T)) {
-	if len(items) > 0 && heading != "" {
-		s.line("\n%s", heading)
-	}
-	for _, item := range items[:min(len(items), limit)] {
-		show(item)
-	}
-	if len(items) > limit {
-		s.line("  and %d more %s; --all lists them", len(items)-limit, what)
-	}
-}
-
-func (s *summary) item(frame int, kind, message string) {
-	lead := fmt.Sprintf("  frame %-5d %-9s ", frame, kind)
-	for _, line := range ladder.Wrap(message, 100-len(lead)) {
+func (s *summary) wrap(lead, text string) {
+	for _, line := range ladder.Wrap(text, textWidth-len(lead)) {
 		s.line("%s%s", lead, line)
 		lead = strings.Repeat(" ", len(lead))
 	}
 }
 
-func (s *summary) totals(r *analyze.Report) {
-	if r.Packets == 0 {
-		s.line("No RoCEv2 packets (UDP port 4791) to show among %s.", plural(r.Frames, "frame"))
-		s.line("Check any filter. An RDMA NIC hides its traffic from tcpdump on the Ethernet interface:")
-		s.line("capture on the RDMA device itself, or on a mirror port of the switch.")
-	} else {
-		s.line("%s in %s, over %v; %s", plural(r.Packets, "RoCEv2 packet"), plural(r.Frames, "frame"), ladder.Round(r.Duration), plural(len(r.Connections), "connection"))
-		s.line("ICRC: %d good, %d bad, %d unchecked", r.Packets-r.ICRCBad-r.ICRCUnchecked, r.ICRCBad, r.ICRCUnchecked)
-		s.line("Recovery: %s, %s, %s", plural(r.SequenceNAKs, "sequence NAK"), plural(r.RNRNAKs, "RNR NAK"), plural(r.Retransmits, "retransmission"))
+func (s *summary) more(n int, what string) {
+	if n > 0 {
+		s.line("  and %d more %s; --all lists them", n, what)
 	}
-	var congestion phrases
-	congestion.count(r.ECNMarks, "ECN mark")
-	congestion.count(r.CNPs, "CNP")
-	for priority, n := range r.Pauses.PFC {
-		congestion.add(n > 0, "%s on priority %d", plural(n, "PFC pause"), priority)
+}
+
+func list[T any](s *summary, heading string, items []T, limit int, what string, show func(T)) {
+	if len(items) > 0 {
+		s.line("\n%s", heading)
 	}
-	congestion.count(r.Pauses.Link, "link pause")
-	if len(congestion) > 0 {
-		s.line("Congestion: %v", congestion)
+	for _, item := range items[:min(len(items), limit)] {
+		show(item)
 	}
-	if r.Copies > 0 {
-		s.line("Left out: %s that the capture saw twice", plural(r.Copies, "packet"))
-	}
+	s.more(len(items)-limit, what)
+}
+
+func (s *summary) item(frame int, kind string, at time.Duration, message string) {
+	s.wrap(fmt.Sprintf("  frame %-5d %-9s ", frame, kind), fmt.Sprintf("at %s, %s", seconds(at), message))
 }
 
 var (
 	pairings = map[analyze.Pairing]string{
-		analyze.PairedByCM: "  (set up by CM)", analyze.PairedByGuess: "  (paired by a guess)", analyze.Unpaired: "  (one direction seen)",
+		analyze.PairedByCM: "set up by CM", analyze.PairedByGuess: "paired by a guess", analyze.Unpaired: "one direction seen",
 	}
 	causes = map[analyze.Cause]string{
 		analyze.CauseSequenceNAK: "after a sequence NAK", analyze.CauseRNR: "after an RNR NAK", analyze.CauseImpliedNAK: "after an implied NAK",
 		analyze.CauseProbe:   "as or after a probe",
-		analyze.CauseTimeout: "after a timeout", analyze.CauseUnknown: "for no cause in the capture",
+		analyze.CauseTimeout: "after a timeout", analyze.CauseUnknown: "for no cause that the capture shows",
 	}
 )
 
-func (s *summary) connection(c analyze.Connection) {
+func connectionName(c analyze.Connection) string {
 	name := func(e analyze.End) string {
 		if e.QPN == 0 {
 			return e.Addr.String() + " QP ?"
 		}
 		return fmt.Sprintf("%v QP %v", e.Addr, e.QPN)
 	}
-	s.line("\n%s  %s <-> %s%s", c.Transport, name(c.Ends[0]), name(c.Ends[1]), pairings[c.Pairing])
+	return name(c.Ends[0]) + " <-> " + name(c.Ends[1])
+}
+
+func connectionFacts(c analyze.Connection) (facts phrases) {
+	facts.add(c.TimeLost > 0, "%s", lost(c.TimeLost))
+	facts.add(pairings[c.Pairing] != "", "%s", pairings[c.Pairing])
+	return facts
+}
+
+func (s *summary) connection(c analyze.Connection) {
+	heading := c.Transport + "  " + connectionName(c)
+	if facts := connectionFacts(c); len(facts) > 0 {
+		heading += fmt.Sprintf("  (%v)", facts)
+	}
+	s.line("\n%s", heading)
 	for _, end := range c.Ends {
 		lead := fmt.Sprintf("  from %v: ", end.Addr)
 		for _, line := range describe(end) {
@@ -121,7 +113,7 @@ func (s *summary) connection(c analyze.Connection) {
 }
 
 func describe(e analyze.End) []phrases {
-	var traffic, wire, resent, lost phrases
+	var traffic, wire, resent, waits phrases
 	for _, op := range slices.Sorted(maps.Keys(e.Operations)) {
 		traffic.add(true, "%d %s", e.Operations[op], op)
 	}
@@ -143,36 +135,9 @@ func describe(e analyze.End) []phrases {
 	for _, cause := range slices.Sorted(maps.Keys(e.Causes)) {
 		resent.add(true, "%d resent %s", e.Causes[cause], causes[cause])
 	}
-	lost.add(e.TimeoutWait > 0, "%v lost to timeouts", ladder.Round(e.TimeoutWait))
-	lost.add(e.RNRWait > 0, "%v lost to RNR", ladder.Round(e.RNRWait))
-	return []phrases{traffic, wire, resent, lost}
-}
-
-func verdict(r *analyze.Report) string {
-	switch r.Violations {
-	case 0:
-		return "No violation found" + reservations(r)
-	case r.ICRCBad:
-		return plural(r.ICRCBad, "bad ICRC") + "; --frame N shows the working"
-	}
-	return plural(r.Violations, "violation")
-}
-
-// reservations keeps a clean verdict from claiming more than was shown.
-func reservations(r *analyze.Report) string {
-	warnings := 0
-	for _, f := range r.Findings {
-		if f.Severity == analyze.Warning {
-			warnings++
-		}
-	}
-	var but phrases
-	but.count(warnings, "warning")
-	but.count(r.ICRCUnchecked, "unchecked ICRC")
-	if len(but) == 0 {
-		return ""
-	}
-	return ", but note " + strings.Join(but, " and ")
+	waits.add(e.TimeoutWait > 0, "%v lost to timeouts", ladder.Round(e.TimeoutWait))
+	waits.add(e.RNRWait > 0, "%v lost to RNR", ladder.Round(e.RNRWait))
+	return []phrases{traffic, wire, resent, waits}
 }
 
 // phrases are the parts of a line that have something to say.

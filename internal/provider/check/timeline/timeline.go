@@ -128,12 +128,14 @@ func (t *Timeline) WriteHTML(w io.Writer, argv []string, log *finding.Log) error
 		if s.Finding != nil {
 			f := log.Copy(s.Finding)
 			step.Note, step.Detail.Code = strings.Join(append([]string{f.What}, f.Why...), "; "), strings.Join(f.Lines(), "\n")
-			findings.Listing = append(findings.Listing, ladder.Link{Text: step.Label, URL: "#" + step.ID},
-				ladder.Link{Text: fmt.Sprintf(" (%s)\n  %s\n", finding.Count(f.Count, "time"), strings.Join(f.Lines(), "\n  "))})
+			findings.Entries = append(findings.Entries, ladder.Entry{
+				Tone: step.Tone, Title: step.Label, Lines: f.Lines(),
+				Facts: []ladder.Link{{Text: finding.Count(f.Count, "time")}, {Text: "show where", URL: "#" + step.ID}},
+			})
 		}
 		page.Ladder.Steps = append(page.Ladder.Steps, step)
 	}
-	if findings.Listing == nil {
+	if findings.Entries == nil {
 		findings.Paragraphs = []string{"There are none."}
 	}
 	bound := fmt.Sprintf("A page holds the first %d steps of a run and all its findings, and %d bytes of each packet. ", mostSteps, snapLen)

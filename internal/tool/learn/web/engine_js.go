@@ -13,21 +13,20 @@ func main() {
 		"get": export(func(args []js.Value) learn.Reply { return learn.Static.Get("", args[0].String()) }),
 		// analyze(filename, Uint8Array)
 		"analyze": export(func(args []js.Value) learn.Reply {
-			return learn.Static.Analyze(args[0].String(), &arrayReader{args[1]})
+			return learn.Static.Analyze(args[0].String(), arrayReader{args[1]})
 		}),
 	})
 	select {} // the functions last only as long as the program
 }
 
 // An arrayReader reads a Uint8Array where it is, since WebAssembly never gives memory back.
-type arrayReader struct{ rest js.Value }
+type arrayReader struct{ array js.Value }
 
-func (r *arrayReader) Read(p []byte) (int, error) {
-	if r.rest.Length() == 0 {
-		return 0, io.EOF
+func (r arrayReader) ReadAt(p []byte, offset int64) (int, error) {
+	n := js.CopyBytesToGo(p, r.array.Call("subarray", offset))
+	if n < len(p) {
+		return n, io.EOF
 	}
-	n := js.CopyBytesToGo(p, r.rest)
-	r.rest = r.rest.Call("subarray", n)
 	return n, nil
 }
 
