@@ -43,12 +43,13 @@ func because(cause Cause, evidence int, format string, args ...any) explanation 
 // clues are what is known when a requester goes back to p.
 type clues struct {
 	*stream
-	p       *seen
-	paired  bool
-	lossy   bool          // the capture has missed or moved packets, so the absence of one proves little
-	asProbe bool          // p came alone and asks for an ACK, as a probe does
-	waited  time.Duration // since the ACK timer last started, as far as the capture shows
-	quiet   time.Duration // since the last request or progress
+	p        *seen
+	paired   bool
+	lossy    bool          // the capture has missed or moved packets, so the absence of one proves little
+	leftOver bool          // the go-back before it had not got as far as p
+	asProbe  bool          // p came alone and asks for an ACK, as a probe does
+	waited   time.Duration // since the ACK timer last started, as far as the capture shows
+	quiet    time.Duration // since the last request or progress
 }
 
 func (a *analysis) cluesTo(f *flow, p *seen, due moment) clues {
@@ -90,7 +91,7 @@ func (c clues) byResponse() (e explanation, found bool) {
 	case c.passedOver(p) && c.follows(c.lastResponse.time):
 		frame := c.lastResponse.frame
 		// The capture may have stored p after the responses that it drew.
-		misplaced := withinInstant(c.lastResponse.time, p.time) && (p.time-c.lastRequest.time > c.promptly() || c.justWentBack())
+		misplaced := withinInstant(c.lastResponse.time, p.time) && (p.time-c.lastRequest.time > c.promptly() || justWentBack(c.episode, p))
 		if c.lossy && (c.probes || misplaced || !c.asUsual(p.time-c.lastResponse.time)) || misplaced && c.rnr.covers(p.PSN) {
 			return because(CauseUnknown, frame, "the response in frame %d implies a NAK, unless the capture missed or moved what came before", frame), true
 		}
@@ -120,12 +121,10 @@ func (c clues) mayAnswer(n nak) bool {
 
 // mayStraggle reports whether p may belong to the go-back that has only just passed.
 func (c clues) mayStraggle() bool {
-	return c.justWentBack() && !c.prompts(c.p.PSN) && c.p.twin.frame < c.lastEpisode.start.frame
+	return justWentBack(c.lastEpisode, c.p) && !c.prompts(c.p.PSN) && c.p.twin.frame < c.lastEpisode.start.frame
 }
 
-func (c clues) justWentBack() bool {
-	return c.lastEpisode != nil && withinInstant(c.lastEpisode.last, c.p.time)
-}
+func justWentBack(e *episode, p *seen) bool { return e != nil && withinInstant(e.last, p.time) }
 
 // withinInstant is false in a capture that has no times.
 func withinInstant(from, to time.Duration) bool { return to > 0 && to-from < anInstant }
@@ -177,7 +176,7 @@ func (c clues) timeout(nak int) explanation {
 
 func (c clues) isProbe() bool {
 	switch {
-	case c.lossy, c.waited < anInstant, c.nak.happened(), c.rnr.happened(), c.timerFits() && c.waited >= longWait:
+	case c.lossy, c.leftOver, c.waited < anInstant, c.nak.happened(), c.rnr.happened(), c.timerFits() && c.waited >= longWait:
 		return false
 	case c.probes:
 		return c.waited < usualTimeout
@@ -194,7 +193,7 @@ func (c clues) isTimeout() bool {
 	case c.probes && c.lossy, naked && !c.knownTimerFits():
 		return c.timerFits() && c.waited >= usualTimeout
 	case c.timerFits():
-		return c.knownTimerFits() || c.waited >= longWait || c.quiet > c.promptly() && !c.asProbe
+		return c.knownTimerFits() || c.waited >= longWait || c.quiet > c.promptly() && !c.asProbe && !c.probes
 	}
 	// A device may take up to four times its timeout, so a long silence needs no round figure.
 	return c.quiet >= max(longWait, c.reactionTime()) && (!c.asProbe || c.waited >= usualTimeout)

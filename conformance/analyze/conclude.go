@@ -120,7 +120,7 @@ func (a *analysis) conclude(f *flow) {
 	case stuck && e.inVain >= 2 && cause != CauseRNR && unanswered:
 		warn(e.start, 0, "%v: PSN %d was sent %d times and the capture ends without an answer; %s", f, e.from, e.repeats+2, a.explainSilence(f))
 	case s.answered && !s.refused && s.awaitsAnswer() && a.now-s.lastResponse.time > silence && a.now-s.outstanding[0].time > silence:
-		a.find(Info, f, s.lastRequest, topicSummary, "%v: PSN %d has no answer in the last %v of the capture; it or its answer was lost, or the capture missed that",
+		a.find(Info, f, s.lastRequest, topicGap, "%v: PSN %d has no answer in the last %v of the capture; it or its answer was lost, or the capture missed that",
 			f, s.acked, ladder.Round(a.now-max(s.lastResponse.time, s.outstanding[0].time)))
 	}
 	const noticeable = 100 * time.Millisecond
@@ -135,7 +135,7 @@ func (a *analysis) conclude(f *flow) {
 
 // awaitsAnswer reports whether a whole request is not yet acknowledged.
 func (s *stream) awaitsAnswer() bool {
-	return slices.ContainsFunc(s.outstanding, func(r sent) bool { return r.opcode.EndsMessage() && !s.acknowledges(r.psn) })
+	return !s.answerCut && slices.ContainsFunc(s.outstanding, func(r sent) bool { return r.opcode.EndsMessage() && !s.acknowledges(r.psn) })
 }
 
 func (a *analysis) explainSilence(f *flow) string {

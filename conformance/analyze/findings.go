@@ -32,6 +32,7 @@ const (
 	topicMTU
 	topicData
 	topicFirstPSN
+	topicUncaptured
 	topicCount
 )
 

@@ -94,6 +94,6 @@ func (a *analysis) reportUncaptured(flows []*flow) {
 	if others := total - g.to.Sub(g.from); others > 0 {
 		more = fmt.Sprintf("; the same goes for %s later in the capture", counted(others, "more PSN"))
 	}
-	a.find(Info, first, g.opened, topicSummary, "%v: the capture lacks %s; the responder acknowledged it, so the capture missed it and the devices did not%s",
+	a.find(Info, first, g.opened, topicUncaptured, "%v: the capture lacks %s; the responder acknowledged it, so the capture missed it and the devices did not%s",
 		first, psnRange(g.from, g.to), more)
 }

@@ -57,7 +57,7 @@ func (w *witness) hear(e trace.Event) {
 	case trace.TimerExpired:
 		w.signs[e.QPN] = []Cause{CauseTimeout}
 	case trace.Retry:
-		w.cause[e.QPN] = w.signs[e.QPN]
+		w.cause[e.QPN] = slices.Compact(w.signs[e.QPN])
 		delete(w.signs, e.QPN)
 	case trace.Acknowledged, trace.RequestCompleted:
 		delete(w.signs, e.QPN)

@@ -37,6 +37,7 @@ type stream struct {
 	waitingSince    time.Duration
 	lastResponse    moment
 	lastResult      moment     // the latest response to a READ or an atomic
+	answerCut       bool       // the latest response may be a GSO send, whose later ones were cut off
 	lastAnswered    packet.PSN // the PSN in that response
 	nak             nak        // not yet acted on
 	rnr             nak

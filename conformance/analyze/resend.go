@@ -107,7 +107,7 @@ func (a *analysis) continues(s *stream, p *seen, due moment) bool {
 	switch {
 	case !e.active(), s.prompts(p.PSN), !e.doubtful && s.storedLate(p, due):
 		return false
-	case !e.doubtful && withinInstant(e.start.time, p.time) && p.twin.frame < e.start.frame:
+	case !e.doubtful && withinInstant(e.start.time, p.time) && p.twin.frame < e.start.frame && p.PSN.Sub(e.from) > 0:
 		return true // in whatever order the capture stored them
 	case p.PSN.Sub(e.to) < 0, e.doubtful && p.PSN != s.cursor && !s.prompts(e.from):
 		return false
@@ -115,11 +115,13 @@ func (a *analysis) continues(s *stream, p *seen, due moment) bool {
 		return true
 	case s.emptyProbe.happened(), s.passedOver(p), max(s.nak.frame, s.rnr.frame) > e.start.frame, e.interrupts && e.mayBeLoneProbe():
 		return false // it may have a reason of its own
+	case s.acknowledges(p.PSN.Add(-1)) && asksForAck(p):
+		return e.explanation().cause == CauseProbe && !e.interrupts && !a.lossy // or else it may be a probe itself
 	case a.lossy:
 		// In any round trip, the capture may have missed a new reason to go back.
-		return p.PSN == s.cursor && !s.probes && s.progress.frame < e.start.frame && pause <= s.promptly()
-	case s.acknowledges(p.PSN.Add(-1)) && (s.probes || asksForAck(p)):
-		return s.asUsual(p.time - s.lastResponse.time) // or else it is a probe, and did not wait for room in the window
+		return p.PSN == s.cursor && !s.probes && (e.run || !e.asksAck) && s.progress.frame < e.start.frame && pause <= s.promptly()
+	case s.acknowledges(p.PSN.Add(-1)) && s.probes:
+		return s.asUsual(p.time - s.lastResponse.time)
 	}
 	return min(pause, p.time-s.lastResponse.time) <= s.promptly()
 }
@@ -143,6 +145,7 @@ func (a *analysis) beginEpisode(f *flow, p *seen, due moment) {
 	a.endEpisode(f)
 	s.forgetStaleNAKs(p.time)
 	c := a.cluesTo(f, p, due)
+	c.leftOver = interrupts && p.PSN.Sub(s.episode.to) >= 0
 	e := &episode{from: p.PSN, start: p.moment, stalled: p.time - c.waited, asksAck: asksForAck(p), inRun: c.explain()}
 	e.interrupts = interrupts && e.asksAck
 	e.alone = e.inRun

@@ -92,6 +92,7 @@ func (a *analysis) acknowledge(requester *flow, p *seen, syndrome packet.Syndrom
 	}
 	s.lastResponse = p.moment
 	s.lastAt = p.time
+	s.answerCut = !p.single()
 	if p.Opcode != packet.RCAck {
 		s.lastResult = p.moment
 	}
