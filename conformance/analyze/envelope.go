@@ -135,7 +135,8 @@ func (a *analysis) otherUDP(ip []byte) {
 	between := hosts{e.Src, e.Dst}
 	swapped := a.flows.waiting.has(shelf{between.reversed(), byPort, uint32(port)})
 	proven := err == nil && len(roce) >= packet.BTHLen+packet.ICRCLen && (e.Verify(roce) || verifyToPort(&e, roce, port))
-	if !proven && !(swapped && packet.Opcode(bth[0]).IsResponse()) {
+	answers := swapped && packet.Opcode(bth[0]).IsResponse()
+	if !proven && !answers {
 		return
 	}
 	i := slices.IndexFunc(a.misdirected, func(m *misdirection) bool { return m.hosts == between })

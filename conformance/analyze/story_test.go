@@ -177,7 +177,7 @@ func TestTheWorstFindingsAreKept(t *testing.T) {
 	s := newScript(t)
 	const losses = 3 * maxFindings
 	for i := range packet.PSN(losses) {
-		qp, psn := packet.QPN(i%40), packet.PSN(i%40*10000+i/40*3)
+		qp, psn := packet.QPN(i%40), i%40*10000+i/40*3
 		from, back := func(n packet.PSN) *packet.Packet { return to(0x200+qp, send(psn+n)) }, 0x100+qp
 		s.a(from(1), from(2)).b(to(back, ack(psn+1, packet.NAKSequence))).a(from(1), from(2)).b(to(back, ack(psn+2, packet.Ack)))
 	}

@@ -44,7 +44,7 @@ func (r *Report) WriteHTML(w io.Writer) error {
 	page.Above = append(page.Above, failures...)
 	if r.Random != nil {
 		about := fmt.Sprintf("%d sequences passed, with seed %d. The table counts their messages.", r.Random.Passed, r.Random.Seed)
-		add(ladder.Block{Title: "Coverage of the random run", Paragraphs: []string{about}, Listing: []ladder.Link{{Text: Align(r.Random.Coverage.Table())}}})
+		add(ladder.Block{Title: "Coverage of the random run", Paragraphs: []string{about}, Listing: Align(r.Random.Coverage.Table())})
 	}
 	add(r.remarks("The device's choices", func(c conformance.Result) string {
 		if c.Outcome != conformance.Pass {
@@ -54,7 +54,7 @@ func (r *Report) WriteHTML(w io.Writer) error {
 	}))
 	add(r.remarks("Unchecked", reasonFor(conformance.Unchecked)))
 	add(r.remarks("Skipped", reasonFor(conformance.Skip)))
-	page.Above = slices.DeleteFunc(page.Above, func(b ladder.Block) bool { return b.Paragraphs == nil && b.Listing == nil && b.Items == nil })
+	page.Above = slices.DeleteFunc(page.Above, func(b ladder.Block) bool { return b.Paragraphs == nil && b.Listing == "" && b.Items == nil })
 	return page.WriteHTML(w)
 }
 
@@ -101,7 +101,7 @@ func (r *Report) tally(title, heading string, groups func(conformance.Result) []
 		}
 		table = append(table, row)
 	}
-	return ladder.Block{Title: title, Listing: []ladder.Link{{Text: Align(table)}}}
+	return ladder.Block{Title: title, Listing: Align(table)}
 }
 
 // byNumber puts CA17-9 before CA17-10.
@@ -139,6 +139,6 @@ func failureBlock(id string, c conformance.Result) ladder.Block {
 			b.Items = append(b.Items, fact[0]+": "+fact[1])
 		}
 	}
-	b.Listing = []ladder.Link{{Text: strings.TrimLeft(c.Script+"\n"+c.Ladder, "\n")}}
+	b.Listing = strings.TrimLeft(c.Script+"\n"+c.Ladder, "\n")
 	return b
 }
