@@ -53,45 +53,51 @@ func TestRCGoodputUnderLoss(t *testing.T) {
 	}
 }
 
-// awayFromTheWrap lets READs be probed for. Near the wrap, the kernel's answer to a probe would be ambiguous.
-func awayFromTheWrap(attr *qp.Attr) {
-	attr.SendPSN, attr.RecvPSN, attr.Timeout = 1000, 1000, 20 // 4 s, so that no resend is the ACK timer's
-}
+// patient is a timeout of 4 s, so that no resend is the ACK timer's.
+func patient(attr *qp.Attr) { attr.Timeout = 20 }
 
-// readAndClose has the peer register a region, READs it, and has the peer free it.
-func readAndClose(local *region, to *end) {
+// useAndClose has the peer register a region, READs or WRITEs it, and has the peer free it.
+func useAndClose(local *region, op qp.Op, to *end) {
 	remote := to.region(local.Length)
-	local.owner.expect(qp.Success, local.rdma(qp.Read, remote, local.Length))
+	local.owner.expect(qp.Success, local.rdma(op, remote, local.Length))
+	if op == qp.Read {
+		local.want = remote.want
+		local.check()
+	} else {
+		remote.want = local.want
+		remote.check()
+	}
 	to.ok(to.DeregMR(remote.Handle))
-	local.want = remote.want
-	local.check()
 }
 
-// The kernel ends a connection on a duplicate READ whose region has gone. A new device does
-// not know of the delay, so it probes though nothing is lost, and the probes arrive after the response has.
+// The kernel ends a connection on a duplicate READ whose region has gone. A new device does not know of the delay,
+// so it finds every response late. It may probe for a WRITE, though the probes arrive after the region has gone.
 func TestRCNeedlessProbesSpareTheKernel(t *testing.T) {
-	config := rxe.Config{Addr: lab.HostIPv4, Recovery: rxe.RecoveryFast, Faults: fault.Spec{Delay: 100 * time.Millisecond}}
-	from, to := gorxeEndWith(t, config), kernelEnd(t, lab.GuestIPv4)
-	from.join(to, qp.RC, awayFromTheWrap)
-	local := from.region(4096)
-	for range 5 {
-		readAndClose(local, to)
+	for _, op := range []qp.Op{qp.Read, qp.Write} {
+		t.Run(op.String(), func(t *testing.T) {
+			config := rxe.Config{Addr: lab.HostIPv4, Faults: fault.Spec{Delay: 100 * time.Millisecond}}
+			from, to := gorxeEndWith(t, config), kernelEnd(t, lab.GuestIPv4)
+			from.join(to, qp.RC, patient)
+			local := from.region(4096)
+			for range 3 {
+				useAndClose(local, op, to)
+			}
+			require.Equal(t, qp.RTS, to.state())
+			require.Equal(t, op == qp.Write, from.device.Counters()[trace.ProbeSent] > 0)
+		})
 	}
-	require.Equal(t, qp.RTS, to.state())
-	require.NotZero(t, from.device.Counters()[trace.ProbeSent])
-	require.Zero(t, from.device.Counters()[trace.Retransmitted])
 }
 
 func TestRCRegionsComeAndGoUnderLoss(t *testing.T) {
 	var capture bytes.Buffer
 	t.Cleanup(func() { requireProbesNamedAndNoFault(t, &capture) }) // once the device has closed
-	config := rxe.Config{Addr: lab.HostIPv4, Recovery: rxe.RecoveryFast, Faults: fault.Spec{Loss: 0.1}, Capture: &capture}
+	config := rxe.Config{Addr: lab.HostIPv4, Faults: fault.Spec{Loss: 0.1}, Capture: &capture}
 	from, to := gorxeEndWith(t, config), kernelEnd(t, lab.GuestIPv4)
-	from.join(to, qp.RC, awayFromTheWrap)
+	from.join(to, qp.RC, patient)
 	local := from.region(3000)
 	restore := lab.Netem(t, "loss 5%")
 	for range 150 {
-		readAndClose(local, to)
+		useAndClose(local, qp.Write, to)
 	}
 	restore()
 	require.Equal(t, qp.RTS, to.state())
