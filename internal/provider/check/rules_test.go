@@ -88,10 +88,10 @@ func TestWrongIsReportedAtItsLineAndRightIsNot(t *testing.T) {
 
 func TestALinkThatFailsIsNoErrorOfTheProgram(t *testing.T) {
 	t.Parallel()
-	for _, fault := range []string{"down=0s", "loss=100%"} {
+	for fault, want := range map[string][2]string{"down=0s": {"injected", "note"}, "loss=100%": {"no-answer", "warning"}} {
 		_, findings := exampleNamed(t, "peer-failed").check(t, "right", "--faults", fault)
 		require.Len(t, findings, 1, fault)
-		assert.Equal(t, [2]string{"no-answer", "warning"}, [2]string{findings[0].Rule, findings[0].Severity}, fault)
+		assert.Equal(t, want, [2]string{findings[0].Rule, findings[0].Severity}, fault)
 	}
 }
 
