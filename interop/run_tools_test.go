@@ -47,7 +47,7 @@ func TestRunPassesTheConformanceSuite(t *testing.T) {
 func testRunPassesTheConformanceSuite(t *testing.T) {
 	agent := fmt.Sprintf("%v:%d", runServerAddr, lab.Port())
 	startRun(t, runServerAddr, lab.Build(t, "cmd/gorxe-agent", "agent")+" --listen "+agent).WaitFor("listening on")
-	suite := lab.StartGorxe(t, "conform", "--addr", runClientAddr.String(), "--agent", agent)
+	suite := lab.StartGorxe(t, "conform", "--early-resend", "--addr", runClientAddr.String(), "--agent", agent)
 	assert.Zero(t, suite.WaitUpTo(5*time.Minute))
 	assert.Regexp(t, `\d{3} passed, 0 failed, 0 known, 0 skipped`, suite.Output())
 }

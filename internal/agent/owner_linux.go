@@ -4,9 +4,8 @@ import (
 	"encoding/binary"
 	"errors"
 	"net/netip"
-	"os"
-	"syscall"
 
+	"github.com/mdlayher/netlink"
 	"golang.org/x/sys/unix"
 )
 
@@ -18,17 +17,15 @@ type socketID struct {
 	Cookie           uint64
 }
 
-// diagRequest is inet_diag_req_v2 in a netlink message.
+// diagRequest is inet_diag_req_v2.
 type diagRequest struct {
-	Header           unix.NlMsghdr
 	Family, Protocol uint8
 	_                [6]byte
 	ID               socketID
 }
 
-// diagAnswer is inet_diag_msg in a netlink message.
+// diagAnswer is inet_diag_msg.
 type diagAnswer struct {
-	Header        unix.NlMsghdr
 	Family, State uint8
 	_             [2]byte
 	ID            socketID
@@ -40,7 +37,6 @@ type diagAnswer struct {
 func ownerOf(client, server netip.AddrPort) (uid int, err error) {
 	const anyCookie = 1<<64 - 1
 	request := diagRequest{Family: unix.AF_INET6, Protocol: unix.IPPROTO_TCP, ID: socketID{Cookie: anyCookie}}
-	request.Header = unix.NlMsghdr{Len: uint32(binary.Size(request)), Type: unix.SOCK_DIAG_BY_FAMILY, Flags: unix.NLM_F_REQUEST}
 	if client.Addr().Unmap().Is4() {
 		request.Family = unix.AF_INET
 	}
@@ -49,25 +45,19 @@ func ownerOf(client, server netip.AddrPort) (uid int, err error) {
 	copy(request.ID.Src[:], client.Addr().Unmap().AsSlice())
 	copy(request.ID.Dst[:], server.Addr().Unmap().AsSlice())
 
-	fd, err := unix.Socket(unix.AF_NETLINK, unix.SOCK_DGRAM|unix.SOCK_CLOEXEC, unix.NETLINK_SOCK_DIAG)
+	kernel, err := netlink.Dial(unix.NETLINK_SOCK_DIAG, nil)
 	if err != nil {
-		return 0, os.NewSyscallError("socket", err)
+		return 0, err
 	}
-	kernel := os.NewFile(uintptr(fd), "sock_diag")
 	defer kernel.Close()
-	if err := binary.Write(kernel, binary.NativeEndian, request); err != nil {
+	data, _ := binary.Append(nil, binary.NativeEndian, request) // it has a fixed size
+	replies, err := kernel.Execute(netlink.Message{Header: netlink.Header{Type: unix.SOCK_DIAG_BY_FAMILY, Flags: netlink.Request}, Data: data})
+	if err != nil {
 		return 0, err
 	}
 	var answer diagAnswer
-	message := make([]byte, binary.Size(answer))
-	if _, err := kernel.Read(message); err != nil {
+	if _, err := binary.Decode(replies[0].Data, binary.NativeEndian, &answer); err != nil {
 		return 0, err
-	}
-	if _, err := binary.Decode(message, binary.NativeEndian, &answer); err != nil {
-		return 0, err
-	}
-	if answer.Header.Type == unix.NLMSG_ERROR {
-		return 0, os.NewSyscallError("sock_diag", syscall.Errno(-binary.NativeEndian.Uint32(message[unix.SizeofNlMsghdr:])))
 	}
 	// The kernel gives a socket that its owner has closed to root, and may answer with a listener on the client's port.
 	if answer.Inode == 0 || answer.State != unix.BPF_TCP_ESTABLISHED {

@@ -66,7 +66,7 @@ func TestEachConnectionIsLogged(t *testing.T) {
 	go func() { done <- server.Serve(t.Context(), listener) }()
 	require.NoError(t, dialAs(t, os.Geteuid(), listener.Addr().String(), "secret"))
 	require.NoError(t, listener.Close())
-	<-done
+	require.ErrorIs(t, <-done, net.ErrClosed)
 	require.Contains(t, log.String(), "msg=serving client=127.0.0.1:")
 	require.NotContains(t, log.String(), "secret")
 }
