@@ -63,6 +63,7 @@ type Script struct {
 	checks          int
 	needsHost, isCM bool
 	knowsOrder      bool // the byte order of atomics
+	hasLost         bool // a packet, in a serve
 	hasTimer        bool
 	streams         bool
 	hasSteps        bool // other than connect

@@ -347,7 +347,8 @@ func (s *Script) exchange(names []string) step {
 
 func (s *Script) serve(words []string) step {
 	names, losses := splitAssignments(words)
-	if len(losses) > 0 {
+	s.hasLost = s.hasLost || len(losses) > 0 // the device may then stay wary, and resend early
+	if s.hasLost {
 		return s.serveLossy(names, losses)
 	}
 	return s.each(names, true, func(p *player, m *tester.Message) {

@@ -316,3 +316,14 @@ func TestRecoveriesThatAreWrongAreCaught(t *testing.T) {
 	}
 	togetherByName(t, subtests)
 }
+
+func TestAnEarlyResendAfterALossNeedsItsOption(t *testing.T) {
+	script := parseOne(t, "post a write 8;serve a lose=a;post b write 8;serve b;post c write 8;serve c")
+	for early, want := range map[bool]Outcome{false: Fail, true: Pass} {
+		r := openGorxe(t, Config{EarlyResend: early})
+		mangle(r).fromDevice.edit = on(packet.RCWriteOnly, twice, 3)
+		result, err := r.Run(t.Context(), script)
+		require.NoError(t, err)
+		require.Equal(t, want, result.Outcome, "%v", result)
+	}
+}

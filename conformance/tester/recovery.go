@@ -43,8 +43,8 @@ type lossyResponder struct {
 }
 
 // ServeLossy is Serve for several messages, of whose packets and responses some are lost once.
-// A lost request draws a sequence NAK. A lost response needs the QP to have a [Timeout],
-// and with one the device may send any packet again at any time.
+// A lost request draws a sequence NAK. A lost response needs the QP to have a [Timeout].
+// With one, or with [Config.EarlyResend], the device may send any packet again at any time.
 func (q *QP) ServeLossy(messages []*Message, lost []*packet.Packet) {
 	first := messages[0].First().PSN
 	s := lossyResponder{
@@ -83,11 +83,15 @@ func (s *lossyResponder) receive() (*Frame, []*packet.Packet) {
 	} else if s.next == s.messages[len(s.messages)-1].end() {
 		expected = fmt.Sprint("a resend, for the answer with PSN ", s.awaited[0].PSN)
 	}
-	got := s.T.Peek(s.Patience(), NewerThan(s.Settled))
+	mayResend := s.Attr.Timeout != 0 || s.T.Config.EarlyResend
+	got := s.T.Peek(s.Patience(), func(f *Frame) bool {
+		leftOver := mayResend && f.Opcode.IsRequest() && f.PSN.Sub(s.messages[0].First().PSN) < 0
+		return NewerThan(s.Settled)(f) && !leftOver
+	})
 	if got == nil {
 		s.T.Fail(expected, fmt.Sprint("nothing within ", Rounded(s.Patience())))
 	}
-	inTurn := got.PSN == s.next || s.nakSent && got.PSN == s.due || s.Attr.Timeout != 0 && got.PSN.Sub(s.unsent) <= 0
+	inTurn := got.PSN == s.next || s.nakSent && got.PSN == s.due || mayResend && got.PSN.Sub(s.unsent) <= 0
 	i := slices.IndexFunc(s.messages, func(m *Message) bool { return got.PSN.Sub(m.First().PSN) >= 0 && got.PSN.Sub(m.end()) < 0 })
 	if got.runt || !inTurn || i < 0 {
 		s.T.FailOn(got, expected)
