@@ -48,7 +48,11 @@ func Install(dir string, filter []unix.SockFilter, private []netip.Addr, watchin
 		return nil, errors.New("the filter or the folder's name does not fit the library")
 	}
 	copy(s.Dir[:], dir)
-	s.setPrivate(private)
+	s.PrivateCount = uint32(len(private))
+	for i, addr := range private {
+		copy(s.Private[i].Name[:], fmt.Sprintf("rxe%d", i))
+		s.Private[i].Addr = addr.As16()
+	}
 	var network unix.Stat_t
 	_ = unix.Stat("/proc/self/ns/net", &network) // a kernel without namespaces has none
 	s.Network = network.Ino

@@ -1,10 +1,8 @@
 // Calls on an open device. No table of descriptors is kept, so dup, exec and SCM_RIGHTS need no following: the kernel
 // refuses a write to a device's stand-in, and only then do we look at what the descriptor is.
-#include <fcntl.h>
 #include <infiniband/verbs.h>
 #include <linux/futex.h>
 #include <linux/netlink.h>
-#include <poll.h>
 #include <rdma/ib_user_verbs.h>
 #include <rdma/rdma_user_cm.h>
 #include <rdma/rdma_user_ioctl_cmds.h>
@@ -13,25 +11,9 @@
 #include <sys/ioctl.h>
 #include <sys/mman.h>
 #include <sys/socket.h>
-#include <sys/sysmacros.h>
 #include <unistd.h>
 
 #include "preload.h"
-
-bool is_device_mode(mode_t mode) { return (mode & ~(mode_t)S_IFMT) == DEVICE_PERMISSIONS; }
-
-// device_inode returns 0 for any other file. Under the filter, fstat already shows a character device.
-static ino_t device_inode(int fd) {
-    const unsigned verbs_major = 231;
-    struct stat file = {0};
-    if (kernel(SYS_fstat, fd, (long)&file) != 0)
-        return 0;
-    dev_t number = file.st_rdev;
-    bool disguised = S_ISCHR(file.st_mode) && (number >> 8 == verbs_major || number == (10 << 8 | 121));
-    return disguised || is_device_mode(file.st_mode) ? file.st_ino : 0;
-}
-
-bool is_device(int fd) { return device_inode(fd) != 0; }
 
 // The doorbell is the write that libibverbs makes after each post.
 struct doorbell {
@@ -90,14 +72,23 @@ static int poll_cq_and_yield(struct ibv_cq *cq, int entries, struct ibv_wc *comp
     return polled;
 }
 
-void adopt_context(void *context) {
-    struct ibv_context_ops *ops = &((struct ibv_context *)context)->ops;
+static void adopt_context(struct ibv_context *context) {
+    struct ibv_context_ops *ops = &context->ops;
     if (poll_cq == NULL)
         poll_cq = ops->poll_cq;
     if (ops->poll_cq == poll_cq) // and not that of a second copy of libibverbs
         ops->poll_cq = poll_cq_and_yield;
     if (settings.watching && ops->poll_cq == poll_cq_and_yield)
         watch_context(context);
+}
+
+// forward_command also acts on what the supervisor has learnt from it.
+static bool forward_command(long *result, long number, const long args[6]) {
+    struct news news = {0};
+    bool ours = forward_for_news(result, number, args, &news);
+    if (news.context != NULL)
+        adopt_context(news.context);
+    return ours;
 }
 
 // A channel's pipe has a byte for each event. Reading it waits just as the kernel would: with O_NONBLOCK, SA_RESTART,
@@ -143,20 +134,13 @@ static ssize_t write_refused(int fd, const void *bytes, size_t size, int errno_b
     if (refusal == EBADF && command_of(bytes, size) == RDMA_USER_CM_CMD_GET_EVENT)
         return get_cm_event(fd, device, bytes, size);
     long result;
-    if (!forward(&result, SYS_write, ARGS(fd, (long)bytes, (long)size))) {
+    if (!forward_command(&result, SYS_write, ARGS(fd, (long)bytes, (long)size))) {
         errno = refusal;
         return -1;
     }
     if (refusal == EINVAL && result > 0 && command_of(bytes, size) == IB_USER_VERBS_CMD_POST_SEND)
         use_board_for(fd);
     return result;
-}
-
-// A write that need not wait cannot be interrupted.
-bool would_wait(int fd) {
-    struct pollfd state = {.fd = fd, .events = POLLOUT};
-    struct timespec none = {0};
-    return kernel(SYS_ppoll, (long)&state, 1, (long)&none) == 0 && !(kernel(SYS_fcntl, fd, F_GETFL) & O_NONBLOCK);
 }
 
 EXPORT ssize_t write(int fd, const void *bytes, size_t size) {
@@ -176,7 +160,8 @@ EXPORT int ioctl(int fd, unsigned long request, ...) {
     void *argument = va_arg(rest, void *);
     va_end(rest);
     long result;
-    if ((uint32_t)request == RDMA_VERBS_IOCTL && forward(&result, SYS_ioctl, ARGS(fd, (long)request, (long)argument)))
+    if ((uint32_t)request == RDMA_VERBS_IOCTL &&
+        forward_command(&result, SYS_ioctl, ARGS(fd, (long)request, (long)argument)))
         return (int)result;
     return NEXT(ioctl)(fd, request, argument);
 }

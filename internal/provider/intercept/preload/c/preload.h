@@ -1,16 +1,17 @@
 // The library that `gorxe run` preloads. It stands in front of the C library, hands the calls that concern the RDMA
-// device to the supervisor, and passes all others on.
+// device to the supervisor, and passes all others on. Each file calls only those above it.
 //
 //   next.c         finds the function that each wrapper hides
+//   descriptor.c   tells a device from any other file
 //   supervisor.c   makes one request
-//   paths.c        calls that name a file
-//   device.c       calls on an open device
-//   netlink.c      sends on an RDMA netlink socket
-//   watch.c        posts, polls and unmapping, for `gorxe run --check`
+//   filter.c       installs the seccomp filter, for code that the library cannot stand in front of
+//   executable.c   tells which programs those are
+//   environment.c  keeps the library in front of the others
 //   exec.c         calls that start a program
-//   environment.c  keeps the library in front of that program
-//   executable.c   tells which programs it cannot stand in front of
-//   filter.c       gives those the seccomp filter instead
+//   watch.c        posts, polls and unmapping, for `gorxe run --check`
+//   device.c       calls on an open device
+//   paths.c        calls that name a file
+//   netlink.c      sends on an RDMA netlink socket
 //   interfaces.c   shows libfabric the devices of a private network
 //
 // A wrapper may run in a signal handler or after vfork. So none allocates or takes a lock unless the function that it
@@ -71,7 +72,11 @@ int request_board(void);
 
 // forward hands a system call to the supervisor. If that was its business, it sets the result and errno as the C
 // library would, and returns true.
-bool forward(long *result, long number, const long args[6]);
+#define forward(result, number, args) forward_for_news(result, number, args, &(struct news){0})
+struct news {
+    void *context; // an ibv_context on the device
+};
+bool forward_for_news(long *result, long number, const long args[6], struct news *news);
 void note_device_opened(void);
 void note_device_closed(void);
 bool has_connection(void);
@@ -79,12 +84,12 @@ bool has_connection(void);
 unsigned long block_signals(void);
 void restore_signals(unsigned long mask);
 
-// device.c
+// descriptor.c
 
 bool is_device_mode(mode_t mode);
 bool is_device(int fd);
 bool would_wait(int fd);
-void adopt_context(void *context);
+ino_t device_inode(int fd);
 
 // watch.c
 

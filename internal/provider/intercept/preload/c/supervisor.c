@@ -93,7 +93,7 @@ static bool receive_reply(int connection, struct reply *reply, int *fd) {
 }
 
 // converse sends a request and returns its last reply, whose kind is 0 if the supervisor has gone or refuses us.
-static struct reply converse(int connection, struct request request, int fd) {
+static struct reply converse(int connection, struct request request, int fd, struct news *news) {
     struct reply reply = {0};
     bool sent = send_request(connection, request, fd);
     while (sent && receive_reply(connection, &reply, &fd)) {
@@ -102,7 +102,7 @@ static struct reply converse(int connection, struct request request, int fd) {
                 kernel(SYS_fcntl, fd, F_SETFD, 0);
             sent = send_request(connection, (struct request){.kind = REQUEST_TOOK, .number = fd}, -1);
         } else if (reply.kind == REPLY_CONTEXT) {
-            adopt_context((void *)reply.value);
+            news->context = (void *)reply.value;
         } else {
             return reply;
         }
@@ -111,7 +111,7 @@ static struct reply converse(int connection, struct request request, int fd) {
 }
 
 long request_with(int connection, enum request_kind kind, int fd) {
-    return converse(connection, (struct request){.kind = kind}, fd).value;
+    return converse(connection, (struct request){.kind = kind}, fd, NULL).value;
 }
 
 // While it has a device open, a process keeps one connection. That saves time, and lets a verb work when no
@@ -143,7 +143,7 @@ static void close_kept(void) {
     kept.owner = 0;
 }
 
-static struct reply converse_on_kept(long process, struct request request) {
+static struct reply converse_on_kept(long process, struct request request, struct news *news) {
     if (kept.owner != process || !kept_is_open()) {
         close_kept();
         kept.fd = connect_supervisor();
@@ -152,30 +152,30 @@ static struct reply converse_on_kept(long process, struct request request) {
         kept.inode = inode_of(kept.fd);
         kept.owner = process;
     }
-    return converse(kept.fd, request, -1);
+    return converse(kept.fd, request, -1, news);
 }
 
-static struct reply converse_once(struct request request) {
+static struct reply converse_once(struct request request, struct news *news) {
     int connection = connect_supervisor();
     if (connection < 0)
         return (struct reply){0, connection};
-    struct reply reply = converse(connection, request, -1);
+    struct reply reply = converse(connection, request, -1, news);
     kernel(SYS_close, connection);
     return reply;
 }
 
-static struct reply ask(struct request request, bool keep) {
+static struct reply ask(struct request request, bool keep, struct news *news) {
     unsigned long mask = block_signals();
     long process = kernel(SYS_getpid, 0);
     struct reply reply;
     for (;; kernel(SYS_sched_yield, 0)) {
         keep = keep || kept.owner == process;
         if (keep && take_kept(process)) {
-            reply = converse_on_kept(process, request);
+            reply = converse_on_kept(process, request, news);
             give_back_kept();
             break;
         }
-        reply = converse_once(request);
+        reply = converse_once(request, news);
         if (!keep || reply.kind != 0 || reply.value != -EMFILE)
             break;
     }
@@ -183,16 +183,16 @@ static struct reply ask(struct request request, bool keep) {
     return reply;
 }
 
-int request_board(void) { return (int)ask((struct request){.kind = REQUEST_BOARD}, true).value; }
+int request_board(void) { return (int)ask((struct request){.kind = REQUEST_BOARD}, true, NULL).value; }
 
-bool forward(long *result, long number, const long args[6]) {
+bool forward_for_news(long *result, long number, const long args[6], struct news *news) {
     struct request request = {.kind = REQUEST_CALL, .number = number};
     memcpy(request.args, args, sizeof request.args);
     request.pc = (uintptr_t)__builtin_return_address(0);
     request.sp = (uintptr_t)__builtin_dwarf_cfa();
     request.fp = *(uintptr_t *)__builtin_frame_address(0);
     bool on_open_device = (number == SYS_ioctl || number == SYS_write) && (kept.owner != 0 || is_device((int)args[0]));
-    struct reply reply = ask(request, on_open_device);
+    struct reply reply = ask(request, on_open_device, news);
     if (reply.kind != REPLY_RESULT)
         return false;
     *result = reply.value < 0 ? -1 : reply.value;
@@ -205,7 +205,7 @@ bool has_connection(void) { return kept.owner != 0; }
 
 void note_device_opened(void) {
     kept.devices++;
-    ask((struct request){.kind = REQUEST_HELLO}, true);
+    ask((struct request){.kind = REQUEST_HELLO}, true, NULL);
 }
 
 // Duplicates upset the count, which only costs a new connection.
