@@ -49,7 +49,7 @@ func TestOrdinaryWorkIsUnchanged(t *testing.T) {
 func TestProgramGetsItsOwnVersionOfEachFunction(t *testing.T) {
 	t.Parallel()
 	versions := program(t, "versions")
-	for _, parent := range [][]string{nil, underRun(t), underRun(t, "env", "LD_PRELOAD="+program(t, "old_dlsym"))} {
+	for _, parent := range [][]string{nil, underRun(t), underRun(t, "sh", "-c", `LD_PRELOAD=$LD_PRELOAD:$0 "$1"`, program(t, "allocator"))} {
 		assert.Equal(t, "exit status 0", outcome(t, tempDir(t), append(parent, versions)...), parent)
 	}
 }

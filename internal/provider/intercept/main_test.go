@@ -51,7 +51,7 @@ var compilers = map[string]string{
 	"files-fortify": "gcc -O2 -D_FORTIFY_SOURCE=2 -D_FILE_OFFSET_BITS=64",
 	"fuse":          "gcc -lfuse3",
 	"no_ioctl":      "gcc -shared -fPIC",
-	"old_dlsym":     "gcc -shared -fPIC",
+	"allocator":     "gcc -shared -fPIC",
 	"versions":      "gcc",
 	"verbs-asan":    "gcc -fsanitize=address -libverbs -lrdmacm",
 	"verbs-tsan":    "gcc -fsanitize=thread -libverbs -lrdmacm",

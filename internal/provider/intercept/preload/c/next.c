@@ -1,57 +1,91 @@
 // The ways past this library: to the next one, and straight to the kernel.
-#include <dlfcn.h>
-#include <string.h>
+#include <link.h>
 
 #include "preload.h"
 
 struct settings settings = {.mark = "gorxe settings"};
 
-// The functions that glibc has changed since its oldest version, and when.
-static const struct {
-    char name[16], version[16];
-} revisions[] = {
-    {"realpath", "GLIBC_2.3"},      {"nftw", "GLIBC_2.3.3"}, {"nftw64", "GLIBC_2.3.3"}, {"posix_spawn", "GLIBC_2.15"},
-    {"posix_spawnp", "GLIBC_2.15"}, {"glob", "GLIBC_2.27"},  {"glob64", "GLIBC_2.27"},
-};
+// The library looks functions up for itself. dlsym may allocate, and an allocator that is starting calls our wrappers.
 
-// find_newest makes up for the dlsym of older glibcs, which gives a function's oldest version for RTLD_NEXT.
-static void *find_newest(const char *name) {
-    void *found = dlsym(RTLD_NEXT, name);
-    for (size_t i = 0; i < sizeof revisions / sizeof revisions[0]; i++) {
-        if (strcmp(name, revisions[i].name) != 0)
-            continue;
-        // Unless it is the oldest, it may be another library's, such as a sanitizer's.
-        void *newest =
-            found == dlvsym(RTLD_NEXT, name, OLDEST_VERSION) ? dlvsym(RTLD_NEXT, name, revisions[i].version) : NULL;
-        if (newest != NULL)
-            return newest;
-        dlerror();
+static const void *table_of(const struct link_map *object, Elf64_Sxword tag) {
+    for (const Elf64_Dyn *entry = object->l_ld; entry != NULL && entry->d_tag != DT_NULL; entry++) {
+        Elf64_Addr address = entry->d_un.d_ptr;
+        if (entry->d_tag == tag) // ld.so has relocated some of them
+            return (const void *)(address < object->l_addr ? object->l_addr + address : address);
     }
-    return found;
+    return NULL;
 }
 
-void *next_function(struct next *next) {
-    void *function = atomic_load_explicit(&next->function, memory_order_relaxed);
-    if (function == NULL) { // another library's constructor may run before ours
-        int errno_before = errno;
-        function = next->version ? dlvsym(RTLD_NEXT, next->name, next->version) : find_newest(next->name);
-        atomic_store_explicit(&next->function, function, memory_order_relaxed);
-        errno = errno_before;
+// candidates gives the range of an object's symbols in which a name can be.
+static void candidates(const struct link_map *object, const char *name, uint32_t *first, uint32_t *end) {
+    const uint32_t *gnu = table_of(object, DT_GNU_HASH), *classic = table_of(object, DT_HASH);
+    *first = 0;
+    *end = gnu == NULL && classic != NULL ? classic[1] : 0;
+    if (gnu == NULL || gnu[0] == 0)
+        return;
+    uint32_t hash = 5381;
+    for (; *name != '\0'; name++)
+        hash = hash * 33 + (uint8_t)*name;
+    const uint32_t bucket_count = gnu[0], first_hashed = gnu[1], bloom_words = gnu[2];
+    const uint32_t *buckets = gnu + 4 + 2 * bloom_words, *chains = buckets + bucket_count;
+    *first = *end = buckets[hash % bucket_count];
+    for (bool last = *first == 0; !last; ++*end)
+        last = chains[*end - first_hashed] & 1;
+}
+
+// A sanitizer stands in front of strcmp, and may not be ready.
+static bool same_name(const char *a, const char *b) {
+    for (; *a == *b && *a != '\0'; a++)
+        b++;
+    return *a == *b;
+}
+
+// find_in prefers the version that a program built today would get, or with old, the one that it would not.
+static void *find_in(const struct link_map *object, const char *name, bool old) {
+    const Elf64_Sym *symbols = table_of(object, DT_SYMTAB), *best = NULL;
+    const Elf64_Versym *versions = table_of(object, DT_VERSYM), superseded = 0x8000;
+    const char *names = table_of(object, DT_STRTAB);
+    uint32_t i, end;
+    for (candidates(object, name, &i, &end); i < end; i++) {
+        bool is_old = versions != NULL && versions[i] & superseded;
+        if (symbols[i].st_shndx != SHN_UNDEF && same_name(names + symbols[i].st_name, name) &&
+            (best == NULL || is_old == old))
+            best = &symbols[i];
     }
-    return function;
+    if (best == NULL)
+        return NULL;
+    void *address = (void *)(object->l_addr + best->st_value);
+    return ELF64_ST_TYPE(best->st_info) == STT_GNU_IFUNC ? ((void *(*)(void))address)() : address;
+}
+
+extern Elf64_Dyn _DYNAMIC[] __attribute__((visibility("hidden")));
+
+const struct link_map *next_with(const char *name) {
+    const struct link_map *object = _r_debug.r_map;
+    while (object != NULL && object->l_ld != _DYNAMIC)
+        object = object->l_next;
+    do
+        object = object == NULL ? NULL : object->l_next;
+    while (object != NULL && find_in(object, name, false) == NULL);
+    return object;
+}
+
+void *find_next(struct next *next) {
+    const struct link_map *object = next->missing ? NULL : next_with(next->name);
+    next->missing = object == NULL;
+    next->function = object == NULL ? NULL : find_in(object, next->name, next->old);
+    return next->function;
 }
 
 // The linker marks the ends of the section.
 extern struct next __start_next_functions[] __attribute__((visibility("hidden")));
 extern struct next __stop_next_functions[] __attribute__((visibility("hidden")));
 
-// dlsym is not safe in a signal handler, so every function is found at the start.
+// Later, another thread may be changing the list of objects, so every function is found at the start.
 __attribute__((constructor)) static void find_next_functions(void) {
     // cppcheck-suppress comparePointers
-    for (struct next *next = __start_next_functions; next < __stop_next_functions; next++) {
-        if (next_function(next) == NULL)
-            dlerror(); // an older C library lacks it, and the program must not hear of that
-    }
+    for (struct next *next = __start_next_functions; next < __stop_next_functions; next++)
+        find_next(next);
 }
 
 static long call_once(long number, const long args[6]) {

@@ -61,11 +61,11 @@ static int as_libc(long result) {
 }
 
 // STAT wraps a function that fills in `out`. A device that it finds by descriptor is looked at again.
-#define STAT(name, version, params, args, mode, path, number, ...)                                                     \
+#define STAT(name, params, args, mode, path, number, ...)                                                              \
     EXPORT int name params;                                                                                            \
     EXPORT int name params {                                                                                           \
         long forwarded;                                                                                                \
-        __auto_type next = NEXT_VERSION(name, version);                                                                \
+        __auto_type next = NEXT(name);                                                                                 \
         if (concerns_device(path) && memset(out, 0, sizeof *out) && forward(&forwarded, number, ARGS(__VA_ARGS__)))    \
             return (int)forwarded;                                                                                     \
         /* A program may look for a function that its C library lacks, and find ours. */                               \
@@ -75,31 +75,31 @@ static int as_libc(long result) {
         return status;                                                                                                 \
     }
 
-#define STAT_AT(name, version, params, args, dir, path, flags)                                                         \
-    STAT(name, version, params, args, st_mode, path, SYS_newfstatat, dir, (long)(path), (long)out, flags)
+#define STAT_AT(name, params, args, dir, path, flags)                                                                  \
+    STAT(name, params, args, st_mode, path, SYS_newfstatat, dir, (long)(path), (long)out, flags)
 
 // Programs built before glibc 2.33 call the forms that begin with __.
 // clang-format off
 #define STAT_FAMILY(large)                                                                                             \
-    STAT_AT(stat##large, NULL, (const char *path, struct stat##large *out), (path, out), AT_FDCWD, path, 0)            \
-    STAT_AT(lstat##large, NULL, (const char *path, struct stat##large *out), (path, out),                              \
+    STAT_AT(stat##large, (const char *path, struct stat##large *out), (path, out), AT_FDCWD, path, 0)                  \
+    STAT_AT(lstat##large, (const char *path, struct stat##large *out), (path, out),                                    \
             AT_FDCWD, path, AT_SYMLINK_NOFOLLOW)                                                                       \
-    STAT_AT(fstat##large, NULL, (int fd, struct stat##large *out), (fd, out), fd, "", AT_EMPTY_PATH)                   \
-    STAT_AT(fstatat##large, NULL, (int dir, const char *path, struct stat##large *out, int flags),                     \
+    STAT_AT(fstat##large, (int fd, struct stat##large *out), (fd, out), fd, "", AT_EMPTY_PATH)                         \
+    STAT_AT(fstatat##large, (int dir, const char *path, struct stat##large *out, int flags),                           \
             (dir, path, out, flags), dir, path, flags)                                                                 \
-    STAT_AT(__xstat##large, OLDEST_VERSION, (int v, const char *path, struct stat##large *out), (v, path, out),        \
+    STAT_AT(__xstat##large, (int v, const char *path, struct stat##large *out), (v, path, out),                        \
             AT_FDCWD, path, 0)                                                                                         \
-    STAT_AT(__lxstat##large, OLDEST_VERSION, (int v, const char *path, struct stat##large *out), (v, path, out),       \
+    STAT_AT(__lxstat##large, (int v, const char *path, struct stat##large *out), (v, path, out),                       \
             AT_FDCWD, path, AT_SYMLINK_NOFOLLOW)                                                                       \
-    STAT_AT(__fxstat##large, OLDEST_VERSION, (int v, int fd, struct stat##large *out), (v, fd, out),                   \
+    STAT_AT(__fxstat##large, (int v, int fd, struct stat##large *out), (v, fd, out),                                   \
             fd, "", AT_EMPTY_PATH)                                                                                     \
-    STAT_AT(__fxstatat##large, FXSTATAT_VERSION,                                                                       \
+    STAT_AT(__fxstatat##large,                                                                                         \
             (int v, int dir, const char *path, struct stat##large *out, int flags), (v, dir, path, out, flags),        \
             dir, path, flags)
 
 STAT_FAMILY()
 STAT_FAMILY(64)
-STAT(statx, NULL, (int dir, const char *path, int flags, unsigned mask, struct statx *out),
+STAT(statx, (int dir, const char *path, int flags, unsigned mask, struct statx *out),
      (dir, path, flags, mask, out), stx_mode, path, SYS_statx, dir, (long)path, flags, mask, (long)out)
 // clang-format on
 
@@ -189,9 +189,9 @@ EXPORT DIR *fdopendir(int fd) {
     }
 
 // glob can be told which functions to use. Under the filter, ours keep a signal from hiding a file.
-#define GLOB(name, large, version)                                                                                     \
+#define GLOB(name, large, old)                                                                                         \
     EXPORT int name(const char *pattern, int flags, int (*on_error)(const char *, int), glob##large##_t *out) {        \
-        __auto_type next = NEXT_VERSION(glob##large, version);                                                         \
+        __auto_type next = NEXT_VERSION(glob##large, old);                                                             \
         if (flags & GLOB_ALTDIRFUNC || out == NULL || !(in_sys_or_dev(pattern) || under_filter()))                     \
             return next(pattern, flags, on_error, out);                                                                \
         out->gl_opendir = (__typeof__(out->gl_opendir))opendir;                                                        \
@@ -207,8 +207,8 @@ EXPORT DIR *fdopendir(int fd) {
 // A program built before glibc 2.27 needs the glob of its time: the newer calls gl_lstat, which it may not have set.
 // So there are two, by the versions that the file `versions` declares.
 #define GLOBS(large)                                                                                                   \
-    GLOB(old_glob##large, large, OLDEST_VERSION)                                                                       \
-    GLOB(new_glob##large, large, NULL)                                                                                 \
+    GLOB(old_glob##large, large, true)                                                                                 \
+    GLOB(new_glob##large, large, false)                                                                                \
     __asm__(".symver old_glob" #large ", glob" #large "@" OLDEST_VERSION ", remove");                                  \
     __asm__(".symver new_glob" #large ", glob" #large "@@GLIBC_2.27, remove");
 

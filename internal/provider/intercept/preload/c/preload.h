@@ -31,11 +31,9 @@
 #if defined(__x86_64__)
 #define PLATFORM "x86_64"
 #define OLDEST_VERSION "GLIBC_2.2.5"
-#define FXSTATAT_VERSION "GLIBC_2.4"
 #elif defined(__aarch64__)
 #define PLATFORM "aarch64"
 #define OLDEST_VERSION "GLIBC_2.17"
-#define FXSTATAT_VERSION "GLIBC_2.17"
 #endif
 
 extern struct settings settings;
@@ -43,18 +41,24 @@ extern struct settings settings;
 // next.c
 
 struct next {
-    const char *name, *version;
+    const char *name;
     void *_Atomic function;
+    bool old;
+    atomic_bool missing; // from an older C library
 } __attribute__((aligned(32)));
 
-void *next_function(struct next *next);
+// next_with returns the first object after this library that defines a function, or NULL.
+const struct link_map *next_with(const char *name);
+void *find_next(struct next *next);
 
 // NEXT(f) is the f that the program would call without this library. Another preloaded library may have one too.
-#define NEXT(f) NEXT_VERSION(f, NULL)
-#define NEXT_VERSION(f, version)                                                                                       \
+// A wrapper may run before our constructor. With old, it is the version that glibc keeps for programs built long ago.
+#define NEXT(f) NEXT_VERSION(f, false)
+#define NEXT_VERSION(f, old)                                                                                           \
     ({                                                                                                                 \
-        static struct next next __attribute__((section("next_functions"), used)) = {#f, version, NULL};                \
-        (__typeof__(&f))next_function(&next);                                                                          \
+        static struct next next __attribute__((section("next_functions"), used)) = {#f, NULL, old, false};             \
+        void *known = atomic_load_explicit(&next.function, memory_order_relaxed);                                      \
+        (__typeof__(&f))(known != NULL ? known : find_next(&next));                                                    \
     })
 
 // kernel makes a system call that no library sees, that cannot be cancelled and that leaves errno alone. It returns
