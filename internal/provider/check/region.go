@@ -6,7 +6,6 @@ import (
 	"fmt"
 	"os"
 	"slices"
-	"sync/atomic"
 
 	"golang.org/x/sys/unix"
 
@@ -30,7 +29,6 @@ type Region struct {
 
 	registered, deregisteredAt, unmappedAt *stack.Stack
 	gone                                   bool
-	hole                                   atomic.Pointer[span] // the first part that was unmapped
 }
 
 // A span is a range of a process's memory.
@@ -134,37 +132,13 @@ func (m *Region) checkUnused(call Call) {
 	}
 }
 
-// Unmapping is told that a thread is about to unmap a range, or to map something else over it.
-func (c *Checker) Unmapping(site Site, start, length uint64) {
-	hole, pid := pages(start, length), site.Thread.PID()
-	if hole.start != start || length == 0 {
-		return // the call will fail
-	}
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	for _, d := range c.devices {
-		for _, m := range d.regions {
-			if m.pid == pid && m.pinned > 0 && hole.overlaps(span{m.extent.Addr, m.extent.Addr + m.extent.Length}) && m.hole.CompareAndSwap(nil, &hole) {
-				m.unmappedAt = c.walk(site, false)
-			}
-		}
-	}
-}
-
-// checkMapping follows a copy that has succeeded. In a hole, that means that other memory has taken its place.
-func (m *Region) checkMapping(copied []memory.Span) {
-	hole := m.hole.Load()
-	if hole == nil || !slices.ContainsFunc(copied, func(s memory.Span) bool { return hole.overlaps(spanOf(s)) }) {
-		return
-	}
+// Unmapped is told that a thread takes away some of the region's memory.
+func (m *Region) Unmapped(site Site) {
 	m.checker.mu.Lock()
 	defer m.checker.mu.Unlock()
-	m.checker.report(nil, nil, finding.Finding{
-		Rule: finding.RegionUnmapped, Severity: finding.Error, Fix: unmapFix,
-		What:   fmt.Sprintf("key %v is used after %#x..%#x was unmapped and mapped again", m.key, hole.start, hole.end),
-		Why:    []string{"this device follows the addresses, but a NIC would go on using the old pages"},
-		Places: []finding.Place{place("unmapped at", m.unmappedAt), place("registered at", m.registered)},
-	})
+	if m.checker.Watching() && m.unmappedAt == nil {
+		m.unmappedAt = m.checker.walk(site, false)
+	}
 }
 
 func spanOf(s memory.Span) span { return span{s.Addr, s.Addr + uint64(len(s.Buf))} }
@@ -172,16 +146,11 @@ func spanOf(s memory.Span) span { return span{s.Addr, s.Addr + uint64(len(s.Buf)
 type regionSpace Region
 
 // Gather implements memory.Space.
-func (s *regionSpace) Gather(spans []memory.Span) int {
-	done := s.extent.Space.Gather(spans)
-	(*Region)(s).checkMapping(spans[:done])
-	return done
-}
+func (s *regionSpace) Gather(spans []memory.Span) int { return s.extent.Space.Gather(spans) }
 
 // Scatter implements memory.Space.
 func (s *regionSpace) Scatter(spans []memory.Span) (done int) {
 	s.checker.writes.record(s.pid, spans, func() { done = s.extent.Space.Scatter(spans) })
-	(*Region)(s).checkMapping(spans[:done])
 	return done
 }
 
@@ -192,8 +161,5 @@ func (s *regionSpace) Gone() bool { return s.extent.Space.Gone() }
 func (s *regionSpace) Update(addr uint64, op memory.Atomic) (original uint64, ok bool) {
 	word := []memory.Span{{Addr: addr, Buf: make([]byte, 8)}}
 	s.checker.writes.record(s.pid, word, func() { original, ok = s.extent.Space.Update(addr, op) })
-	if ok {
-		(*Region)(s).checkMapping(word)
-	}
 	return original, ok
 }

@@ -245,10 +245,3 @@ func TestThePageLinksAPostToItsPacketsCompletionAndFinding(t *testing.T) {
 	text = page(program(), "send-queue-overflow: a long run", "right")
 	assert.Regexp(t, `leaves out \d+ later steps`, text)
 }
-
-func TestOnlyAWatchedProgramHasItsMappingsWrapped(t *testing.T) {
-	const bound = "libgorxe.so [0]: normal symbol `munmap'"
-	argv := []string{"env", "LD_DEBUG=bindings", program(), "region-unmapped", "right"}
-	assert.False(t, strings.Contains(run(t, argv...).output, bound))
-	assert.True(t, strings.Contains(run(t, append([]string{"--check"}, argv...)...).output, bound))
-}

@@ -57,7 +57,7 @@ func TestProgramGetsItsOwnVersionOfEachFunction(t *testing.T) {
 // Each case is a function of a program in testdata, which prints what went wrong.
 func TestDeviceBehavesAsTheKernels(t *testing.T) {
 	t.Parallel()
-	libraryOnly := []string{"signals timer", "descriptors duplicated"} // docs/intercept.md says why
+	libraryOnly := []string{"signals timer", "descriptors duplicated", "unmap calls", "unmap shared", "unmap allocator"} // docs/intercept.md says why
 	for _, line := range append([]string{
 		"signals restarted", "signals interrupted", "signals stopped", "signals cancelled",
 		"descriptors many", "descriptors racing", "descriptors none-free", "descriptors tidy", "descriptors swept", "descriptors forked",

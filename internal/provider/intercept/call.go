@@ -34,6 +34,8 @@ type front interface {
 	Await(watch Watcher, try func() error) error
 	// ShowContext tells the library where the caller has an ibv_context of the device.
 	ShowContext(addr uint64)
+	// ShowRegion tells it that the caller has a new region.
+	ShowRegion(number uint64)
 }
 
 // A Watcher starts to watch for events, on behalf of a caller that is there for as long as waiting reports true.

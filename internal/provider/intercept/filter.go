@@ -34,6 +34,7 @@ func (f filterFront) AddDevice(fd int, closeOnExec bool) (int, error) {
 }
 
 func (filterFront) ShowContext(uint64) {}
+func (filterFront) ShowRegion(uint64)  {}
 
 const (
 	// Looks for a signal grow further apart, which trades the delay of its

@@ -9,6 +9,7 @@ import (
 	"github.com/gorxe/gorxe/internal/provider/intercept"
 	"github.com/gorxe/gorxe/internal/provider/intercept/preload"
 	"github.com/gorxe/gorxe/internal/provider/intercept/seccomp"
+	"github.com/gorxe/gorxe/internal/provider/kernel/uverbs"
 )
 
 // A handler carries out a call, or returns errNotOurs.
@@ -53,8 +54,11 @@ func (k *Kernel) traps() []trap {
 }
 
 func (k *Kernel) noteUnmapping(c call) (int, error) {
-	k.checker.Unmapping(c.Site(), c.Args[0], c.Args[1])
-	return 0, nil
+	u := uverbs.Unmapping{Site: c.Site(), Start: c.Args[0], End: c.Args[0] + c.Args[1], Newest: c.Args[2], Done: c.Args[3] == preload.HaveUnmapped}
+	if c.Args[3] == preload.AboutToDetach {
+		u.End = c.SegmentEnd(u.Start)
+	}
+	return k.verbs.Unmap(c.PID(), u), nil
 }
 
 func (k *Kernel) ioctl(c call) (int, error) {

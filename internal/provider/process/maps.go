@@ -4,6 +4,7 @@ package process
 
 import (
 	"os"
+	"strings"
 	"unsafe"
 
 	"golang.org/x/sys/unix"
@@ -62,6 +63,17 @@ func (t Thread) scanMaps(addr, end uint64, write bool) bool {
 		addr = m.End
 	}
 	return addr >= end
+}
+
+// SegmentEnd returns the end of the System V segment that is attached at addr, or else addr.
+func (t Thread) SegmentEnd(addr uint64) (end uint64) {
+	end = addr
+	for m := range Mappings(int(t)) {
+		if strings.HasPrefix(m.Path, "/SYSV") && m.Start-m.Offset == addr {
+			end = m.End
+		}
+	}
+	return end
 }
 
 func (t Thread) canRead(addr uint64) bool { return t.Read(addr, make([]byte, 1)) == nil }

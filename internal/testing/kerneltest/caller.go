@@ -89,5 +89,8 @@ func (c *Caller) Exit() {
 // ShowContext does nothing.
 func (*Caller) ShowContext(uint64) {}
 
+// ShowRegion does nothing.
+func (*Caller) ShowRegion(uint64) {}
+
 // Site names the test's process, at no known place.
 func (*Caller) Site() check.Site { return check.Site{Thread: process.Thread(os.Getpid())} }

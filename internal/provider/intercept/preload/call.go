@@ -45,6 +45,9 @@ func (c *Call) AddFile(fd int, closeOnExec bool) (int, error) {
 // ShowContext tells the library where the caller has an ibv_context of the device.
 func (c *Call) ShowContext(addr uint64) { c.connection.send(reply{replyContext, int64(addr)}) }
 
+// ShowRegion tells the library that the caller has a new region, and so must tell of what it unmaps.
+func (c *Call) ShowRegion(number uint64) { c.connection.send(reply{replyRegion, int64(number)}) }
+
 // A connection carries the requests of one process, one at a time.
 type connection struct {
 	*net.UnixConn

@@ -40,7 +40,7 @@ func Suits(dir string) bool {
 }
 
 // Install writes the library under dir. It will give filter, if there is one, to programs that it cannot serve.
-// If the devices are on a private network, private has their addresses. With watching, it tells of each post, poll and munmap.
+// If the devices are on a private network, private has their addresses. With watching, it tells of each post and poll.
 func Install(dir string, filter []unix.SockFilter, private []netip.Addr, watching bool) (*Library, error) {
 	s := settings{UID: uint32(os.Geteuid()), FilterLength: uint32(len(filter)), Watching: uint32(abi.Flag(watching))}
 	copy(s.Mark[:], settingsMark)
@@ -58,11 +58,6 @@ func Install(dir string, filter []unix.SockFilter, private []netip.Addr, watchin
 	s.Network = network.Ino
 	image := bytes.Clone(nativeImage)
 	copy(image[bytes.Index(image, s.Mark[:]):], abi.Encode(s))
-	if !watching {
-		if err := hide(image, "mmap", "mmap64", "munmap"); err != nil {
-			return nil, err
-		}
-	}
 
 	fd, err := unix.MemfdCreate(fileName, unix.MFD_CLOEXEC)
 	if err != nil {

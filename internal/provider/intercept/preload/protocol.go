@@ -45,8 +45,15 @@ type request struct {
 // CallRealpath numbers a call that Linux does not have: realpath(path, buffer, size).
 const CallRealpath = 0x10000
 
-// CallUnmapping numbers another: unmapping(address, length), which comes before memory is unmapped.
+// CallUnmapping numbers another: unmapping(address, length, newest region, when).
 const CallUnmapping = 0x10001
+
+// The values of its last argument.
+const (
+	AboutToUnmap = iota
+	HaveUnmapped
+	AboutToDetach // the whole System V segment at the address
+)
 
 // ProbeMode is the mode of the faccessat call by which the library finds out whether it is under the filter.
 // The filter must fail that with EREMOTE.
@@ -59,6 +66,7 @@ const (
 	replyNotOurs
 	replyTake
 	replyContext
+	replyRegion
 )
 
 type reply struct {

@@ -33,6 +33,8 @@ type Caller interface {
 	GiveFD(fd int) (int, error)
 	// ShowContext is told where the caller has the ibv_context of the call.
 	ShowContext(addr uint64)
+	// ShowRegion is told the number of a new region, which an Unmapping will quote.
+	ShowRegion(number uint64)
 	Site() check.Site
 }
 
@@ -43,6 +45,7 @@ type Host struct {
 	added     int // devices
 	explain   func(error)
 	doorbells doorbells
+	pinned    pinned
 	closed    atomic.Bool
 	poller    sync.WaitGroup
 	checker   *check.Checker
@@ -57,6 +60,7 @@ type Host struct {
 // NewHost returns a host with no devices. It tells explain if a library cannot be served at all.
 func NewHost(board *queue.Board, checker *check.Checker, explain func(error)) *Host {
 	h := &Host{explain: explain, checker: checker, contexts: map[process.FileID]*Context{}, doorbells: doorbells{board: board, watched: checker.Watching()}}
+	h.pinned.processes = map[int]*regionIndex{}
 	h.poller.Go(h.serveBoard)
 	return h
 }

@@ -78,6 +78,10 @@ type region struct {
 	pd     *domain
 	given  abi.RegMR
 	record *check.Region
+
+	context *Context
+	number  uint64 // 0 unless a NIC would pin it
+	guard   *guard // nil until one is needed
 }
 
 func (*region) kind() kind { return kindMR }
@@ -85,6 +89,7 @@ func (*region) kind() kind { return kindMR }
 func (m *region) destroy(c *Context) error {
 	err := c.device.engine.Deregister(m.Object)
 	if err == nil {
+		c.device.pinned.remove(m)
 		c.releaseSpace(m.space)
 	}
 	return err
@@ -122,14 +127,21 @@ func (r *request) registerMR(in abi.RegMR) (out abi.RegMRResp, err error) {
 		extent.Place = memory.Place{Space: s.Space, Addr: in.Start}
 		record := r.record.NewRegion(r.call, s.pid, in, extent)
 		extent.Space = record.Space()
-		o, err := r.device.engine.Register(&pd.Domain, extent)
-		if err != nil {
+		m := &region{space: s, pd: pd, given: in, record: record, context: r.Context}
+		if extent.Access&qp.BindWindows != 0 { // a window keeps the space that its region had
+			m.addGuard(&extent)
+		}
+		if m.Object, err = r.device.engine.Register(&pd.Domain, extent); err != nil {
 			r.releaseSpace(s)
 			return nil, err
 		}
-		out.LKey, out.RKey = uint32(o.Key), uint32(o.Key)
-		record.Registered(o.Key)
-		return &region{o, s, pd, in, record}, nil
+		out.LKey, out.RKey = uint32(m.Key), uint32(m.Key)
+		record.Registered(m.Key)
+		if in.Access&abi.AccessOnDemand == 0 && in.Length > 0 {
+			r.device.pinned.add(m)
+			r.caller.ShowRegion(m.number)
+		}
+		return m, nil
 	})
 	return out, err
 }

@@ -88,6 +88,8 @@ static bool forward_command(long *result, long number, const long args[6]) {
     bool ours = forward_for_news(result, number, args, &news);
     if (news.context != NULL)
         adopt_context(news.context);
+    if (news.region != 0)
+        note_region(news.region);
     return ours;
 }
 

@@ -8,7 +8,8 @@
 //   executable.c   tells which programs those are
 //   environment.c  keeps the library in front of the others
 //   exec.c         calls that start a program
-//   watch.c        posts, polls and unmapping, for `gorxe run --check`
+//   memory.c       calls that unmap memory
+//   watch.c        posts and polls, for `gorxe run --check`
 //   device.c       calls on an open device
 //   paths.c        calls that name a file
 //   netlink.c      sends on an RDMA netlink socket
@@ -79,6 +80,7 @@ int request_board(void);
 #define forward(result, number, args) forward_for_news(result, number, args, &(struct news){0})
 struct news {
     void *context; // an ibv_context on the device
+    long region;   // the number of one that has been registered
 };
 bool forward_for_news(long *result, long number, const long args[6], struct news *news);
 void note_device_opened(void);
@@ -94,6 +96,10 @@ bool is_device_mode(mode_t mode);
 bool is_device(int fd);
 bool would_wait(int fd);
 ino_t device_inode(int fd);
+
+// memory.c
+
+void note_region(long number);
 
 // watch.c
 

@@ -22,7 +22,7 @@ struct settings {
     struct sock_filter filter[256];
     uint32_t private_count; // 0 unless the devices are on a private network
     struct private_device private_devices[MAX_PRIVATE_DEVICES];
-    uint32_t watching; // the supervisor wants to hear of each post, poll and munmap
+    uint32_t watching; // the supervisor wants to hear of each post and poll
 };
 
 enum request_kind {
@@ -43,8 +43,9 @@ struct request {
 
 // A call that Linux does not have: realpath(path, buffer, size).
 #define CALL_REALPATH 0x10000
-// And another: unmapping(address, length).
+// And another: unmapping(address, length, newest region, when). It returns the number of the process's regions.
 #define CALL_UNMAPPING 0x10001
+enum unmapping { ABOUT_TO_UNMAP, HAVE_UNMAPPED, ABOUT_TO_DETACH };
 
 // Commands of the verbs device that Linux does not have. ../../abi/notice.go has the other half.
 enum notice_kind { NOTICE_POLLED = 0x100, NOTICE_SEND_REFUSED, NOTICE_RECV_POSTED, NOTICE_SRQ_POSTED };
@@ -62,6 +63,7 @@ enum reply_kind {
     REPLY_NOT_OURS,   // the call is the kernel's after all
     REPLY_TAKE,       // keep the descriptor that comes with this; value is 1 for close-on-exec
     REPLY_CONTEXT,    // value points at an ibv_context on the device; more follows
+    REPLY_REGION,     // value numbers a new region; more follows
 };
 
 struct reply {

@@ -103,6 +103,8 @@ static struct reply converse(int connection, struct request request, int fd, str
             sent = send_request(connection, (struct request){.kind = REQUEST_TOOK, .number = fd}, -1);
         } else if (reply.kind == REPLY_CONTEXT) {
             news->context = (void *)reply.value;
+        } else if (reply.kind == REPLY_REGION) {
+            news->region = reply.value;
         } else {
             return reply;
         }

@@ -1,7 +1,5 @@
 // For `gorxe run --check`: tells the supervisor of what a program does without a system call on the device.
-// In any other run, no context is watched, and the supervisor hides this file's exports in its copy of the library.
 #include <infiniband/verbs.h>
-#include <sys/mman.h>
 
 #include "preload.h"
 
@@ -11,16 +9,12 @@ static int (*_Atomic post_send)(struct ibv_qp *, struct ibv_send_wr *, struct ib
 static int (*_Atomic post_recv)(struct ibv_qp *, struct ibv_recv_wr *, struct ibv_recv_wr **);
 static int (*_Atomic post_srq_recv)(struct ibv_srq *, struct ibv_recv_wr *, struct ibv_recv_wr **);
 
-static void tell(long number, const long args[6]) {
-    int before = errno;
-    long result;
-    forward(&result, number, args);
-    errno = before;
-}
-
 static void notify(const struct ibv_context *context, struct notice notice) {
     notice.in_words = sizeof notice / 4;
-    tell(SYS_write, ARGS(context->cmd_fd, (long)&notice, sizeof notice));
+    int before = errno;
+    long result;
+    forward(&result, SYS_write, ARGS(context->cmd_fd, (long)&notice, sizeof notice));
+    errno = before;
 }
 
 // A list that is longer than any queue takes may not be there to read.
@@ -95,24 +89,3 @@ void watch_context(void *context) {
     WATCH(ops, post_recv);
     WATCH(ops, post_srq_recv);
 }
-
-// The supervisor hears first, because another thread may map and register the same addresses straight afterwards.
-static void unmapping(const void *address, size_t length) {
-    if (has_connection())
-        tell(CALL_UNMAPPING, ARGS((long)address, (long)length));
-}
-
-EXPORT int munmap(void *address, size_t length) {
-    unmapping(address, length);
-    return NEXT(munmap)(address, length);
-}
-
-#define MMAP(name)                                                                                                     \
-    EXPORT void *name(void *address, size_t length, int protection, int flags, int fd, off_t offset) {                 \
-        if (flags & MAP_FIXED)                                                                                         \
-            unmapping(address, length);                                                                                \
-        return NEXT(name)(address, length, protection, flags, fd, offset);                                             \
-    }
-
-MMAP(mmap)
-MMAP(mmap64)
