@@ -110,3 +110,10 @@ func TestGIDTableFollowsTheAddress(t *testing.T) {
 	t.Parallel()
 	assert.Empty(t, succeed(t, onSmallLink(program(t, "link"), "address")...))
 }
+
+func TestPollOfAnIdleCQKeepsTheProcessor(t *testing.T) {
+	t.Parallel()
+	calls := strings.Split(run(t, "strace", "-e", "trace=sched_yield,sync_file_range", program(t, "memory"), "idle"), "sync_file_range")
+	require.Len(t, calls, 3)
+	assert.NotContains(t, calls[1], "sched_yield")
+}

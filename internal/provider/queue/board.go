@@ -32,6 +32,8 @@ type boardMemory struct {
 	_       [60]byte
 	yields  atomic.Uint32
 	_       [60]byte
+	work    atomic.Uint32
+	_       [60]byte
 	posted  [BoardSlots / 64]atomic.Uint64
 	accepts [BoardSlots]atomic.Uint32
 }
@@ -87,6 +89,9 @@ func (b *Board) TakePosted(end int) iter.Seq[int] {
 
 // Yields counts the times that a program has found a CQ empty and offered its processor.
 func (b *Board) Yields() uint32 { return b.yields.Load() }
+
+// NoteWork tells programs that we are busy for one of them, so that it is worth offering their processors.
+func (b *Board) NoteWork() { b.work.Add(1) }
 
 // Sleep waits until a doorbell rings or Wake is called. It may return sooner.
 func (b *Board) Sleep() {

@@ -1,4 +1,5 @@
 // Queues and registered memory.
+#include <fcntl.h>
 #include <unistd.h>
 
 #include "loopback.h"
@@ -74,7 +75,26 @@ static void last_byte_last(void) {
     }
 }
 
+// The test counts the offers of the processor between two marks.
+static void idle_polls(void) {
+    struct loopback l = open_device();
+    struct ibv_wc none;
+    connect_to_itself(&l);
+    check_write(&l);
+    for (int settling = 0; settling < 10; settling++) {
+        usleep(2000);
+        CHECK(ibv_poll_cq(l.cq, 1, &none) == 0);
+    }
+    sync_file_range(-1, 0, 0, 0);
+    for (int i = 0; i < 1000; i++)
+        CHECK(ibv_poll_cq(l.cq, 1, &none) == 0);
+    sync_file_range(-1, 0, 0, 0);
+}
+
 int main(int argc, char **argv) {
     CHECK(argc == 2);
-    (IS("states") ? post_states : IS("flat") ? registering_is_flat : IS("deep") ? deep_queues : last_byte_last)();
+    if (IS("idle"))
+        idle_polls();
+    else
+        (IS("states") ? post_states : IS("flat") ? registering_is_flat : IS("deep") ? deep_queues : last_byte_last)();
 }

@@ -14,6 +14,7 @@ import (
 	"github.com/gorxe/gorxe/internal/provider/check"
 	"github.com/gorxe/gorxe/internal/provider/check/finding"
 	"github.com/gorxe/gorxe/internal/provider/process"
+	"github.com/gorxe/gorxe/internal/provider/queue"
 	"github.com/gorxe/gorxe/internal/transport/memory"
 	"github.com/gorxe/gorxe/internal/transport/protection"
 	"github.com/gorxe/gorxe/qp"
@@ -44,6 +45,19 @@ type space struct {
 	*process.Space
 	pid     int
 	regions int
+	board   *queue.Board
+}
+
+// Gather implements memory.Space.
+func (s *space) Gather(spans []memory.Span) int {
+	s.board.NoteWork()
+	return s.Space.Gather(spans)
+}
+
+// Scatter implements memory.Space.
+func (s *space) Scatter(spans []memory.Span) int {
+	s.board.NoteWork()
+	return s.Space.Scatter(spans)
 }
 
 func (r *request) useSpace() (*space, error) {
@@ -54,7 +68,7 @@ func (r *request) useSpace() (*space, error) {
 		if err != nil {
 			return nil, err
 		}
-		s = &space{Space: opened, pid: pid}
+		s = &space{Space: opened, pid: pid, board: r.device.doorbells.board}
 		r.spaces[pid] = s
 	}
 	s.regions++
@@ -124,7 +138,7 @@ func (r *request) registerMR(in abi.RegMR) (out abi.RegMRResp, err error) {
 		if err != nil {
 			return nil, err
 		}
-		extent.Place = memory.Place{Space: s.Space, Addr: in.Start}
+		extent.Place = memory.Place{Space: s, Addr: in.Start}
 		record := r.record.NewRegion(r.call, s.pid, in, extent)
 		extent.Space = record.Space()
 		m := &region{space: s, pd: pd, given: in, record: record, context: r.Context}

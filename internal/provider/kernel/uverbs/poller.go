@@ -12,7 +12,7 @@ import (
 
 // Waking a thread costs more than a packet's whole trip, so while programs post and poll, one goroutine of ours
 // stays awake: it answers the board, runs the devices and offers its processor, as the library makes an empty
-// ibv_poll_cq do. That works only while everyone offers. A program that spins on memory, or any other busy process,
+// ibv_poll_cq do while we have work. That works only while everyone offers. A program that spins on memory, or any other busy process,
 // keeps the processor for its whole time slice. Then it is better to sleep, since a thread that wakes goes first.
 
 const (
@@ -56,6 +56,7 @@ func (h *Host) serveBoard() {
 func (p *poller) answer() (rung bool) {
 	rung = p.doorbells.board.Answer()
 	if rung {
+		p.doorbells.board.NoteWork()
 		p.busy = p.doorbells.ringPosted(p.busy)
 	}
 	return rung

@@ -11,6 +11,7 @@
 #include <sys/ioctl.h>
 #include <sys/mman.h>
 #include <sys/socket.h>
+#include <time.h>
 #include <unistd.h>
 
 #include "preload.h"
@@ -47,8 +48,7 @@ static bool ring_on_board(int fd, const void *bytes) {
     return true;
 }
 
-static void use_board_for(int fd) {
-    *doorbell_fd(fd) = fd + 1;
+static void map_board(void) {
     int file = board == NULL ? request_board() : -1;
     if (file < 0)
         return;
@@ -61,12 +61,36 @@ static void use_board_for(int fd) {
 
 static int (*_Atomic poll_cq)(struct ibv_cq *, int, struct ibv_wc *);
 
-// A program that spins on an empty CQ may be keeping the supervisor from the processor that it needs to fill it.
+static long nanoseconds(void) {
+    struct timespec now = {0};
+    clock_gettime(CLOCK_MONOTONIC, &now);
+    return now.tv_sec * 1000000000 + now.tv_nsec;
+}
+
+// supervisor_is_busy reports whether it has had work in the last millisecond or so. The board is read only when that
+// time is up, which leaves its cache line to the supervisor.
+static bool supervisor_is_busy(struct board *b) {
+    static atomic_long busy_until;
+    static atomic_uint work_seen;
+    long until = busy_until;
+    if (until != 0 && nanoseconds() < until)
+        return true;
+    unsigned work = b->work;
+    bool busy = work != work_seen || b->rung;
+    if (busy || until != 0) {
+        work_seen = work;
+        busy_until = busy ? nanoseconds() + 1000000 : 0;
+    }
+    return busy;
+}
+
+// A program that spins on an empty CQ may be keeping the supervisor from the processor that it needs to fill it. But
+// an offer can cost a whole time slice, so none is made while the supervisor is idle.
 static int poll_cq_and_yield(struct ibv_cq *cq, int entries, struct ibv_wc *completions) {
     int polled = poll_cq(cq, entries, completions);
-    if (polled == 0) {
-        if (board != NULL)
-            atomic_fetch_add_explicit(&board->yields, 1, memory_order_relaxed);
+    struct board *b = board;
+    if (polled == 0 && b != NULL && supervisor_is_busy(b)) {
+        atomic_fetch_add_explicit(&b->yields, 1, memory_order_relaxed);
         kernel(SYS_sched_yield, 0);
     }
     return polled;
@@ -74,6 +98,7 @@ static int poll_cq_and_yield(struct ibv_cq *cq, int entries, struct ibv_wc *comp
 
 static void adopt_context(struct ibv_context *context) {
     struct ibv_context_ops *ops = &context->ops;
+    map_board();
     if (poll_cq == NULL)
         poll_cq = ops->poll_cq;
     if (ops->poll_cq == poll_cq) // and not that of a second copy of libibverbs
@@ -140,8 +165,10 @@ static ssize_t write_refused(int fd, const void *bytes, size_t size, int errno_b
         errno = refusal;
         return -1;
     }
-    if (refusal == EINVAL && result > 0 && command_of(bytes, size) == IB_USER_VERBS_CMD_POST_SEND)
-        use_board_for(fd);
+    if (refusal == EINVAL && result > 0 && command_of(bytes, size) == IB_USER_VERBS_CMD_POST_SEND) {
+        *doorbell_fd(fd) = fd + 1;
+        map_board();
+    }
     return result;
 }
 

@@ -84,6 +84,7 @@ struct board {
     _Alignas(64) atomic_uint rung; // some bit of posted is set; the supervisor sleeps on this word
     _Alignas(64) atomic_uint asleep;
     _Alignas(64) atomic_uint yields; // counts the times that a program offered its processor
+    _Alignas(64) atomic_uint work;   // counts the supervisor's doorbells and copies
     _Alignas(64) atomic_ullong posted[BOARD_SLOTS / 64];
     atomic_uint accepts[BOARD_SLOTS]; // the queue pair's state allows a post
 };
