@@ -5,6 +5,7 @@ package provider
 import (
 	"fmt"
 	"os"
+	"runtime"
 	"strconv"
 	"sync"
 	"time"
@@ -14,6 +15,7 @@ import (
 	"github.com/gorxe/gorxe/internal/provider/check"
 	"github.com/gorxe/gorxe/internal/provider/control"
 	"github.com/gorxe/gorxe/internal/provider/kernel"
+	"github.com/gorxe/gorxe/internal/provider/process"
 )
 
 // IsSupervisor reports whether Launch started this process, which must then call Supervise.
@@ -34,6 +36,8 @@ func Supervise(config Config) (Exit, error) {
 	if err != nil {
 		return 0, fmt.Errorf("becoming a subreaper: %w; allow prctl in the sandbox's profile", err)
 	}
+	reserveThreads(len(config.Devices))
+	config.Explain = sparingly(config.Explain)
 	checker := check.New(config.Findings, config.Timeline)
 	k, err := kernel.New(kernel.Config{
 		Devices: config.Devices, Private: config.Private, Checker: checker, Calls: config.Calls, Explain: config.Explain,
@@ -56,6 +60,9 @@ func Supervise(config Config) (Exit, error) {
 	}
 	allEnded := family.waitForDescendants(time.After(stragglerGrace))
 	checker.Finish()
+	if shortage := process.Shortage(); shortage != nil && family.exit != 0 {
+		config.Explain(shortage)
+	}
 	if status := config.Conclude(family.exit != 0 || family.interrupted); family.exit == 0 {
 		family.exit = exitWith(status)
 	}
@@ -65,4 +72,28 @@ func Supervise(config Config) (Exit, error) {
 		family.waitForDescendants(nil)
 	}
 	return family.exit, nil
+}
+
+// sparingly passes on the first few distinct errors, since a program may retry for ever.
+func sparingly(explain func(error)) func(error) {
+	const most = 5
+	var mu sync.Mutex
+	seen := map[string]bool{}
+	return func(err error) {
+		mu.Lock()
+		defer mu.Unlock()
+		if len(seen) < most && !seen[err.Error()] {
+			seen[err.Error()] = true
+			explain(err)
+		}
+	}
+}
+
+// reserveThreads bounds the threads that run at once, and starts them, with those that wait in system calls.
+func reserveThreads(devices int) {
+	const waiting = 24
+	if most := 6 + 2*devices; runtime.GOMAXPROCS(0) > most {
+		runtime.GOMAXPROCS(most)
+	}
+	process.ReserveThreads(runtime.GOMAXPROCS(0) + waiting)
 }

@@ -4,8 +4,10 @@ package intercept_test
 
 import (
 	"fmt"
+	"os"
 	"path/filepath"
 	"slices"
+	"strconv"
 	"strings"
 	"testing"
 
@@ -80,8 +82,8 @@ func TestDeviceBehavesAsTheKernels(t *testing.T) {
 
 func TestDeepQueuesCannotCrashTheSupervisor(t *testing.T) {
 	t.Parallel()
-	for limit, want := range map[string]string{"--as=3000000000": "ENOMEM\n", "--data=1500000000": "all made\n"} {
-		assert.Equal(t, want, succeed(t, append([]string{"prlimit", limit}, underRun(t, program(t, "memory"), "deep")...)...), limit)
+	for limit, want := range map[string]string{"--as=3000000000": "^.*run out of memory for queues.*\nENOMEM\n$", "--data=1500000000": "^all made\n$"} {
+		assert.Regexp(t, want, succeed(t, append([]string{"prlimit", limit}, underRun(t, program(t, "memory"), "deep")...)...), limit)
 	}
 }
 
@@ -116,4 +118,22 @@ func TestPollOfAnIdleCQKeepsTheProcessor(t *testing.T) {
 	calls := strings.Split(run(t, "strace", "-e", "trace=sched_yield,sync_file_range", program(t, "memory"), "idle"), "sync_file_range")
 	require.Len(t, calls, 3)
 	assert.NotContains(t, calls[1], "sched_yield")
+}
+
+func TestManyStaticProgramsFitTheirLimits(t *testing.T) {
+	t.Parallel()
+	// They are all alive at once, since each waits for the end of its input once all have opened a file.
+	const script = `cd "$0" && mkfifo hold && exec 3<>hold 4<hold >said
+		for i in $(seq $1); do busybox cat /proc/self/comm - <&4 3>&- & done
+		until [ $(wc -l <said) = $1 ]; do sleep 0.1; done; exec 3>&-; wait`
+	spareUser := strconv.Itoa(100_000 + os.Getpid())
+	for _, limited := range [][]string{{"prlimit", "--nofile=100"}, {"setpriv", "--reuid", spareUser, "--regid", spareUser, "--clear-groups", "prlimit", "--nproc=170"}} {
+		assert.Empty(t, succeed(t, slices.Concat(limited, underRun(t, "sh", "-c", script, tempDir(t), "110"))...), limited)
+	}
+}
+
+func TestSupervisorOutOfDescriptorsSaysSoOnce(t *testing.T) {
+	t.Parallel()
+	output := succeed(t, slices.Concat([]string{"prlimit", "--nofile=128"}, underRun(t, program(t, "descriptors"), "exhaust"))...)
+	assert.Regexp(t, "^.*the supervisor has run out of descriptors.*\n$", output)
 }

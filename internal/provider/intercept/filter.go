@@ -20,9 +20,10 @@ type filterFront struct {
 
 // serveFilter answers a filter's calls for as long as any process is under it.
 func (f *Fronts) serveFilter(listener *seccomp.Listener) {
+	process.ReturnDescriptors(-1) // the connection that brought it had taken one to spare
 	listener.Serve(func(c *seccomp.Call) {
 		f.config.Serve(&Call{Thread: process.Thread(c.Thread), front: filterFront{c, f.slots}, Number: c.Number, Args: c.Args})
-	})
+	}, func() { process.ReturnDescriptors(1) })
 }
 
 func (f filterFront) AddFile(fd int, closeOnExec bool) (int, error) {

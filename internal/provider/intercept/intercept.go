@@ -109,7 +109,7 @@ func (f *Fronts) openLibrary() error {
 		return err
 	}
 	f.server = preload.Server{
-		Board:  f.config.Board,
+		Board: f.config.Board, Explain: f.config.Explain,
 		Handle: func(c *preload.Call) { f.config.Serve(&Call{c.Thread, libraryFront{c}, c.Number, c.Args, c.Registers}) },
 		Adopt:  func(listener int) { go f.serveFilter(seccomp.NewListener(listener)) },
 	}

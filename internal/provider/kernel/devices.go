@@ -48,7 +48,7 @@ func (k *Kernel) addDevices(config Config) error {
 		return fmt.Errorf("making shared memory: %w; raise `ulimit -f` or `ulimit -v`", err)
 	}
 
-	k.verbs = uverbs.NewHost(k.board, k.checker, sparingly(config.Explain))
+	k.verbs = uverbs.NewHost(k.board, k.checker, config.Explain)
 	k.verbs.Calls = config.Calls
 	var ports []*ucma.Port
 	for i, e := range config.Devices {

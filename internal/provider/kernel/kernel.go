@@ -13,7 +13,6 @@ import (
 	"os"
 	"path/filepath"
 	"runtime/debug"
-	"sync"
 
 	"golang.org/x/sys/unix"
 
@@ -55,6 +54,7 @@ type Kernel struct {
 	netlink  *nldev.Server
 	cm       *ucma.Device
 	checker  *check.Checker
+	explain  func(error)
 	handlers map[int]handler
 }
 
@@ -64,7 +64,7 @@ func New(config Config) (*Kernel, error) {
 	if err != nil {
 		return nil, err
 	}
-	k := &Kernel{dir: dir, engines: config.Devices, checker: config.Checker, handlers: map[int]handler{}}
+	k := &Kernel{dir: dir, engines: config.Devices, checker: config.Checker, explain: config.Explain, handlers: map[int]handler{}}
 	if err := k.addDevices(config); err != nil {
 		os.RemoveAll(dir)
 		return nil, err
@@ -145,6 +145,9 @@ func (k *Kernel) serve(c *intercept.Call) {
 	case errors.Is(err, errNotOurs):
 		c.Continue()
 	default:
+		if shortage := process.Shortage(); errors.Is(shortage, errno.Of(err)) {
+			k.explain(shortage)
+		}
 		c.Fail(errno.Of(err))
 	}
 }
@@ -162,19 +165,4 @@ func (k *Kernel) dispatch(c call) (result int, err error) {
 		return 0, errNotOurs
 	}
 	return handle(c)
-}
-
-// sparingly passes on the first few distinct errors, since a program may retry for ever.
-func sparingly(explain func(error)) func(error) {
-	const most = 5
-	var mu sync.Mutex
-	seen := map[string]bool{}
-	return func(err error) {
-		mu.Lock()
-		defer mu.Unlock()
-		if len(seen) < most && !seen[err.Error()] {
-			seen[err.Error()] = true
-			explain(err)
-		}
-	}
 }

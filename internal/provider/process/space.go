@@ -22,15 +22,22 @@ type Space struct {
 
 // OpenSpace returns the thread's address space.
 func (t Thread) OpenSpace() (*Space, error) {
+	if err := TakeDescriptors(1); err != nil {
+		return nil, err
+	}
 	mem, err := unix.Open(t.path("mem"), unix.O_RDONLY|unix.O_CLOEXEC, 0)
 	if err != nil {
+		ReturnDescriptors(1)
 		return nil, err
 	}
 	return &Space{t.PID(), mem}, nil
 }
 
 // Close lets go of the space, in which no region may be left.
-func (s *Space) Close() { unix.Close(s.mem) }
+func (s *Space) Close() {
+	unix.Close(s.mem)
+	ReturnDescriptors(1)
+}
 
 // Alive reports whether the address space still exists.
 func (s *Space) Alive() bool {

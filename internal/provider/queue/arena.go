@@ -17,6 +17,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/gorxe/gorxe/internal/provider/abi"
+	"github.com/gorxe/gorxe/internal/provider/process"
 )
 
 // An Arena is the sparse file behind one opening of the verbs device. The
@@ -29,8 +30,12 @@ type Arena struct {
 
 // NewArena returns an empty arena.
 func NewArena() (*Arena, error) {
+	if err := process.TakeDescriptors(1); err != nil {
+		return nil, err
+	}
 	fd, err := newSharedFile("uverbs-" + rand.Text()) // its name identifies it
 	if err != nil {
+		process.ReturnDescriptors(1)
 		return nil, err
 	}
 	return &Arena{fd: fd, free: map[uint32][]uint64{}}, nil
@@ -53,7 +58,10 @@ func newSharedFile(name string) (int, error) {
 func (a *Arena) FD() int { return a.fd }
 
 // Close closes the file. Every ring must have been freed.
-func (a *Arena) Close() { unix.Close(a.fd) }
+func (a *Arena) Close() {
+	unix.Close(a.fd)
+	process.ReturnDescriptors(1)
+}
 
 // leavesHeadroom reports whether mapping size more bytes leaves enough of `ulimit -v`
 // for Go's heap and threads. A program can be told ENOMEM, but Go would end the process.
@@ -70,19 +78,26 @@ func leavesHeadroom(size int) bool {
 	return pages*uint64(os.Getpagesize())+uint64(size+min(headroom, 256*size)) <= limit.Cur
 }
 
+func outOfRoom() error {
+	return process.RunShort(unix.ENOMEM, "memory for queues", "raise `ulimit -v`, `ulimit -f` or vm.max_map_count, or make smaller queues")
+}
+
 // allocate maps a fresh range of at least size bytes.
 func (a *Arena) allocate(size int) ([]byte, abi.Mapping, error) {
 	page := os.Getpagesize()
 	size = (size + page - 1) / page * page
-	if size > math.MaxUint32 || !leavesHeadroom(size) {
+	if size > math.MaxUint32 {
 		return nil, abi.Mapping{}, unix.ENOMEM
+	}
+	if !leavesHeadroom(size) {
+		return nil, abi.Mapping{}, outOfRoom()
 	}
 	m := abi.Mapping{Size: uint32(size)}
 	if len(a.free[m.Size]) == 0 {
 		end := a.end + uint64(size)
 		// Unlike ftruncate, this is content with a file that is already longer.
 		if unix.Fallocate(a.fd, 0, int64(end)-1, 1) != nil {
-			return nil, abi.Mapping{}, unix.ENOMEM
+			return nil, abi.Mapping{}, outOfRoom()
 		}
 		a.free[m.Size], a.end = append(a.free[m.Size], a.end), end
 	}
@@ -90,7 +105,7 @@ func (a *Arena) allocate(size int) ([]byte, abi.Mapping, error) {
 	m.Offset = a.free[m.Size][last]
 	mem, err := unix.Mmap(a.fd, int64(m.Offset), size, unix.PROT_READ|unix.PROT_WRITE, unix.MAP_SHARED)
 	if err != nil {
-		return nil, abi.Mapping{}, unix.ENOMEM
+		return nil, abi.Mapping{}, outOfRoom()
 	}
 	a.free[m.Size] = a.free[m.Size][:last]
 	return mem, m, nil

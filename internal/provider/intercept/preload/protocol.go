@@ -67,6 +67,7 @@ const (
 	replyTake
 	replyContext
 	replyRegion
+	replyRefused
 )
 
 type reply struct {

@@ -23,6 +23,8 @@ type Server struct {
 	Adopt func(listener int)
 	// Board is the descriptor of the doorbell board.
 	Board int
+	// Explain is told why a call has been refused.
+	Explain func(error)
 
 	listeners []*net.UnixListener
 }
@@ -61,8 +63,11 @@ func (s *Server) accept(listener *net.UnixListener) {
 			return
 		case err != nil: // no descriptor is free
 			time.Sleep(10 * time.Millisecond)
+		case process.TakeDescriptors(perConnection) != nil:
+			s.refuse(&connection{UnixConn: conn})
 		default:
 			go func() {
+				defer process.ReturnDescriptors(perConnection)
 				defer conn.Close()
 				if pid := peerOf(conn); process.IsDescendant(pid) {
 					s.serve(&connection{conn, pid})
@@ -70,6 +75,23 @@ func (s *Server) accept(listener *net.UnixListener) {
 			}()
 		}
 	}
+}
+
+// perConnection is the connection's own descriptor, and one that its request brings or needs.
+const perConnection = 2
+
+// refuse fails the first request. A program that only wanted the filter runs without, and may never miss the device.
+func (s *Server) refuse(c *connection) {
+	defer c.Close()
+	_ = c.SetDeadline(time.Now().Add(100 * time.Millisecond))
+	r, fd, err := c.receive()
+	if fd >= 0 {
+		unix.Close(fd)
+	}
+	if err == nil && r.Kind == requestCall {
+		s.Explain(process.Shortage())
+	}
+	c.send(reply{replyRefused, -int64(unix.EMFILE)})
 }
 
 // peerOf returns the ID of the process that connected, or 0.

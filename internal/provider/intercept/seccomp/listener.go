@@ -12,6 +12,8 @@ import (
 	"unsafe"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/gorxe/gorxe/internal/provider/process"
 )
 
 // A Listener receives the calls that a filter hands over.
@@ -88,17 +90,18 @@ func Probe() error {
 // patience is how long one call may keep the others waiting.
 const patience = 10 * time.Millisecond
 
-// Serve passes each call to handle, until no process is left under the filter.
+// Serve passes each call to handle, until no process is left under the filter, and then calls done.
 // Most calls are quick, and are handled on the spot. When one is not, such as a
 // read of memory that a FUSE server must supply, another goroutine takes over.
-func (l *Listener) Serve(handle func(*Call)) {
+func (l *Listener) Serve(handle func(*Call), done func()) {
 	for {
 		call, err := l.receive()
 		if err != nil {
 			l.file.Close()
+			done()
 			return
 		}
-		call.relief = time.AfterFunc(patience, func() { l.Serve(handle) })
+		call.relief = time.AfterFunc(patience, func() { l.Serve(handle, done) })
 		handle(call)
 		if call.steppedAside || !call.relief.Stop() {
 			return
@@ -148,13 +151,23 @@ func (l *Listener) receive() (*Call, error) {
 	}
 }
 
-// await waits for a call. Only poll tells when the last process has gone.
+var busyListeners = make(process.Waiters, 2)
+
+// await waits for a call. Only poll tells when the last process has gone. There may be a listener for each
+// of hundreds of programs, so only a few that have just had a call wait in threads of their own.
 func (l *Listener) await() error {
+	const busyMilliseconds = 10
 	state := []unix.PollFd{{Events: unix.POLLIN}}
+	poll := func(timeout int) (ready bool) {
+		_, _ = unix.Poll(state, timeout)
+		return state[0].Revents&^unix.POLLERR != 0 // that only says that a signal interrupted the poll
+	}
 	err := l.conn.Control(func(fd uintptr) {
-		// POLLERR only says that a signal interrupted the poll.
-		for state[0].Fd = int32(fd); state[0].Revents&^unix.POLLERR == 0; {
-			_, _ = unix.Poll(state, -1)
+		state[0].Fd = int32(fd)
+		ready := false
+		busyListeners.Try(func() { ready = poll(busyMilliseconds) })
+		for !ready && !poll(0) {
+			idle().await(int(fd))
 		}
 	})
 	if err == nil && state[0].Revents&unix.POLLIN == 0 {

@@ -125,6 +125,24 @@ static void duplicated(void) {
     CHECK(poll(&state, 1, 0) == 0 && rdma_get_cm_event(channel, &event) < 0 && errno == EAGAIN);
 }
 
+// The supervisor, whose limit is the same, keeps more descriptors than we do.
+static void exhaust(void) {
+    struct loopback l = open_device();
+    int channel, last = -1;
+    while ((channel = open("/dev/infiniband/rdma_cm", O_RDWR)) >= 0)
+        last = channel;
+    CHECK(errno == EMFILE && dup(0) >= 0 && last >= 0);
+    CHECK(ibv_create_comp_channel(l.context) == NULL && errno == EMFILE);
+    pid_t child = fork();
+    if (child == 0)
+        _exit(open("/dev/infiniband/rdma_cm", O_RDWR) >= 0 || errno != EMFILE);
+    int status = -1;
+    CHECK(waitpid(child, &status, 0) == child && status == 0);
+    close(last);
+    while (ibv_create_comp_channel(l.context) == NULL)
+        usleep(1000);
+}
+
 int main(int argc, char **argv) {
     CHECK(argc == 2);
     (IS("many")        ? many
@@ -132,6 +150,7 @@ int main(int argc, char **argv) {
      : IS("none-free") ? none_free
      : IS("tidy")      ? tidy
      : IS("swept")     ? swept
+     : IS("exhaust")   ? exhaust
      : IS("forked")    ? forked
                        : duplicated)();
 }

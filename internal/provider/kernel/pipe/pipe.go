@@ -31,8 +31,12 @@ type Pipe struct {
 
 // New makes a pipe and lends its read end to give, which must copy it.
 func New(give func(readEnd int) error) (*Pipe, error) {
+	if err := process.TakeDescriptors(1); err != nil {
+		return nil, err
+	}
 	var ends [2]int
 	if err := unix.Pipe2(ends[:], unix.O_CLOEXEC); err != nil {
+		process.ReturnDescriptors(1)
 		return nil, err
 	}
 	defer unix.Close(ends[0])
@@ -166,7 +170,11 @@ func hasNoReader(fd uintptr) bool {
 }
 
 // Close closes the write end.
-func (p *Pipe) Close() { p.file.Close() }
+func (p *Pipe) Close() {
+	if p.file.Close() == nil {
+		process.ReturnDescriptors(1)
+	}
+}
 
 func (p *Pipe) locked(use func(fd int)) {
 	p.mu.Lock()

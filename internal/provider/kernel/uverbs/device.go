@@ -10,6 +10,7 @@ import (
 	"slices"
 	"sync"
 	"sync/atomic"
+	"time"
 
 	"golang.org/x/sys/unix"
 
@@ -112,8 +113,7 @@ func (d *Device) ownContexts() []*Context {
 	return slices.DeleteFunc(d.allContexts(), func(c *Context) bool { return c.device != d })
 }
 
-// maxContexts bounds the contexts of all processes together. Each keeps a thread
-// of ours waiting for its end, and Go aborts a process that has 10,000 threads.
+// maxContexts bounds the contexts of all processes together. Each must be watched for its end.
 const maxContexts = 1024
 
 // Open makes a context for a process, and lends its descriptor to give. The context lasts
@@ -139,13 +139,22 @@ func (d *Device) Open(pid int, give func(fd int) error) error {
 	d.contexts[c.file] = c
 	d.mu.Unlock()
 	go func() {
-		for unix.Flock(arena.FD(), unix.LOCK_EX) == unix.EINTR {
-			continue
-		}
+		awaitUnlocked(arena.FD())
 		c.close()
 		arena.Close()
 	}()
 	return nil
+}
+
+var lockWaiters = make(process.Waiters, 8)
+
+// awaitUnlocked has a thread wait for the lock, if one can be spared, and otherwise looks now and then.
+func awaitUnlocked(fd int) {
+	for unix.Flock(fd, unix.LOCK_EX|unix.LOCK_NB) != nil {
+		if !lockWaiters.Try(func() { _ = unix.Flock(fd, unix.LOCK_EX) }) {
+			time.Sleep(100 * time.Millisecond)
+		}
+	}
 }
 
 // lend opens the arena a second time for the program, and locks that opening.

@@ -64,6 +64,7 @@ enum reply_kind {
     REPLY_TAKE,       // keep the descriptor that comes with this; value is 1 for close-on-exec
     REPLY_CONTEXT,    // value points at an ibv_context on the device; more follows
     REPLY_REGION,     // value numbers a new region; more follows
+    REPLY_REFUSED,    // the supervisor has no room for this connection; value is -errno
 };
 
 struct reply {

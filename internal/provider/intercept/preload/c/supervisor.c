@@ -154,7 +154,10 @@ static struct reply converse_on_kept(long process, struct request request, struc
         kept.inode = inode_of(kept.fd);
         kept.owner = process;
     }
-    return converse(kept.fd, request, -1, news);
+    struct reply reply = converse(kept.fd, request, -1, news);
+    if (reply.kind == REPLY_REFUSED)
+        close_kept();
+    return reply;
 }
 
 static struct reply converse_once(struct request request, struct news *news) {
@@ -178,7 +181,7 @@ static struct reply ask(struct request request, bool keep, struct news *news) {
             break;
         }
         reply = converse_once(request, news);
-        if (!keep || reply.kind != 0 || reply.value != -EMFILE)
+        if (!keep || reply.kind == REPLY_RESULT || reply.value != -EMFILE)
             break;
     }
     restore_signals(mask);
@@ -195,7 +198,7 @@ bool forward_for_news(long *result, long number, const long args[6], struct news
     request.fp = *(uintptr_t *)__builtin_frame_address(0);
     bool on_open_device = (number == SYS_ioctl || number == SYS_write) && (kept.owner != 0 || is_device((int)args[0]));
     struct reply reply = ask(request, on_open_device, news);
-    if (reply.kind != REPLY_RESULT)
+    if (reply.kind != REPLY_RESULT && reply.kind != REPLY_REFUSED)
         return false;
     *result = reply.value < 0 ? -1 : reply.value;
     if (reply.value < 0)
