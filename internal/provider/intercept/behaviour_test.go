@@ -137,3 +137,8 @@ func TestSupervisorOutOfDescriptorsSaysSoOnce(t *testing.T) {
 	output := succeed(t, slices.Concat([]string{"prlimit", "--nofile=128"}, underRun(t, program(t, "descriptors"), "exhaust"))...)
 	assert.Regexp(t, "^.*the supervisor has run out of descriptors.*\n$", output)
 }
+
+func TestSpawnedChildOutlivesTheThreadThatSpawnedIt(t *testing.T) {
+	t.Parallel()
+	assert.Empty(t, run(t, program(t, "orphan"), program(t, "orphan-static")))
+}

@@ -19,11 +19,24 @@ type filterFront struct {
 }
 
 // serveFilter answers a filter's calls for as long as any process is under it.
-func (f *Fronts) serveFilter(listener *seccomp.Listener) {
+func (f *Fronts) serveFilter(listener *seccomp.Listener, passing func() bool) {
 	process.ReturnDescriptors(-1) // the connection that brought it had taken one to spare
 	listener.Serve(func(c *seccomp.Call) {
+		if c.Number == unix.SYS_PRCTL {
+			outwait(passing)
+			c.Continue()
+			return
+		}
 		f.config.Serve(&Call{Thread: process.Thread(c.Thread), front: filterFront{c, f.slots}, Number: c.Number, Args: c.Args})
 	}, func() { process.ReturnDescriptors(1) })
+}
+
+// outwait holds back a child that asks for a signal at its parent's death. To Linux, its parent is the
+// thread that the library made to spawn it, until that has gone. A debugger may keep the thread for longer.
+func outwait(passing func() bool) {
+	for deadline := time.Now().Add(5 * time.Second); passing() && time.Now().Before(deadline); {
+		time.Sleep(time.Millisecond)
+	}
 }
 
 func (f filterFront) AddFile(fd int, closeOnExec bool) (int, error) {

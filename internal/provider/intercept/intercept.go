@@ -93,11 +93,13 @@ func (f *Fronts) compileFilter() {
 			rules = append(rules, seccomp.Rule{Call: r.Call, When: conditions, Action: seccomp.Notify})
 		}
 	}
-	f.filter = seccomp.Compile(rules)
+	// Only the library's filter traps this. The first program makes the call while our thread waits in vfork, where it holds up Go.
+	deathSignal := seccomp.Rule{Call: unix.SYS_PRCTL, When: []seccomp.Condition{seccomp.Equal(0, unix.PR_SET_PDEATHSIG)}, Action: seccomp.Notify}
+	f.filter = seccomp.Compile(append(rules, deathSignal))
 	f.installFilter = sync.OnceValue(func() error {
-		listener, err := seccomp.Install(f.filter)
+		listener, err := seccomp.Install(seccomp.Compile(rules))
 		if err == nil {
-			go f.serveFilter(listener)
+			go f.serveFilter(listener, nil)
 		}
 		return err
 	})
@@ -111,7 +113,7 @@ func (f *Fronts) openLibrary() error {
 	f.server = preload.Server{
 		Board: f.config.Board, Explain: f.config.Explain,
 		Handle: func(c *preload.Call) { f.config.Serve(&Call{c.Thread, libraryFront{c}, c.Number, c.Args, c.Registers}) },
-		Adopt:  func(listener int) { go f.serveFilter(seccomp.NewListener(listener)) },
+		Adopt:  func(listener int, passing func() bool) { go f.serveFilter(seccomp.NewListener(listener), passing) },
 	}
 	if err := f.server.Listen(f.config.Dir); err != nil {
 		library.Close()

@@ -47,6 +47,8 @@ var compilers = map[string]string{
 	"probe-32":      "gcc -m32 -idirafter /usr/include/x86_64-linux-gnu",
 	"launch":        "gcc -Wl,-rpath,$ORIGIN",
 	"launch-static": "gcc -static",
+	"orphan":        "gcc",
+	"orphan-static": "gcc -static",
 	"files":         "gcc",
 	"files-fortify": "gcc -O2 -D_FORTIFY_SOURCE=2 -D_FILE_OFFSET_BITS=64",
 	"fuse":          "gcc -lfuse3",

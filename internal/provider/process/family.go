@@ -36,10 +36,16 @@ func (t Thread) siblings() (threads []Thread) {
 // Alone reports whether the thread is the only one of its process.
 func (t Thread) Alone() bool { return len(t.siblings()) == 1 }
 
+// In reports whether a process has the thread.
+func (t Thread) In(pid int) bool {
+	err := unix.Tgkill(pid, int(t), 0)
+	return err == nil || err == unix.EPERM
+}
+
 // ThreadOf returns the thread of a process that calls itself id. In another PID
 // namespace that is not our name for it. Whatever id is, the result belongs to the process.
 func ThreadOf(pid, id int) Thread {
-	if err := unix.Tgkill(pid, id, 0); err == nil || err == unix.EPERM {
+	if Thread(id).In(pid) {
 		return Thread(id)
 	}
 	threads := Thread(pid).siblings()

@@ -20,7 +20,8 @@ type Server struct {
 	// Handle carries out a system call and answers it. It is called from many goroutines.
 	Handle func(*Call)
 	// Adopt takes over the listener of a seccomp filter that the library has installed.
-	Adopt func(listener int)
+	// If the thread that did so ends once it has spawned a child, passing reports whether it is still there.
+	Adopt func(listener int, passing func() bool)
 	// Board is the descriptor of the doorbell board.
 	Board int
 	// Explain is told why a call has been refused.
@@ -117,7 +118,8 @@ func (s *Server) serve(c *connection) {
 		case r.Kind == requestHello:
 			c.send(reply{replyResult, 0})
 		case r.Kind == requestListener && fd >= 0:
-			s.Adopt(fd)
+			thread := process.ThreadOf(c.pid, int(r.Thread))
+			s.Adopt(fd, func() bool { return r.Number == 1 && thread.In(c.pid) })
 			c.send(reply{replyResult, 0})
 		case r.Kind == requestBoard:
 			c.send(reply{replyResult, c.give(s.Board, true)})

@@ -42,7 +42,7 @@ func FuzzRequests(f *testing.F) {
 		conn, err := net.FileConn(file)
 		require.NoError(t, err)
 		file.Close()
-		s := Server{Board: pipe[0], Adopt: func(fd int) { unix.Close(fd) }, Handle: func(c *Call) {
+		s := Server{Board: pipe[0], Adopt: func(fd int, _ func() bool) { unix.Close(fd) }, Handle: func(c *Call) {
 			assert.Equal(t, os.Getpid(), c.Thread.PID())
 			number, _ := c.AddFile(pipe[0], true)
 			assert.GreaterOrEqual(t, number, 0)

@@ -18,10 +18,10 @@ static bool needs_filter(enum executable kind) {
 }
 
 // prepare readies the calling thread to start a program. It reports whether edited differs from environment.
-static bool prepare(enum executable kind, char **edited, char *const *environment) {
+static bool prepare(enum executable kind, enum reach reach, char **edited, char *const *environment) {
     bool filter = needs_filter(kind);
     if (filter)
-        install_filter(THIS_THREAD);
+        install_filter(reach);
     bool loads = !filter || (kind != FOREIGN && library_can_load());
     bool only_listed = find_variable(environment, "LD_TRACE_LOADED_OBJECTS=") != NULL; // by ldd, which must not list us
     return edit_environment(edited, environment, loads && !only_listed);
@@ -48,25 +48,25 @@ static enum executable examine_on_path(const char *name) {
 
 EXPORT int execve(const char *path, char *const argv[], char *const environment[]) {
     char *edited[environment_room(environment)];
-    prepare(examine(AT_FDCWD, path), edited, environment);
+    prepare(examine(AT_FDCWD, path), THIS_THREAD, edited, environment);
     return NEXT(execve)(path, argv, edited);
 }
 
 EXPORT int execvpe(const char *name, char *const argv[], char *const environment[]) {
     char *edited[environment_room(environment)];
-    prepare(examine_on_path(name), edited, environment);
+    prepare(examine_on_path(name), THIS_THREAD, edited, environment);
     return NEXT(execvpe)(name, argv, edited);
 }
 
 EXPORT int fexecve(int fd, char *const argv[], char *const environment[]) {
     char *edited[environment_room(environment)];
-    prepare(examine(fd, ""), edited, environment);
+    prepare(examine(fd, ""), THIS_THREAD, edited, environment);
     return NEXT(fexecve)(fd, argv, edited);
 }
 
 EXPORT int execveat(int dir, const char *path, char *const argv[], char *const environment[], int flags) {
     char *edited[environment_room(environment)];
-    prepare(examine(dir, path), edited, environment);
+    prepare(examine(dir, path), THIS_THREAD, edited, environment);
     errno = (int)-kernel(SYS_execveat, dir, (long)path, (long)argv, (long)edited, flags); // glibc has it from 2.34
     return -1;
 }
@@ -115,11 +115,12 @@ struct spawn {
     char *const *argv, *const *environment;
     char **edited;
     int error;
+    enum reach reach;
 };
 
 static int spawn_from_this_thread(void *argument) {
     struct spawn *s = argument;
-    prepare(s->kind, s->edited, s->environment);
+    prepare(s->kind, s->reach, s->edited, s->environment);
     s->error = s->next(s->pid, s->path, s->actions, s->attributes, s->argv, s->edited);
     return 0;
 }
@@ -149,6 +150,7 @@ static bool spawn_from_new_thread(struct spawn *s) {
     }
     struct spawn masked = *s;
     masked.attributes = &attributes;
+    masked.reach = PASSING_THREAD;
     int sharing = CLONE_VM | CLONE_FS | CLONE_FILES | CLONE_SIGHAND | CLONE_THREAD | CLONE_SYSVSEM;
     int thread = __clone(spawn_from_this_thread, (void *)(stack + stack_size), sharing | CLONE_VFORK, &masked);
     // Some calls, such as unshare, fail while a second thread exists. A debugger can keep it for as long as it likes.
@@ -172,7 +174,8 @@ static int spawn(struct spawn s) {
 #define SPAWN(name, kind)                                                                                              \
     EXPORT int name(pid_t *pid, const char *path, const posix_spawn_file_actions_t *actions,                           \
                     const posix_spawnattr_t *attributes, char *const argv[], char *const environment[]) {              \
-        return spawn((struct spawn){NEXT(name), kind, pid, path, actions, attributes, argv, environment, NULL, 0});    \
+        return spawn((struct spawn){NEXT(name), kind, pid, path, actions, attributes, argv, environment, NULL, 0,      \
+                                    THIS_THREAD});                                                                     \
     }
 
 SPAWN(posix_spawn, examine(AT_FDCWD, path))
@@ -187,7 +190,7 @@ extern char __libc_single_threaded __attribute__((weak));
     EXPORT type name params {                                                                                          \
         char **own = environ, **edited = malloc(environment_room(own) * sizeof *own);                                  \
         __auto_type next = NEXT(name);                                                                                 \
-        if (edited == NULL || !prepare(ORDINARY, edited, own)) {                                                       \
+        if (edited == NULL || !prepare(ORDINARY, THIS_THREAD, edited, own)) {                                          \
             free(edited);                                                                                              \
             return next args;                                                                                          \
         }                                                                                                              \

@@ -32,10 +32,11 @@ void install_filter(enum reach reach) {
     unsigned long mask = block_signals();
     int connection = connect_supervisor();
     // A filter that nobody serves would fail every open.
-    if (connection >= 0 && request_with(connection, REQUEST_HELLO, -1) == 0) {
+    if (connection >= 0 && request_with(connection, (struct request){.kind = REQUEST_HELLO}, -1) == 0) {
         long listener = add_filter(reach);
         if (listener >= 0) {
-            request_with(connection, REQUEST_LISTENER, (int)listener);
+            request_with(connection, (struct request){.kind = REQUEST_LISTENER, .number = reach == PASSING_THREAD},
+                         (int)listener);
             kernel(SYS_close, listener);
         }
     }

@@ -72,7 +72,7 @@ long kernel_call(long number, const long args[6]);
 
 // Connecting, and the requests on a connection, return a descriptor or a result, or else -errno.
 int connect_supervisor(void);
-long request_with(int connection, enum request_kind kind, int fd);
+long request_with(int connection, struct request request, int fd);
 int request_board(void);
 
 // forward hands a system call to the supervisor. If that was its business, it sets the result and errno as the C
@@ -126,7 +126,11 @@ size_t environment_room(char *const *environment);
 
 // filter.c
 
-enum reach { THIS_THREAD, ALL_THREADS };
+enum reach {
+    THIS_THREAD,
+    PASSING_THREAD, // which ends as soon as it has spawned a child
+    ALL_THREADS,
+};
 
 bool under_filter(void);
 bool needs_filter_to_reach_supervisor(void);

@@ -29,7 +29,7 @@ enum request_kind {
     REQUEST_CALL = 1, // carry out a system call
     REQUEST_TOOK,     // the answer to REPLY_TAKE: number is the descriptor's, or -errno
     REQUEST_HELLO,    // would you serve me?
-    REQUEST_LISTENER, // serve the seccomp listener that comes with this
+    REQUEST_LISTENER, // serve the seccomp listener that comes with this; number is 1 if the thread is about to end
     REQUEST_BOARD,    // send the doorbell board
 };
 

@@ -112,8 +112,8 @@ static struct reply converse(int connection, struct request request, int fd, str
     return (struct reply){0, -ECONNRESET};
 }
 
-long request_with(int connection, enum request_kind kind, int fd) {
-    return converse(connection, (struct request){.kind = kind}, fd, NULL).value;
+long request_with(int connection, struct request request, int fd) {
+    return converse(connection, request, fd, NULL).value;
 }
 
 // While it has a device open, a process keeps one connection. That saves time, and lets a verb work when no
