@@ -91,7 +91,7 @@ func TestAFrontCanBeForced(t *testing.T) {
 
 func TestEveryWayToStartAProgram(t *testing.T) {
 	t.Parallel()
-	for _, how := range []string{"execve", "execvp", "execle", "execlp", "fexecve", "system", "system-threads", "popen", "vfork", "posix_spawn"} {
+	for _, how := range []string{"execve", "execvp", "execle", "execlp", "fexecve", "system", "system-threads", "popen", "vfork", "posix_spawn", "spawn-chdir"} {
 		assert.Equal(t, byLibrary, run(t, program(t, "launch"), how, program(t, "probe")), how)
 		assert.Equal(t, byFilter, run(t, program(t, "launch"), how, program(t, "probe-static")), how)
 	}
@@ -221,4 +221,15 @@ func TestDeviceFilesAreFoundInEveryWay(t *testing.T) {
 		assert.Empty(t, run(t, "--intercept", "seccomp", program(t, name)))
 	}
 	assert.Equal(t, "1: CA\n", run(t, "sh", "-c", "cd /sys/class/infiniband/rxe0 && cat node_type"))
+	assert.Empty(t, run(t, program(t, "files-fortify"), "library"))
+	for script, want := range map[string]string{
+		"cd /sys/class && cat infiniband/rxe0/node_type":             "1: CA\n",
+		"cd /dev/infiniband && stat -c %F uverbs0":                   "character special file\n",
+		"stat -f -c %T /sys/class/infiniband/rxe0":                   "sysfs\n",
+		"cd -P /sys/class/infiniband/rxe0/../.. && pwd && ls -d net": "/sys/devices/virtual\nnet\n",
+		"cat /sys/class/infiniband/../net/lo/type":                   "772\n",
+		"find /sys/class/infiniband/ -name rxe0 -type l":             "/sys/class/infiniband/rxe0\n",
+	} {
+		assert.Equal(t, want, run(t, "sh", "-c", script), script)
+	}
 }

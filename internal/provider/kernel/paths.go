@@ -3,8 +3,11 @@
 package kernel
 
 import (
+	"cmp"
 	"math"
+	"path"
 	"slices"
+	"strings"
 
 	"golang.org/x/sys/unix"
 
@@ -18,19 +21,30 @@ import (
 type pathCall struct {
 	call
 	path     string
+	folder   int    // the descriptor that a relative path starts from
 	next     uint64 // the argument after the path
 	noFollow bool   // a link itself is meant
 }
 
-// onPath traps a call whose argument pathArg is a path. An argument before
-// the path is a directory, and paths relative to one need no redirecting.
-func onPath(number, pathArg int, handle func(pathCall) (int, error)) trap {
-	return onAnyPath(number, pathArg, func(c pathCall) (int, error) { return ifCovered(c, handle) })
+// onPath traps a call whose argument pathArg is a path. An argument before the path is
+// a folder, and the filter leaves alone the paths that are relative to one.
+func (k *Kernel) onPath(number, pathArg int, handle func(pathCall) (int, error)) trap {
+	return onAnyPath(number, pathArg, func(c pathCall) (int, error) { return k.ifOurs(c, handle) })
 }
 
-func ifCovered(c pathCall, handle func(pathCall) (int, error)) (int, error) {
-	name, covered := sysfs.Covers(c.path)
-	if !covered {
+func (k *Kernel) ifOurs(c pathCall, handle func(pathCall) (int, error)) (int, error) {
+	if !sysfs.MayConcern(c.path) {
+		return 0, errNotOurs
+	}
+	if !path.IsAbs(c.path) {
+		folder, err := c.Folder(c.folder)
+		if err != nil {
+			return 0, errNotOurs
+		}
+		c.path = k.tree.Seen(folder) + "/" + c.path
+	}
+	name, ours := k.tree.Find(c.path)
+	if !ours {
 		return 0, errNotOurs
 	}
 	c.path = name
@@ -44,7 +58,11 @@ func onAnyPath(number, pathArg int, handle func(pathCall) (int, error)) trap {
 		if err != nil {
 			return 0, errNotOurs
 		}
-		return handle(pathCall{call: c, path: name, next: c.Args[pathArg+1]})
+		folder := unix.AT_FDCWD
+		if pathArg > 0 {
+			folder = int(int32(c.Args[0]))
+		}
+		return handle(pathCall{call: c, path: name, folder: folder, next: c.Args[pathArg+1]})
 	}}
 	if pathArg > 0 {
 		t.when = when(seccomp.Equal(0, unix.AT_FDCWD&math.MaxUint32))
@@ -57,7 +75,7 @@ type statFunc func(c pathCall, out uint64) (int, error)
 
 // statAt traps a stat that takes a path, or else a descriptor and AT_EMPTY_PATH.
 func (k *Kernel) statAt(number, flagsArg, outArg int, stat statFunc) trap {
-	t := onPath(number, 1, func(c pathCall) (int, error) {
+	t := k.onPath(number, 1, func(c pathCall) (int, error) {
 		c.noFollow = c.Args[flagsArg]&unix.AT_SYMLINK_NOFOLLOW != 0
 		return stat(c, c.Args[outArg])
 	})
@@ -93,7 +111,7 @@ func (k *Kernel) opening(number, pathArg int) trap {
 	return onAnyPath(number, pathArg, func(c pathCall) (int, error) {
 		library := k.Fronts.Library()
 		if library == nil || !library.IsAt(c.path) {
-			return ifCovered(c, k.open)
+			return k.ifOurs(c, k.open)
 		}
 		fd, err := library.Open()
 		if err != nil {
@@ -145,18 +163,22 @@ func (k *Kernel) open(c pathCall) (number int, err error) {
 }
 
 // deviceAt returns the device whose verbs are opened through a path, or nil.
-func (k *Kernel) deviceAt(path string) *nldev.Device {
-	if i := slices.IndexFunc(k.devices, func(d nldev.Device) bool { return d.VerbsPath() == path }); i >= 0 {
+func (k *Kernel) deviceAt(name string) *nldev.Device {
+	if i := slices.IndexFunc(k.devices, func(d nldev.Device) bool { return d.VerbsPath() == name }); i >= 0 {
 		return &k.devices[i]
 	}
 	return nil
 }
 
-// realpath returns the length of the path that it writes.
+// realpath returns the length of the path that it writes: as the program sees it, or else where it really is.
 func (k *Kernel) realpath(c pathCall) (int, error) {
 	resolved, err := k.tree.Resolve(c.path)
 	if err != nil {
 		return 0, err
+	}
+	if c.Args[3] != 0 {
+		k.tree.Opening(resolved)
+		resolved = k.tree.Locate(resolved)
 	}
 	if uint64(len(resolved)) > c.Args[2] {
 		return 0, unix.ENAMETOOLONG
@@ -166,7 +188,7 @@ func (k *Kernel) realpath(c pathCall) (int, error) {
 
 // readlink traps a call that takes a path, a buffer and its size.
 func (k *Kernel) readlink(number, pathArg int) trap {
-	return onPath(number, pathArg, func(c pathCall) (int, error) {
+	return k.onPath(number, pathArg, func(c pathCall) (int, error) {
 		target := make([]byte, min(max(int32(c.Args[pathArg+2]), 0), unix.PathMax))
 		n, err := unix.Readlink(k.tree.Locate(c.path), target)
 		if err != nil {
@@ -177,11 +199,11 @@ func (k *Kernel) readlink(number, pathArg int) trap {
 }
 
 // deviceNumber returns that of a file of the tree that must look like a character device, or else 0.
-func (k *Kernel) deviceNumber(path string) uint64 {
-	if path == sysfs.CMPath {
+func (k *Kernel) deviceNumber(name string) uint64 {
+	if name == sysfs.CMPath {
 		return sysfs.CMNumber
 	}
-	if device := k.deviceAt(path); device != nil {
+	if device := k.deviceAt(name); device != nil {
 		return device.VerbsNumber()
 	}
 	return 0
@@ -222,12 +244,17 @@ func (k *Kernel) access(c pathCall) (int, error) {
 	return 0, unix.Access(k.tree.Locate(c.path), uint32(c.next))
 }
 
-// refuse answers a request for what no file of the tree has, such as an extended attribute.
-func (k *Kernel) refuse(errno unix.Errno) func(pathCall) (int, error) {
-	return func(c pathCall) (int, error) {
-		if err := unix.Access(k.tree.Locate(c.path), unix.F_OK); err != nil {
-			return 0, err
-		}
-		return 0, errno
+// statfs describes the host's file system in which the file would be.
+func (k *Kernel) statfs(c pathCall) (int, error) {
+	var st unix.Statfs_t
+	top, _, _ := strings.Cut(c.path[1:], "/")
+	if err := cmp.Or(unix.Access(k.tree.Locate(c.path), unix.F_OK), unix.Statfs("/"+top, &st)); err != nil {
+		return 0, err
 	}
+	return 0, c.Write(c.next, abi.Encode(st))
+}
+
+// hasNone answers a request for what no file of the tree has, such as an extended attribute.
+func (k *Kernel) hasNone(answer error) func(pathCall) (int, error) {
+	return func(c pathCall) (int, error) { return 0, cmp.Or(unix.Access(k.tree.Locate(c.path), unix.F_OK), answer) }
 }

@@ -25,6 +25,14 @@ func IDOf(fd int) (FileID, error) { return readID(OwnPath(fd)) }
 // File identifies the thread's descriptor fd. The error is ENOENT if it is not open.
 func (t Thread) File(fd int) (FileID, error) { return readID(t.path("fd/" + strconv.Itoa(fd))) }
 
+// Folder returns the path of the folder that the thread's descriptor fd has open, or with AT_FDCWD of its own.
+func (t Thread) Folder(fd int) (string, error) {
+	if fd == unix.AT_FDCWD {
+		return os.Readlink(t.path("cwd"))
+	}
+	return os.Readlink(t.path("fd/" + strconv.Itoa(fd)))
+}
+
 // Socket returns the inode and the mode of the thread's descriptor fd, or zeros if that is no socket.
 func (t Thread) Socket(fd int) (inode uint64, mode uint32) {
 	var st unix.Stat_t

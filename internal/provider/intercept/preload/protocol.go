@@ -42,7 +42,8 @@ type request struct {
 	Registers stack.Registers
 }
 
-// CallRealpath numbers a call that Linux does not have: realpath(path, buffer, size).
+// CallRealpath numbers a call that Linux does not have: realpath(path, buffer, size, located).
+// With located, it gives the file that stands in for the path.
 const CallRealpath = 0x10000
 
 // CallUnmapping numbers another: unmapping(address, length, newest region, when).

@@ -75,12 +75,21 @@ int main(int argc, char **argv) {
             _exit(1);
         }
     } else {
-        CHECK(IS("posix_spawn"));
+        posix_spawn_file_actions_t actions;
+        CHECK(posix_spawn_file_actions_init(&actions) == 0);
+        if (IS("spawn-chdir")) { // by two steps to the program's folder
+            char *slash = strrchr(command[0], '/');
+            CHECK(posix_spawn_file_actions_addfchdir_np(&actions, open("/", O_RDONLY)) == 0);
+            CHECK(posix_spawn_file_actions_addchdir_np(&actions, strndup(command[0] + 1, slash - command[0])) == 0);
+            command[0] = slash - 1;
+            command[0][0] = '.';
+        }
         sigset_t blocked;
         sigemptyset(&blocked);
         sigaddset(&blocked, SIGUSR1);
         sigprocmask(SIG_SETMASK, &blocked, NULL);
-        CHECK(posix_spawnp(&child, command[0], NULL, NULL, command, none) == 0);
+        CHECK(posix_spawnp(&child, command[0], &actions, NULL, command, none) == 0);
+        CHECK(posix_spawn_file_actions_destroy(&actions) == 0);
     }
     // Whatever the child needed, the parent must not have been given the filter.
     CHECK(syscall(SYS_faccessat, AT_FDCWD, "/sys/class/misc/rdma_cm/gorxe", F_OK) != 0);

@@ -15,26 +15,6 @@ import (
 	"time"
 )
 
-// roots are the folders that the tree replaces.
-var roots = []string{
-	"/dev/infiniband", "/sys/class/infiniband", "/sys/class/infiniband_verbs", "/sys/class/misc/rdma_cm",
-	virtual + "infiniband", virtual + "infiniband_verbs", virtual + "misc/rdma_cm",
-}
-
-// Covers cleans a path of the program's, and reports whether the tree replaces it.
-// A final slash stays, because it makes a link be followed.
-func Covers(name string) (string, bool) {
-	clean := path.Clean(name)
-	covered := slices.ContainsFunc(roots, func(root string) bool {
-		rest, ok := strings.CutPrefix(clean, root)
-		return ok && (rest == "" || rest[0] == '/')
-	})
-	if strings.HasSuffix(name, "/") || strings.HasSuffix(name, "/.") {
-		clean += "/"
-	}
-	return clean, covered
-}
-
 // lifespan is how old a counter can be when it is read without our knowing.
 const lifespan = 100 * time.Millisecond
 
@@ -48,8 +28,13 @@ type Tree struct {
 	timer   *time.Timer // nil until somebody may be reading them
 }
 
-// Create writes the tree in dir, which must be absolute.
+// Create writes the tree in dir, which must be absolute, and whose parent must exist.
 func Create(dir string, devices []Device) (*Tree, error) {
+	parent, err := filepath.EvalSymlinks(filepath.Dir(dir))
+	if err != nil {
+		return nil, err
+	}
+	dir = filepath.Join(parent, filepath.Base(dir))
 	t := &Tree{dir: dir, devices: slices.Clone(devices), live: files{}}
 	all := hostFiles(devices[0])
 	for _, d := range devices {
@@ -82,19 +67,6 @@ func (t *Tree) create(name, text string) error {
 		return os.WriteFile(t.dir+name, nil, 0o666)
 	}
 	return os.WriteFile(t.dir+name, []byte(text+"\n"), readOnly)
-}
-
-// Locate returns where a covered path really is.
-func (t *Tree) Locate(name string) string { return t.dir + name }
-
-// Resolve returns a covered path with its links followed.
-func (t *Tree) Resolve(name string) (string, error) {
-	top, err := filepath.EvalSymlinks(t.dir)
-	if err != nil {
-		return "", err
-	}
-	resolved, err := filepath.EvalSymlinks(t.Locate(name))
-	return strings.TrimPrefix(resolved, top), err
 }
 
 // Opening is told of a path that a program is about to open. If that is a live file, or a folder that

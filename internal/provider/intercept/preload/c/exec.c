@@ -28,17 +28,17 @@ static bool prepare(enum executable kind, enum reach reach, char **edited, char 
 }
 
 // examine_on_path looks at the file that execvp will choose.
-static enum executable examine_on_path(const char *name) {
+static enum executable examine_on_path(int dir, const char *name) {
     if (name == NULL || strchr(name, '/') != NULL)
-        return examine(AT_FDCWD, name);
+        return examine(dir, name);
     const char *folders = find_variable(environ, "PATH=");
     for (const char *folder = folders == NULL ? "/bin:/usr/bin" : folders;; folder++) {
         size_t length = strcspn(folder, ":");
         if (length + strlen(name) < PATH_MAX) {
             char path[length + strlen(name) + 2];
             stpcpy(stpcpy(mempcpy(path, folder, length), length > 0 ? "/" : ""), name);
-            if (is_executable(AT_FDCWD, path))
-                return examine(AT_FDCWD, path);
+            if (is_executable(dir, path))
+                return examine(dir, path);
         }
         folder += length;
         if (*folder == '\0')
@@ -54,7 +54,7 @@ EXPORT int execve(const char *path, char *const argv[], char *const environment[
 
 EXPORT int execvpe(const char *name, char *const argv[], char *const environment[]) {
     char *edited[environment_room(environment)];
-    prepare(examine_on_path(name), THIS_THREAD, edited, environment);
+    prepare(examine_on_path(AT_FDCWD, name), THIS_THREAD, edited, environment);
     return NEXT(execvpe)(name, argv, edited);
 }
 
@@ -171,15 +171,72 @@ static int spawn(struct spawn s) {
     return s.error;
 }
 
-#define SPAWN(name, kind)                                                                                              \
+// A relative path starts from the folder that the file actions lead to. They cannot be read, so each change of folder
+// is noted as it is added. The note is kept in their padding, which glibc clears at the start and never uses.
+
+static char *folder_of(const posix_spawn_file_actions_t *actions) {
+    char *folder = NULL;
+    if (actions != NULL)
+        memcpy(&folder, actions->__pad, sizeof folder);
+    return folder;
+}
+
+static int note_folder(posix_spawn_file_actions_t *actions, const char *path, int error) {
+    char *old = folder_of(actions), *folder;
+    if (error != 0 || asprintf(&folder, "%s/%s", path[0] == '/' ? "" : old == NULL ? "." : old, path) < 0)
+        return error;
+    memcpy(actions->__pad, &folder, sizeof folder);
+    free(old);
+    return 0;
+}
+
+EXPORT int posix_spawn_file_actions_addchdir_np(posix_spawn_file_actions_t *actions, const char *path) {
+    char found[LOCATED_MAX];
+    __auto_type next = NEXT(posix_spawn_file_actions_addchdir_np);
+    path = located(path, found);
+    return next == NULL ? ENOSYS : note_folder(actions, path, next(actions, path));
+}
+
+EXPORT int posix_spawn_file_actions_addfchdir_np(posix_spawn_file_actions_t *actions, int fd) {
+    char path[32];
+    __auto_type next = NEXT(posix_spawn_file_actions_addfchdir_np);
+    snprintf(path, sizeof path, "/proc/self/fd/%d", fd);
+    return next == NULL ? ENOSYS : note_folder(actions, path, next(actions, fd));
+}
+
+EXPORT int posix_spawn_file_actions_destroy(posix_spawn_file_actions_t *actions) {
+    free(folder_of(actions));
+    memset(actions->__pad, 0, sizeof(char *));
+    return NEXT(posix_spawn_file_actions_destroy)(actions);
+}
+
+static enum executable examine_after(const posix_spawn_file_actions_t *actions, __typeof__(examine) *look,
+                                     const char *path) {
+    const char *folder = folder_of(actions);
+    long dir = folder == NULL ? -1 : kernel(SYS_openat, AT_FDCWD, (long)folder, O_PATH | O_CLOEXEC);
+    enum executable kind = look(dir < 0 ? AT_FDCWD : (int)dir, path);
+    if (dir >= 0)
+        kernel(SYS_close, dir);
+    return kind;
+}
+
+// glibc has the forms that give a pidfd from 2.39. A program may look for them in an older one, and find ours.
+#define SPAWN(name, look)                                                                                              \
+    EXPORT __typeof__(posix_spawn) name;                                                                               \
     EXPORT int name(pid_t *pid, const char *path, const posix_spawn_file_actions_t *actions,                           \
                     const posix_spawnattr_t *attributes, char *const argv[], char *const environment[]) {              \
-        return spawn((struct spawn){NEXT(name), kind, pid, path, actions, attributes, argv, environment, NULL, 0,      \
-                                    THIS_THREAD});                                                                     \
+        __auto_type next = NEXT(name);                                                                                 \
+        if (next == NULL)                                                                                              \
+            return ENOSYS;                                                                                             \
+        enum executable kind = examine_after(actions, look, path);                                                     \
+        return spawn(                                                                                                  \
+            (struct spawn){next, kind, pid, path, actions, attributes, argv, environment, NULL, 0, THIS_THREAD});      \
     }
 
-SPAWN(posix_spawn, examine(AT_FDCWD, path))
-SPAWN(posix_spawnp, examine_on_path(path))
+SPAWN(posix_spawn, examine)
+SPAWN(posix_spawnp, examine_on_path)
+SPAWN(pidfd_spawn, examine)
+SPAWN(pidfd_spawnp, examine_on_path)
 
 // glibc has this from 2.32.
 extern char __libc_single_threaded __attribute__((weak));

@@ -6,25 +6,55 @@
 #include <ftw.h>
 #include <glob.h>
 #include <limits.h>
+#include <spawn.h>
 #include <stdarg.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/inotify.h>
+#include <sys/ipc.h>
+#include <sys/statfs.h>
+#include <sys/statvfs.h>
 #include <sys/xattr.h>
 #include <unistd.h>
+#include <wordexp.h>
 
 #include "preload.h"
 
-static bool in_sys_or_dev(const char *path) {
-    if (path == NULL || path[0] != '/')
+// No process has the first page, and the kernel answers a pointer into it with EFAULT.
+static bool is_pointer(const char *path) { return (size_t)path >= 4096; }
+
+static bool may_be_in_sys_or_dev(const char *path) {
+    if (!is_pointer(path))
         return false;
-    path += strspn(path, "/.");
-    return strncmp(path, "sys/", 4) == 0 || strncmp(path, "dev/", 4) == 0;
+    const char *top = path + strspn(path, "/.");
+    return path[0] != '/' || strncmp(top, "sys/", 4) == 0 || strncmp(top, "dev/", 4) == 0;
 }
 
 // concerns_device only saves the supervisor work. The supervisor decides.
 static bool concerns_device(const char *path) {
-    return in_sys_or_dev(path) && (strstr(path, "/infiniband") != NULL || strstr(path, "/rdma_cm") != NULL);
+    return may_be_in_sys_or_dev(path) &&
+           (strstr(path, "infiniband") != NULL || strstr(path, "rdma_cm") != NULL || strstr(path, "uverbs") != NULL);
+}
+
+static bool is_ours(const char *path) {
+    int before = errno;
+    long result;
+    bool ours = concerns_device(path) && forward(&result, SYS_faccessat, ARGS(AT_FDCWD, (long)path, F_OK));
+    errno = before;
+    return ours;
+}
+
+const char *located(const char *path, char found[static LOCATED_MAX]) {
+    int before = errno;
+    long length = -1;
+    if (concerns_device(path))
+        forward(&length, CALL_REALPATH, ARGS((long)path, (long)found, LOCATED_MAX - 1, true));
+    errno = before;
+    if (length < 0)
+        return path;
+    found[length] = '\0';
+    return found;
 }
 
 // SIMPLE wraps a function that is one system call, with the given arguments.
@@ -51,6 +81,30 @@ SIMPLE(ssize_t, getxattr, (const char *path, const char *name, void *value, size
        SYS_getxattr, (long)path, (long)name, (long)value, (long)size)
 SIMPLE(ssize_t, lgetxattr, (const char *path, const char *name, void *value, size_t size), (path, name, value, size),
        SYS_lgetxattr, (long)path, (long)name, (long)value, (long)size)
+SIMPLE(ssize_t, listxattr, (const char *path, char *list, size_t size), (path, list, size), SYS_listxattr, (long)path)
+SIMPLE(ssize_t, llistxattr, (const char *path, char *list, size_t size), (path, list, size), SYS_llistxattr, (long)path)
+SIMPLE(int, statfs, (const char *path, struct statfs *out), (path, out), SYS_statfs, (long)path, (long)out)
+SIMPLE(int, statfs64, (const char *path, struct statfs64 *out), (path, out), SYS_statfs, (long)path, (long)out)
+// clang-format on
+
+// LOCATED wraps a function that can be given the file that stands in for a path.
+#define LOCATED(type, name, params, args)                                                                              \
+    EXPORT type name params {                                                                                          \
+        char found[LOCATED_MAX];                                                                                       \
+        path = located(path, found);                                                                                   \
+        __auto_type next = NEXT(name);                                                                                 \
+        return UNINTERRUPTED(next args, result == -1 && errno_before != EINTR); /* pathconf may leave errno */         \
+    }
+
+// clang-format off
+LOCATED(int, statvfs, (const char *path, struct statvfs *out), (path, out))
+LOCATED(int, statvfs64, (const char *path, struct statvfs64 *out), (path, out))
+LOCATED(long, pathconf, (const char *path, int name), (path, name))
+LOCATED(key_t, ftok, (const char *path, int id), (path, id))
+LOCATED(int, inotify_add_watch, (int fd, const char *path, uint32_t mask), (fd, path, mask))
+LOCATED(int, posix_spawn_file_actions_addopen,
+        (posix_spawn_file_actions_t *actions, int fd, const char *path, int flags, mode_t mode),
+        (actions, fd, path, flags, mode))
 // clang-format on
 
 static int as_libc(long result) {
@@ -104,9 +158,9 @@ STAT(statx, (int dir, const char *path, int flags, unsigned mask, struct statx *
 // clang-format on
 
 // open_device reports whether the path is the supervisor's, and if so opens it as open does.
-static bool open_device(const char *path, int flags, int *fd) {
+static bool open_device(int dir, const char *path, int flags, int *fd) {
     long result;
-    if (!concerns_device(path) || !forward(&result, SYS_openat, ARGS(AT_FDCWD, (long)path, flags)))
+    if (!concerns_device(path) || !forward(&result, SYS_openat, ARGS(dir, (long)path, flags)))
         return false;
     *fd = (int)result;
     if (*fd >= 0 && is_device(*fd))
@@ -133,7 +187,7 @@ static bool open_may_wait(int dir, const char *path) {
     EXPORT int name params;                                                                                            \
     EXPORT int name params {                                                                                           \
         int fd;                                                                                                        \
-        if (open_device(path, flags, &fd))                                                                             \
+        if (open_device(dir, path, flags, &fd))                                                                        \
             return fd;                                                                                                 \
         __auto_type next = NEXT(name);                                                                                 \
         return UNINTERRUPTED(next args, result < 0 && !open_may_wait(dir, path));                                      \
@@ -154,7 +208,7 @@ static int flags_of(const char *mode) {
 #define FOPEN(name)                                                                                                    \
     EXPORT FILE *name(const char *path, const char *mode) {                                                            \
         int fd;                                                                                                        \
-        if (concerns_device(path) && open_device(path, flags_of(mode), &fd))                                           \
+        if (concerns_device(path) && open_device(AT_FDCWD, path, flags_of(mode), &fd))                                 \
             return fopen_device(fd, mode);                                                                             \
         __auto_type next = NEXT(name);                                                                                 \
         return UNINTERRUPTED(next(path, mode), result == NULL && !open_may_wait(AT_FDCWD, path));                      \
@@ -164,7 +218,7 @@ static int flags_of(const char *mode) {
 
 EXPORT DIR *opendir(const char *path) {
     int fd;
-    if (open_device(path, FOLDER, &fd))
+    if (open_device(AT_FDCWD, path, FOLDER, &fd))
         return fd < 0 ? NULL : fdopendir(fd);
     __auto_type next = NEXT(opendir);
     return UNINTERRUPTED(next(path), result == NULL);
@@ -175,24 +229,30 @@ EXPORT DIR *fdopendir(int fd) {
     return UNINTERRUPTED(next(fd), result == NULL);
 }
 
-#define SCANDIR(large)                                                                                                 \
-    EXPORT int scandir##large(const char *path, struct dirent##large ***list,                                          \
-                              int (*keep)(const struct dirent##large *),                                               \
-                              int (*order)(const struct dirent##large **, const struct dirent##large **)) {            \
+#define SCANDIR_PARAMS(large)                                                                                          \
+    struct dirent##large ***list, int (*keep)(const struct dirent##large *),                                           \
+        int (*order)(const struct dirent##large **, const struct dirent##large **)
+
+#define SCANDIR(name, large, dir, params, args)                                                                        \
+    EXPORT int name##large params {                                                                                    \
         int fd;                                                                                                        \
-        __auto_type next = NEXT(scandir##large);                                                                       \
-        if (!open_device(path, FOLDER, &fd))                                                                           \
-            return UNINTERRUPTED(next(path, list, keep, order), result < 0);                                           \
+        __auto_type next = NEXT(name##large);                                                                          \
+        if (!open_device(dir, path, FOLDER, &fd))                                                                      \
+            return UNINTERRUPTED(next args, result < 0);                                                               \
         int count = fd < 0 ? -1 : scandirat##large(fd, ".", list, keep, order);                                        \
         kernel(SYS_close, fd);                                                                                         \
         return count;                                                                                                  \
     }
 
+static bool may_match_device(const char *pattern) {
+    return may_be_in_sys_or_dev(pattern) && (pattern[0] == '/' || concerns_device(pattern));
+}
+
 // glob can be told which functions to use. Under the filter, ours keep a signal from hiding a file.
 #define GLOB(name, large, old)                                                                                         \
     EXPORT int name(const char *pattern, int flags, int (*on_error)(const char *, int), glob##large##_t *out) {        \
         __auto_type next = NEXT_VERSION(glob##large, old);                                                             \
-        if (flags & GLOB_ALTDIRFUNC || out == NULL || !(in_sys_or_dev(pattern) || under_filter()))                     \
+        if (flags & GLOB_ALTDIRFUNC || out == NULL || !(may_match_device(pattern) || under_filter()))                  \
             return next(pattern, flags, on_error, out);                                                                \
         out->gl_opendir = (__typeof__(out->gl_opendir))opendir;                                                        \
         out->gl_readdir = (__typeof__(out->gl_readdir))readdir##large;                                                 \
@@ -215,10 +275,16 @@ EXPORT DIR *fdopendir(int fd) {
 // BY_FILTER wraps a function whose own calls we cannot steer. It is rare enough to be left to the filter.
 #define BY_FILTER(type, name, params, args, path)                                                                      \
     EXPORT type name params {                                                                                          \
-        if (concerns_device(path))                                                                                     \
+        if (is_ours(path))                                                                                             \
             install_filter(ALL_THREADS);                                                                               \
         return NEXT(name) args;                                                                                        \
     }
+
+static const char *first_of_ours(char *const *paths) {
+    while (paths != NULL && *paths != NULL && !is_ours(*paths))
+        paths++;
+    return paths == NULL ? NULL : *paths;
+}
 
 // clang-format off
 #define OPEN_FAMILY(large)                                                                                             \
@@ -226,8 +292,10 @@ EXPORT DIR *fdopendir(int fd) {
     OPEN(openat##large, (int dir, const char *path, int flags, ...), (dir, path, flags, MODE_AFTER(flags)), dir)       \
     OPEN(__open##large##_2, (const char *path, int flags), (path, flags), AT_FDCWD)                                    \
     OPEN(__openat##large##_2, (int dir, const char *path, int flags), (dir, path, flags), dir)                         \
+    OPEN(__open##large, (const char *path, int flags, ...), (path, flags, MODE_AFTER(flags)), AT_FDCWD)                \
     FOPEN(fopen##large)                                                                                                \
-    SCANDIR(large)                                                                                                     \
+    SCANDIR(scandir, large, AT_FDCWD, (const char *path, SCANDIR_PARAMS(large)), (path, list, keep, order))            \
+    SCANDIR(scandirat, large, dir, (int dir, const char *path, SCANDIR_PARAMS(large)), (dir, path, list, keep, order)) \
     GLOBS(large)                                                                                                       \
     BY_FILTER(FILE *, freopen##large, (const char *path, const char *mode, FILE *stream), (path, mode, stream), path)  \
     BY_FILTER(int, ftw##large, (const char *path, __ftw##large##_func_t visit, int fds), (path, visit, fds), path)     \
@@ -235,15 +303,16 @@ EXPORT DIR *fdopendir(int fd) {
               (path, visit, fds, flags), path)                                                                         \
     BY_FILTER(FTS##large *, fts##large##_open,                                                                         \
               (char *const *paths, int options, int (*order)(const FTSENT##large **, const FTSENT##large **)),         \
-              (paths, options, order), paths ? paths[0] : NULL)
+              (paths, options, order), first_of_ours(paths))
 
 OPEN_FAMILY()
 OPEN_FAMILY(64)
+BY_FILTER(int, wordexp, (const char *words, wordexp_t *out, int flags), (words, out, flags), words)
 // clang-format on
 
 EXPORT int chdir(const char *path) {
     int fd;
-    if (!open_device(path, FOLDER, &fd))
+    if (!open_device(AT_FDCWD, path, FOLDER, &fd))
         return NEXT(chdir)(path);
     int status = fd < 0 ? -1 : fchdir(fd);
     kernel(SYS_close, fd);
@@ -259,6 +328,8 @@ static char *as_seen(char *path) {
 }
 
 EXPORT char *getcwd(char *buffer, size_t size) { return as_seen(NEXT(getcwd)(buffer, size)); }
+
+EXPORT char *get_current_dir_name(void) { return as_seen(NEXT(get_current_dir_name)()); }
 
 static bool resolve_device(const char *path, char *buffer, char **resolved) {
     char found[PATH_MAX] = "";
@@ -289,4 +360,14 @@ EXPORT char *__realpath_chk(const char *path, char *buffer, size_t room) {
 EXPORT ssize_t __readlink_chk(const char *path, char *target, size_t size, size_t room);
 EXPORT ssize_t __readlink_chk(const char *path, char *target, size_t size, size_t room) {
     return room < size ? NEXT(__readlink_chk)(path, target, size, room) : readlink(path, target, size);
+}
+
+EXPORT ssize_t __readlinkat_chk(int dir, const char *path, char *target, size_t size, size_t room);
+EXPORT ssize_t __readlinkat_chk(int dir, const char *path, char *target, size_t size, size_t room) {
+    return room < size ? NEXT(__readlinkat_chk)(dir, path, target, size, room) : readlinkat(dir, path, target, size);
+}
+
+EXPORT char *__getcwd_chk(char *buffer, size_t size, size_t room);
+EXPORT char *__getcwd_chk(char *buffer, size_t size, size_t room) {
+    return as_seen(NEXT(__getcwd_chk)(buffer, size, room));
 }

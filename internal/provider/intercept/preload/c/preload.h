@@ -7,11 +7,11 @@
 //   filter.c       installs the seccomp filter, for code that the library cannot stand in front of
 //   executable.c   tells which programs those are
 //   environment.c  keeps the library in front of the others
+//   paths.c        calls that name a file
 //   exec.c         calls that start a program
 //   memory.c       calls that unmap memory
 //   watch.c        posts and polls, for `gorxe run --check`
 //   device.c       calls on an open device
-//   paths.c        calls that name a file
 //   netlink.c      sends on an RDMA netlink socket
 //   interfaces.c   shows libfabric the devices of a private network
 //
@@ -96,6 +96,12 @@ bool is_device_mode(mode_t mode);
 bool is_device(int fd);
 bool would_wait(int fd);
 ino_t device_inode(int fd);
+
+// paths.c
+
+// located returns the file that stands in for a path of the device's, written at found, or else the path itself.
+#define LOCATED_MAX 512
+const char *located(const char *path, char found[static LOCATED_MAX]);
 
 // memory.c
 

@@ -41,7 +41,7 @@ struct request {
     uint64_t pc, sp, fp; // of the wrapper that made the call, from which the supervisor can walk the stack
 };
 
-// A call that Linux does not have: realpath(path, buffer, size).
+// A call that Linux does not have: realpath(path, buffer, size, located).
 #define CALL_REALPATH 0x10000
 // And another: unmapping(address, length, newest region, when). It returns the number of the process's regions.
 #define CALL_UNMAPPING 0x10001
