@@ -158,18 +158,26 @@ func (f *family) reap() bool {
 func (f *family) detach() {
 	_, _ = unix.Setsid()
 	_ = unix.Chdir("/")
-	if null, err := unix.Open(os.DevNull, unix.O_RDWR|unix.O_CLOEXEC, 0); err == nil {
-		for fd := range 3 {
-			_ = unix.Dup3(null, fd, 0)
-		}
-		unix.Close(null)
-	}
+	release(unix.Stderr)
 	_, _ = f.launcher.Write(binary.NativeEndian.AppendUint32(nil, uint32(f.exit)))
 }
 
-// closeInherited closes our copies of the extra descriptors that were meant
+// release lets go of standard streams, so that their other ends see when the program does.
+func release(streams ...int) {
+	null, err := unix.Open(os.DevNull, unix.O_RDWR|unix.O_CLOEXEC, 0)
+	if err != nil {
+		return
+	}
+	defer unix.Close(null)
+	for _, fd := range streams {
+		_ = unix.Dup3(null, fd, 0)
+	}
+}
+
+// closeInherited closes our copies of the descriptors that were meant
 // for the program. Everything that we opened ourselves is close-on-exec.
 func closeInherited() {
+	release(unix.Stdin, unix.Stdout)
 	open, _ := os.ReadDir("/proc/self/fd")
 	for _, entry := range open {
 		fd, _ := strconv.Atoi(entry.Name())

@@ -49,6 +49,7 @@ func Launch(ownNetwork bool) (Exit, error) {
 	if err != nil {
 		return 0, fmt.Errorf("starting the supervisor: %w", err)
 	}
+	release(unix.Stdin, unix.Stdout)
 
 	go func() {
 		for s := range signals {

@@ -75,6 +75,17 @@ func TestArgumentsStreamsAndStatusPassThrough(t *testing.T) {
 	assert.Equal(t, "three\n", string(written))
 }
 
+func TestStreamsEndWhenTheProgramClosesThem(t *testing.T) {
+	t.Parallel()
+	s := start(t, run(t, "sh", "-c", "exec sleep 600 <&- >&-"))
+	_, err := s.out.ReadByte()
+	assert.ErrorIs(t, err, io.EOF)
+	_, err = s.in.Write(make([]byte, 1<<20))
+	assert.ErrorIs(t, err, unix.EPIPE)
+	require.NoError(t, s.Process.Signal(unix.SIGTERM))
+	assert.Equal(t, unix.SIGTERM, s.status().Signal())
+}
+
 func TestTerminalPassesThrough(t *testing.T) {
 	t.Parallel()
 	master, err := os.OpenFile("/dev/ptmx", os.O_RDWR|unix.O_NOCTTY, 0)

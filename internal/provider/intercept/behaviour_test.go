@@ -142,3 +142,8 @@ func TestSpawnedChildOutlivesTheThreadThatSpawnedIt(t *testing.T) {
 	t.Parallel()
 	assert.Empty(t, run(t, program(t, "orphan"), program(t, "orphan-static")))
 }
+
+func TestWrappersAddNoDemandsOfTheirOwn(t *testing.T) {
+	t.Parallel()
+	assert.Empty(t, run(t, program(t, "corners")))
+}

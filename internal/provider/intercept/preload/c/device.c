@@ -177,6 +177,8 @@ EXPORT ssize_t write(int fd, const void *bytes, size_t size) {
         return (ssize_t)size;
     int before = errno;
     __auto_type next_write = NEXT(write);
+    if (strict_mode && !has_connection())
+        return next_write(fd, bytes, size);
     ssize_t written = UNINTERRUPTED(next_write(fd, bytes, size), result < 0 && errno == EINTR && !would_wait(fd));
     if (written < 0 && (errno == EBADF || errno == EINVAL))
         return write_refused(fd, bytes, size, before);

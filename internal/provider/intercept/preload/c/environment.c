@@ -48,7 +48,20 @@ const char *find_variable(char *const *environment, const char *name) {
 
 static size_t length_of(const char *text) { return text == NULL ? 0 : strlen(text); }
 
-size_t environment_room(char *const *environment) {
+static bool has_item(char *const *environment, const char *name, const char *item) {
+    const char *list = find_variable(environment, name);
+    return list != NULL && strstr(list, item) != NULL;
+}
+
+static bool is_right(char *const *environment, bool preload) {
+    char path[LIBRARY_PATH_MAX];
+    return has_item(environment, "LD_PRELOAD=", library_path(path, "$PLATFORM")) == preload &&
+           (!preload || has_item(environment, "ASAN_OPTIONS=", ASAN_OPTION));
+}
+
+size_t environment_room(char *const *environment, bool preload) {
+    if (is_right(environment, preload))
+        return 1;
     size_t entries = 3;
     for (char *const *entry = environment; entry != NULL && *entry != NULL; entry++)
         entries++;
@@ -75,7 +88,9 @@ static char *set_item(char **environment, const char *name, const char *item, bo
     return stpcpy(mempcpy(text, list, (size_t)(found - list)), found + strlen(item)) + 1;
 }
 
-bool edit_environment(char **edited, char *const *environment, bool preload) {
+char *const *edit_environment(char **edited, char *const *environment, bool preload) {
+    if (is_right(environment, preload))
+        return environment;
     size_t count = 0;
     for (; environment != NULL && environment[count] != NULL; count++)
         edited[count] = environment[count];
@@ -85,6 +100,6 @@ bool edit_environment(char **edited, char *const *environment, bool preload) {
     // empty library of its own kind, and musl's finds nothing and keeps quiet.
     char *end = set_item(edited, "LD_PRELOAD=", library_path(path, "$PLATFORM"), preload, text);
     if (preload)
-        end = set_item(edited, "ASAN_OPTIONS=", ASAN_OPTION, true, end);
-    return end != text;
+        set_item(edited, "ASAN_OPTIONS=", ASAN_OPTION, true, end);
+    return edited;
 }

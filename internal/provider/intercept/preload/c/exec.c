@@ -17,15 +17,21 @@ static bool needs_filter(enum executable kind) {
     return kind != ORDINARY || !library_can_load() || needs_filter_to_reach_supervisor();
 }
 
-// prepare readies the calling thread to start a program. It reports whether edited differs from environment.
-static bool prepare(enum executable kind, enum reach reach, char **edited, char *const *environment) {
+// prepare readies the calling thread to start a program. It reports whether that is to load the library.
+static bool prepare(enum executable kind, enum reach reach, char *const *environment) {
     bool filter = needs_filter(kind);
     if (filter)
         install_filter(reach);
     bool loads = !filter || (kind != FOREIGN && library_can_load());
     bool only_listed = find_variable(environment, "LD_TRACE_LOADED_OBJECTS=") != NULL; // by ldd, which must not list us
-    return edit_environment(edited, environment, loads && !only_listed);
+    return loads && !only_listed;
 }
+
+// PREPARE declares ready, the environment for the program. It is on the stack, since after vfork nothing can be freed.
+#define PREPARE(kind, reach, environment)                                                                              \
+    bool preload = prepare(kind, reach, environment);                                                                  \
+    char *edited[environment_room(environment, preload)];                                                              \
+    char *const *ready = edit_environment(edited, environment, preload)
 
 // examine_on_path looks at the file that execvp will choose.
 static enum executable examine_on_path(int dir, const char *name) {
@@ -47,27 +53,23 @@ static enum executable examine_on_path(int dir, const char *name) {
 }
 
 EXPORT int execve(const char *path, char *const argv[], char *const environment[]) {
-    char *edited[environment_room(environment)];
-    prepare(examine(AT_FDCWD, path), THIS_THREAD, edited, environment);
-    return NEXT(execve)(path, argv, edited);
+    PREPARE(examine(AT_FDCWD, path), THIS_THREAD, environment);
+    return NEXT(execve)(path, argv, ready);
 }
 
 EXPORT int execvpe(const char *name, char *const argv[], char *const environment[]) {
-    char *edited[environment_room(environment)];
-    prepare(examine_on_path(AT_FDCWD, name), THIS_THREAD, edited, environment);
-    return NEXT(execvpe)(name, argv, edited);
+    PREPARE(examine_on_path(AT_FDCWD, name), THIS_THREAD, environment);
+    return NEXT(execvpe)(name, argv, ready);
 }
 
 EXPORT int fexecve(int fd, char *const argv[], char *const environment[]) {
-    char *edited[environment_room(environment)];
-    prepare(examine(fd, ""), THIS_THREAD, edited, environment);
-    return NEXT(fexecve)(fd, argv, edited);
+    PREPARE(examine(fd, ""), THIS_THREAD, environment);
+    return NEXT(fexecve)(fd, argv, ready);
 }
 
 EXPORT int execveat(int dir, const char *path, char *const argv[], char *const environment[], int flags) {
-    char *edited[environment_room(environment)];
-    prepare(examine(dir, path), THIS_THREAD, edited, environment);
-    errno = (int)-kernel(SYS_execveat, dir, (long)path, (long)argv, (long)edited, flags); // glibc has it from 2.34
+    PREPARE(examine(dir, path), THIS_THREAD, environment);
+    errno = (int)-kernel(SYS_execveat, dir, (long)path, (long)argv, (long)ready, flags); // glibc has it from 2.34
     return -1;
 }
 
@@ -113,15 +115,14 @@ struct spawn {
     const posix_spawn_file_actions_t *actions;
     const posix_spawnattr_t *attributes;
     char *const *argv, *const *environment;
-    char **edited;
     int error;
     enum reach reach;
 };
 
 static int spawn_from_this_thread(void *argument) {
     struct spawn *s = argument;
-    prepare(s->kind, s->reach, s->edited, s->environment);
-    s->error = s->next(s->pid, s->path, s->actions, s->attributes, s->argv, s->edited);
+    PREPARE(s->kind, s->reach, s->environment);
+    s->error = s->next(s->pid, s->path, s->actions, s->attributes, s->argv, ready);
     return 0;
 }
 
@@ -131,7 +132,8 @@ int __clone(int (*run)(void *), void *stack, int flags, void *argument, ...);
 // posix_spawn runs none of our code in the child, and the caller must not be left with the filter. So a thread that
 // lives only for the purpose takes the filter and spawns. It borrows the variables of the caller, who sleeps meanwhile.
 static bool spawn_from_new_thread(struct spawn *s) {
-    const long stack_size = 256 << 10;
+    const long stack_size =
+        (256 << 10) + (long)(environment_room(s->environment, true) + environment_room(s->environment, false)) * 16;
     long stack = kernel(SYS_mmap, 0, stack_size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
     if (stack < 0)
         return false;
@@ -163,8 +165,6 @@ static bool spawn_from_new_thread(struct spawn *s) {
 }
 
 static int spawn(struct spawn s) {
-    char *edited[environment_room(s.environment)];
-    s.edited = edited;
     bool gains_filter = settings.filter_length > 0 && needs_filter(s.kind) && !under_filter();
     if (!gains_filter || !spawn_from_new_thread(&s))
         spawn_from_this_thread(&s);
@@ -229,8 +229,7 @@ static enum executable examine_after(const posix_spawn_file_actions_t *actions, 
         if (next == NULL)                                                                                              \
             return ENOSYS;                                                                                             \
         enum executable kind = examine_after(actions, look, path);                                                     \
-        return spawn(                                                                                                  \
-            (struct spawn){next, kind, pid, path, actions, attributes, argv, environment, NULL, 0, THIS_THREAD});      \
+        return spawn((struct spawn){next, kind, pid, path, actions, attributes, argv, environment, 0, THIS_THREAD});   \
     }
 
 SPAWN(posix_spawn, examine)
@@ -245,9 +244,11 @@ extern char __libc_single_threaded __attribute__((weak));
 // stays for good if there may be other threads, which can read it or change it meanwhile.
 #define THROUGH_SHELL(type, name, params, args)                                                                        \
     EXPORT type name params {                                                                                          \
-        char **own = environ, **edited = malloc(environment_room(own) * sizeof *own);                                  \
+        char **own = environ;                                                                                          \
+        bool preload = prepare(ORDINARY, THIS_THREAD, own);                                                            \
+        char **edited = malloc(environment_room(own, preload) * sizeof *own);                                          \
         __auto_type next = NEXT(name);                                                                                 \
-        if (edited == NULL || !prepare(ORDINARY, THIS_THREAD, edited, own)) {                                          \
+        if (edited == NULL || edit_environment(edited, own, preload) == own) {                                         \
             free(edited);                                                                                              \
             return next args;                                                                                          \
         }                                                                                                              \

@@ -2,6 +2,7 @@
 #include <dlfcn.h>
 #include <fcntl.h>
 #include <linux/seccomp.h>
+#include <stdarg.h>
 #include <sys/mount.h>
 #include <sys/prctl.h>
 #include <unistd.h>
@@ -10,6 +11,8 @@
 
 // The kernel refuses this mode with EINVAL, and our filter with EREMOTE.
 #define PROBE_MODE 0x67727865
+
+atomic_bool strict_mode;
 
 bool under_filter(void) { return kernel(SYS_faccessat, AT_FDCWD, (long)"", PROBE_MODE) == -EREMOTE; }
 
@@ -62,6 +65,20 @@ EXPORT int chroot(const char *path) {
     if (needs_filter_to_reach_supervisor())
         install_filter(ALL_THREADS);
     return NEXT(chroot)(path);
+}
+
+EXPORT int prctl(int option, ...) {
+    unsigned long a[4];
+    va_list rest;
+    va_start(rest, option);
+    for (int i = 0; i < 4; i++)
+        a[i] = va_arg(rest, unsigned long);
+    va_end(rest);
+    __auto_type next = NEXT(prctl);
+    int status = UNINTERRUPTED(next(option, a[0], a[1], a[2], a[3]), result < 0 && option == PR_SET_PDEATHSIG);
+    if (status == 0 && option == PR_SET_SECCOMP && a[0] == SECCOMP_MODE_STRICT)
+        strict_mode = true;
+    return status;
 }
 
 // What these two load calls the C library directly. Each must end in a tail call, because dlopen searches the RUNPATH

@@ -126,9 +126,10 @@ bool is_executable(int dir, const char *path);
 
 bool library_can_load(void);
 const char *find_variable(char *const *environment, const char *name);
-// edit_environment fills edited, which has environment_room entries, and reports whether it differs.
-bool edit_environment(char **edited, char *const *environment, bool preload);
-size_t environment_room(char *const *environment);
+// edit_environment returns environment if that is right, which spares a small stack the copy. Otherwise it fills and
+// returns edited, which has environment_room entries.
+char *const *edit_environment(char **edited, char *const *environment, bool preload);
+size_t environment_room(char *const *environment, bool preload);
 
 // filter.c
 
@@ -137,6 +138,9 @@ enum reach {
     PASSING_THREAD, // which ends as soon as it has spawned a child
     ALL_THREADS,
 };
+
+// In seccomp's strict mode, any call of our own would kill the thread.
+extern atomic_bool strict_mode;
 
 bool under_filter(void);
 bool needs_filter_to_reach_supervisor(void);
