@@ -10,6 +10,15 @@
 
 #include "check.h"
 
+// The program's own allocator, whose blocks the C library's free would abort on.
+static _Alignas(16) char heap[1 << 28];
+static size_t used = 16;
+
+void *malloc(size_t size) { return heap + __atomic_fetch_add(&used, (size + 31) & -16, __ATOMIC_RELAXED); }
+void *calloc(size_t count, size_t size) { return malloc(count * size); }
+void *realloc(void *old, size_t size) { return old == NULL ? malloc(size) : memmove(malloc(size), old, size); }
+void free(void *block) { (void)block; }
+
 static void *spawn(void *unused) {
     pid_t child;
     int status = -1;
@@ -34,6 +43,9 @@ int main(void) {
     struct stat file;
     const char *volatile in_a_null_structure = (char *)8;
     CHECK(stat(in_a_null_structure, &file) < 0 && errno == EFAULT);
+    posix_spawn_file_actions_t actions;
+    CHECK(posix_spawn_file_actions_init(&actions) == 0 && posix_spawn_file_actions_addchdir_np(&actions, "/") == 0);
+    CHECK(posix_spawn_file_actions_destroy(&actions) == 0 && system("true") == 0);
     spawn_on_a_small_stack();
     if (prctl(PR_SET_SECCOMP, SECCOMP_MODE_STRICT) == 0) // a container's filter rules it out
         syscall(SYS_exit, write(99, "x", 1) >= 0);

@@ -182,9 +182,14 @@ static char *folder_of(const posix_spawn_file_actions_t *actions) {
 }
 
 static int note_folder(posix_spawn_file_actions_t *actions, const char *path, int error) {
-    char *old = folder_of(actions), *folder;
-    if (error != 0 || asprintf(&folder, "%s/%s", path[0] == '/' ? "" : old == NULL ? "." : old, path) < 0)
+    if (error != 0)
         return error;
+    char *old = folder_of(actions);
+    const char *start = path[0] == '/' ? "" : old == NULL ? "." : old;
+    char *folder = NEXT(malloc)(strlen(start) + strlen(path) + 2);
+    if (folder == NULL)
+        return ENOMEM;
+    stpcpy(stpcpy(stpcpy(folder, start), "/"), path);
     memcpy(actions->__pad, &folder, sizeof folder);
     free(old);
     return 0;
@@ -246,7 +251,7 @@ extern char __libc_single_threaded __attribute__((weak));
     EXPORT type name params {                                                                                          \
         char **own = environ;                                                                                          \
         bool preload = prepare(ORDINARY, THIS_THREAD, own);                                                            \
-        char **edited = malloc(environment_room(own, preload) * sizeof *own);                                          \
+        char **edited = NEXT(malloc)(environment_room(own, preload) * sizeof *own);                                    \
         __auto_type next = NEXT(name);                                                                                 \
         if (edited == NULL || edit_environment(edited, own, preload) == own) {                                         \
             free(edited);                                                                                              \

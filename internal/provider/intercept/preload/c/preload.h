@@ -16,7 +16,8 @@
 //   interfaces.c   shows libfabric the devices of a private network
 //
 // A wrapper may run in a signal handler or after vfork. So none allocates or takes a lock unless the function that it
-// hides does, and each leaves errno as that function would.
+// hides does, and each leaves errno as that function would. Within the library, free is our own wrapper, so it
+// pairs with NEXT(malloc): the program may have a malloc of its own.
 #pragma once
 
 #include <errno.h>
