@@ -61,7 +61,6 @@ type Host struct {
 // NewHost returns a host with no devices. It tells explain if a library cannot be served at all.
 func NewHost(board *queue.Board, checker *check.Checker, explain func(error)) *Host {
 	h := &Host{explain: explain, checker: checker, contexts: map[process.FileID]*Context{}, doorbells: doorbells{board: board, watched: checker.Watching()}}
-	h.pinned.processes = map[int]*regionIndex{}
 	h.poller.Go(h.serveBoard)
 	return h
 }

@@ -36,6 +36,9 @@ func cellOf(m *region) cell {
 func (p *pinned) add(m *region) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
+	if p.processes == nil {
+		p.processes = map[int]*regionIndex{}
+	}
 	index, at := p.processes[m.space.pid], cellOf(m)
 	if index == nil {
 		index = &regionIndex{cells: map[cell]map[*region]bool{}}

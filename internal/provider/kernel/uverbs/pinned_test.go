@@ -14,7 +14,7 @@ import (
 
 func TestIndexFindsWhatALinearSearchDoes(t *testing.T) {
 	rapid.Check(t, func(t *rapid.T) {
-		p := pinned{processes: map[int]*regionIndex{}}
+		var p pinned
 		draw := func() span {
 			start := rapid.Uint64Range(0, 1<<24).Draw(t, "start")
 			return span{start, start + rapid.Uint64Range(1, 1<<24).Draw(t, "length")}
