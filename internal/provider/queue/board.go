@@ -24,7 +24,7 @@ type Board struct {
 	*boardMemory
 }
 
-// boardMemory is struct board of ../preload/c/protocol.h.
+// boardMemory is struct board of intercept/preload/c/protocol.h.
 type boardMemory struct {
 	rung    atomic.Uint32
 	_       [60]byte

@@ -14,7 +14,7 @@ import (
 // A stand-in is a real netlink socket of the one protocol that has no kernel behind it, so it can be bound,
 // polled and read with no help. Only what the program sends has to be caught, and we keep no record of it.
 
-// standInPermissions marks a stand-in. It is NETLINK_PERMISSIONS of ../preload/c/protocol.h.
+// standInPermissions marks a stand-in. It is NETLINK_PERMISSIONS of intercept/preload/c/protocol.h.
 const standInPermissions = 0o1604
 
 // NewStandIn returns a stand-in of a type that socket(2) takes.
