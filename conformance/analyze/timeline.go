@@ -43,7 +43,7 @@ type timeline struct {
 }
 
 func (t *timeline) at(when time.Duration) *Interval {
-	for when/t.width >= maxIntervals {
+	for when/maxIntervals >= t.width {
 		var wider [maxIntervals]Interval
 		for i, narrow := range t.intervals {
 			wider[i/2].Frame = cmp.Or(wider[i/2].Frame, narrow.Frame)

@@ -27,14 +27,15 @@ const (
 
 const (
 	psnBlock      = 256
-	blocksPerFlow = 8
+	blocksPerFlow = 4
 )
 
 func blockOf(psn packet.PSN) uint32 { return uint32(psn) / psnBlock }
 
 // A place is where a flow stands on a shelf.
 type place struct {
-	shelf   shelf
+	by      shelfKind
+	value   uint32
 	element *list.Element
 }
 
@@ -46,11 +47,11 @@ func (w waitingRoom) enter(f *flow, psn packet.PSN) {
 		w.put(f, byPort, uint32(f.port))
 	}
 	block := blockOf(psn)
-	if slices.ContainsFunc(f.places[fixed:], func(p place) bool { return p.shelf.value == block }) {
+	if slices.ContainsFunc(f.places[fixed:], func(p place) bool { return p.value == block }) {
 		return
 	}
 	if len(f.places) == fixed+blocksPerFlow {
-		w.take(f.places[fixed])
+		w.take(f, f.places[fixed])
 		f.places = slices.Delete(f.places, fixed, fixed+1)
 	}
 	w.put(f, byPSN, block)
@@ -61,20 +62,21 @@ func (w waitingRoom) put(f *flow, by shelfKind, value uint32) {
 	if w[s] == nil {
 		w[s] = list.New()
 	}
-	f.places = append(f.places, place{s, w[s].PushBack(f)})
+	f.places = append(f.places, place{by, value, w[s].PushBack(f)})
 }
 
-func (w waitingRoom) take(p place) {
-	flows := w[p.shelf]
+func (w waitingRoom) take(f *flow, p place) {
+	s := shelf{f.hosts, p.by, p.value}
+	flows := w[s]
 	flows.Remove(p.element)
 	if flows.Len() == 0 {
-		delete(w, p.shelf)
+		delete(w, s)
 	}
 }
 
 func (w waitingRoom) leave(f *flow) {
 	for _, p := range f.places {
-		w.take(p)
+		w.take(f, p)
 	}
 	f.places = nil
 }
