@@ -11,6 +11,7 @@ import (
 // Strips are bar charts, one above the other, that share an axis of time. Their
 // text is HTML and only their bars are stretched, so they can be read at any width.
 type Strips struct {
+	Caption string
 	Strips  []Strip
 	Columns []Column
 	Ticks   []string // spread evenly from the start of the axis to its end
@@ -34,7 +35,7 @@ type Column struct {
 func (p *Strips) HTML() template.HTML {
 	const height = 100
 	var s strings.Builder
-	s.WriteString(`<div class="strips">`)
+	fmt.Fprintf(&s, `<figcaption>%s</figcaption><div class="strips">`, html.EscapeString(p.Caption))
 	for _, strip := range p.Strips {
 		fmt.Fprintf(&s, `<p class="%s"><b>%s</b> %s</p><svg class="%[1]s" viewBox="0 0 %[4]d %d" preserveAspectRatio="none" aria-hidden="true"><path d="`,
 			html.EscapeString(strip.Class), html.EscapeString(strip.Name), html.EscapeString(strip.Peak), len(strip.Values), height)

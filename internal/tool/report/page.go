@@ -138,9 +138,7 @@ func (p *Page) Summary() []ladder.Block {
 	}
 	blocks := []ladder.Block{top, {ID: "totals", Items: totals(r)}}
 	if figure := p.timeline(); figure != "" {
-		blocks = append(blocks, ladder.Block{ID: "timeline", Title: "Timeline", Paragraphs: []string{
-			fmt.Sprintf("Each bar is %v. Click one to see packets from that time.", ladder.Round(r.Timeline[0].Duration)),
-		}, Figure: figure})
+		blocks = append(blocks, ladder.Block{ID: "timeline", Figure: figure})
 	}
 	add := func(id, title string, entries []ladder.Entry, all int) {
 		block := ladder.Block{ID: id, Title: title, Entries: entries, Unfolded: 8}

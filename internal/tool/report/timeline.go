@@ -28,7 +28,7 @@ func (p *Page) timeline() template.HTML {
 		return ""
 	}
 	goodput := plot.Strip{Name: "Goodput", Class: "plain"}
-	var chart plot.Strips
+	chart := plot.Strips{Caption: fmt.Sprintf("Each bar is %v. Click one to see packets from that time.", ladder.Round(intervals[0].Duration))}
 	for _, interval := range intervals {
 		goodput.Values = append(goodput.Values, interval.BitsPerSecond)
 		facts := phrases{scaled(interval.BitsPerSecond, "bit/s")}
