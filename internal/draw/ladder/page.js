@@ -192,6 +192,8 @@ document.addEventListener("click", (event) => {
     if (getComputedStyle(byID("close")).display !== "none") step.scrollIntoView({ block: "nearest" });
   } else if (event.target.id === "close") {
     closeDetail(event.detail > 0); // a mouse or a finger may have scrolled away from the step on purpose
+  } else if (event.target.matches(".confirm")) {
+    event.target.form.action = place(event.target.form.querySelector("select"));
   } else if (link?.dataset.key) {
     link.href = link.getAttribute("href").split("#")[0] + place(chosen);
   } else if (link?.getAttribute("href") === location.hash) {
@@ -218,9 +220,9 @@ document.addEventListener("keydown", (event) => {
 // A list takes effect at once, unless its form has a button to confirm it.
 document.addEventListener("change", ({ target }) => {
   if (target.id === "only") showOnly(target.value);
-  if (!target.matches("form select")) return;
+  if (!target.matches("form select") || target.form.querySelector(".confirm")) return;
   target.form.action = place(target);
-  if (!target.form.querySelector(".confirm")) target.form.requestSubmit();
+  target.form.requestSubmit();
 });
 
 addEventListener("hashchange", followHash);
@@ -238,11 +240,6 @@ function showPage() {
   for (const text of all(".part, .note, .ends b")) markTerms(text, false);
   chosen = undefined;
   choose(document.querySelector(".step:not(.local)") ?? document.querySelector(".step"));
-  const lesson = document.querySelector("nav [aria-current]");
-  if (lesson) {
-    lesson.closest("nav").scrollTop = lesson.offsetTop - innerHeight / 2;
-    lesson.closest("ol").scrollLeft = lesson.offsetLeft - 40; // in a narrow window the menu is one row
-  }
   followHash();
 }
 

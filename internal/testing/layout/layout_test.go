@@ -64,7 +64,7 @@ func TestPacketPathTakesNoLockAndUsesNoChannel(t *testing.T) {
 // layers lists the folders from the lowest to the highest. A package belongs to the longest name that it is under.
 // It may import from its own folder and from lower layers, but not from another folder of its own layer.
 var layers = [][]string{
-	{"packet"},
+	{"packet", "examples/responder"},
 	{"trace", "internal/spelling", "internal/transport/clock", "internal/transport/errs", "internal/transport/protection", "internal/transport/ring"},
 	{"qp"},
 	{"internal/ibv"},

@@ -3,7 +3,9 @@
 package learn_test
 
 import (
+	"archive/zip"
 	"fmt"
+	"io/fs"
 	"net/http"
 	"net/http/httptest"
 	"os"
@@ -43,6 +45,8 @@ func (v visit) run(t *testing.T, name string, test func(*testing.T, visit)) {
 	t.Run(name, func(t *testing.T) {
 		v.t, v.requests, v.errors = t, nil, nil
 		v.resize(1400, 860)
+		v.open("about:blank")
+		v.call("Network.clearBrowserCookies", nil, nil)
 		test(t, v)
 		require.Empty(t, v.errors)
 		for _, url := range v.requests {
@@ -63,20 +67,28 @@ func (v visit) onBothSites(t *testing.T) {
 	v.run(t, "terms are explained", termsAreExplained)
 	v.run(t, "a phone can close the detail", phoneCanCloseTheDetail)
 	v.run(t, "a changed run is saved", changedRunIsSaved)
+	v.run(t, "progress is kept", progressIsKept)
+	v.run(t, "the course works without storage", courseWorksWithoutStorage)
+	v.run(t, "Back restores the view", backRestoresTheView)
+	v.run(t, "an answer waits to be confirmed", answerWaitsToBeConfirmed)
+	v.run(t, "a tooltip leaves with its page", tooltipLeavesWithItsPage)
+	v.run(t, "a link that was passed on works", passedOnLinkWorks)
+	v.run(t, "the lab has its files", labHasItsFiles)
+	t.Run("Firefox solves a lesson", func(t *testing.T) { solveInFirefox(t, v.root) })
 }
 
 func TestServedSite(t *testing.T) {
+	t.Parallel()
 	host := httptest.NewServer(server.Handler())
 	defer host.Close()
 	v := visit{startBrowser(t), learn.Served, host.URL}
 	v.onBothSites(t)
 	v.run(t, "every page fits the window", everyPageFits)
-	v.run(t, "a slash too many", func(t *testing.T, v visit) {
-		v.lesson("loss/", "")
-		require.Contains(t, v.text("#mistake"), "no slash")
-		v.follow("#mistake a", "Loss and go-back-N")
-		require.Contains(t, v.text(".lost"), "psn 101")
-	})
+	v.run(t, "damaged progress does no harm", damagedProgressDoesNoHarm)
+	v.run(t, "the focus stays in view", focusStaysInView)
+	v.run(t, "the arrows scroll the page", arrowsScrollThePage)
+	v.run(t, "a needless loss solves nothing", needlessLossSolvesNothing)
+	v.run(t, "progress outlives the port", progressOutlivesThePort)
 	v.run(t, "a NAK shows its syndrome and what changed", func(t *testing.T, v visit) {
 		v.resize(1340, 1000)
 		v.lesson("loss", "")
@@ -95,6 +107,7 @@ func TestServedSite(t *testing.T) {
 }
 
 func TestStaticSite(t *testing.T) {
+	t.Parallel()
 	dir := t.TempDir()
 	out, err := exec.Command("../../../scripts/site", dir).CombinedOutput()
 	require.NoError(t, err, "%s", out)
@@ -123,6 +136,12 @@ func TestStaticSite(t *testing.T) {
 		v.drop(junk)
 		require.Equal(t, "junk.txt cannot be read", v.text("h1"))
 		require.Contains(t, v.text("#mistake"), "pcap")
+		v.follow("nav a", "A lost ACK")
+		v.back()
+		require.Equal(t, "junk.txt cannot be read", v.text("h1"))
+		v.back()
+		require.Equal(t, "write-loss.pcap", v.text("h1"))
+		require.NotEmpty(t, v.text("#frame57[aria-current]"), "the report is as it was left")
 		for _, url := range v.requests {
 			require.True(t, strings.HasPrefix(url, "data:"), "nothing is uploaded, but the page asked for %s", url)
 		}
@@ -131,7 +150,9 @@ func TestStaticSite(t *testing.T) {
 		v.call("Page.navigate", object{"url": "file://" + dir + "/index.html"}, nil)
 		v.until(`document.getElementById("mistake")?.innerText.includes("serve this folder")`)
 		require.Contains(t, v.text("#mistake"), "did not load")
+		require.NotContains(t, v.text("main"), "Loading")
 	})
+	v.run(t, "the plot of goodput is not measured again", plotIsNotMeasuredAgain)
 }
 
 func solveTheCourse(t *testing.T, v visit) {
@@ -147,10 +168,66 @@ func solveTheCourse(t *testing.T, v visit) {
 			}
 		}
 		require.Equal(t, "Challenge: solved", v.text("#challenge h2"), l.Name)
+		v.until(inView("#solved h2"))
 		v.screenshot("solved-" + l.Name)
 		v.follow("#onward a", "Next")
 	}
 	require.Contains(t, v.text("h1"), "Lab")
+	require.Contains(t, v.text("nav"), "16 of 16 solved")
+}
+
+func needlessLossSolvesNothing(t *testing.T, v visit) {
+	v.lesson("loss", "timeout=1&faults=drop:6")
+	require.Equal(t, "Challenge: not yet", v.text("#challenge h2, #solved, .tick"))
+}
+
+func passedOnLinkWorks(t *testing.T, v visit) {
+	const settings = "mtu=512&faults=drop:3"
+	for _, address := range []string{
+		"/loss?utm_source=a&utm_source=50%&" + settings + "&fbclid=x;y",
+		"/?gclid=1&lesson=loss&" + settings,
+		"/loss/?" + settings,
+	} {
+		v.open(strings.TrimSuffix(v.root, "/") + address + "#mtu")
+		v.until(`document.querySelector("#mtu:focus")`)
+		require.Contains(t, v.text(".lost"), "psn 102  512 B", address)
+		require.NotContains(t, v.text("main"), "no setting", address)
+		v.until(fmt.Sprintf("location.href == %q", v.root+v.site.Address("loss", "mtu=512&timeout=14&faults=drop:3")+"#mtu"))
+	}
+}
+
+func labHasItsFiles(t *testing.T, v visit) {
+	v.lesson("lab", "")
+	archive, err := zip.OpenReader(v.download("Save all", "responder.zip"))
+	require.NoError(t, err)
+	defer archive.Close()
+	for _, name := range []string{"README.md", "skeleton.py", "wire.py", "grade.py", "solution.py"} {
+		want, err := os.ReadFile("../../../examples/responder/" + name)
+		require.NoError(t, err)
+		saved, err := fs.ReadFile(archive, "responder/"+name)
+		require.NoError(t, err)
+		require.Equal(t, want, saved)
+		v.follow("#source a", name)
+		require.Equal(t, string(want), v.text("main pre"))
+	}
+	fitsTheWindow(t, v, "lab-file")
+}
+
+// Each point of the plot takes two regions of 8 MiB, and WebAssembly never gives memory back.
+func plotIsNotMeasuredAgain(t *testing.T, v visit) {
+	const memory = "engine.instance.exports.mem.buffer.byteLength"
+	defer v.beforeEachPage(`{
+		const instantiate = WebAssembly.instantiate;
+		WebAssembly.instantiate = async (...args) => window.engine = await instantiate(...args) }`)()
+	v.lesson("loss", "")
+	before := v.number(memory)
+	v.follow("nav a", "Classic and fast recovery")
+	require.Less(t, v.number(memory)-before, float64(16<<20))
+	curves, err := learn.GoodputCurves()
+	require.NoError(t, err)
+	for _, curve := range curves {
+		require.Contains(t, v.text("main"), fmt.Sprintf("%s recovery gives %.2f Gbit/s", curve.Name, curve.Points[3].Y))
+	}
 }
 
 func clickDropsAPacket(t *testing.T, v visit) {
@@ -201,12 +278,12 @@ func keyboardDoesItAll(t *testing.T, v visit) {
 }
 
 func mistakeIsNamed(t *testing.T, v visit) {
-	for query, want := range map[string]string{"mut=512": `no setting "mut"; it has mtu`, "fault=drop:3": `no setting "fault"`} {
-		v.lesson("loss", query)
-		require.Contains(t, v.text("#mistake"), want)
-		v.follow("#mistake a", "Loss and go-back-N")
-		require.Contains(t, v.text(".lost"), "psn 101")
-	}
+	v.lesson("loss", "mut=512")
+	require.Contains(t, v.text("#notices"), `no setting "mut"; it has mtu`)
+	v.lesson("loss", "mtu=1500")
+	require.Contains(t, v.text("#mistake"), "must be one of 256")
+	v.follow("#mistake a", "Loss and go-back-N")
+	require.Contains(t, v.text(".lost"), "psn 101")
 	v.lesson("lots", "")
 	require.Contains(t, v.text("#mistake"), `no lesson "lots"`)
 }
@@ -248,7 +325,7 @@ func damageShows(t *testing.T, v visit) {
 	for _, step := range []string{"#1 SEND", "its ICRC is wrong"} {
 		v.click(".step", step)
 		require.Equal(t, "1", v.text(".flipped"))
-		require.Contains(t, v.text("[data-was]"), "101 (sent as 100)")
+		require.Contains(t, v.text("[data-header=BTH]"), "101 (sent as 100)")
 		require.Contains(t, v.text("[data-header=ICRC]"), "(wrong)")
 	}
 	v.screenshot("corrupt")

@@ -28,6 +28,7 @@ type browser struct {
 	session  string
 	requests []string // every URL that the page asked for
 	errors   []string // exceptions, and whatever the page's policy refused
+	agrees   bool     // the answer to a page that asks for confirmation
 }
 
 type object = map[string]any
@@ -79,7 +80,12 @@ func (b *browser) call(method string, params object, result any) {
 func (b *browser) send(method string, params object) {
 	b.t.Helper()
 	b.lastID++
-	command := object{"id": b.lastID, "method": method, "params": params}
+	b.write(b.lastID, method, params)
+}
+
+func (b *browser) write(id int, method string, params object) {
+	b.t.Helper()
+	command := object{"id": id, "method": method, "params": params}
 	if b.session != "" {
 		command["sessionId"] = b.session
 	}
@@ -124,6 +130,8 @@ func (b *browser) receive() (id int, result, refusal json.RawMessage) {
 	switch {
 	case m.Method == "Network.requestWillBeSent":
 		b.requests = append(b.requests, m.Params.Request.URL)
+	case m.Method == "Page.javascriptDialogOpening":
+		b.write(0, "Page.handleJavaScriptDialog", object{"accept": b.agrees})
 	case m.Method == "Runtime.exceptionThrown", m.Params.Entry.Level == "error" && m.Params.Entry.Source != "network":
 		b.errors = append(b.errors, string(text))
 	}
@@ -157,9 +165,22 @@ func (b *browser) open(url string) {
 	b.loading(func() { b.call("Page.navigate", object{"url": url}, nil) })
 }
 
-func (b *browser) back() {
+func (b *browser) back()    { b.travel(-1) }
+func (b *browser) reload()  { b.travel(0) }
+func (b *browser) forward() { b.travel(1) }
+
+func (b *browser) travel(pages int) {
 	b.t.Helper()
-	b.loading(func() { b.evaluate("setTimeout(() => history.back())", new(int)) })
+	b.loading(func() { b.evaluate(fmt.Sprintf("setTimeout(() => history.go(%d))", pages), new(int)) })
+}
+
+// beforeEachPage runs a script at the start of each page that is loaded, until stop is called.
+func (b *browser) beforeEachPage(script string) (stop func()) {
+	var added struct{ Identifier string }
+	b.call("Page.addScriptToEvaluateOnNewDocument", object{"source": script}, &added)
+	return func() {
+		b.call("Page.removeScriptToEvaluateOnNewDocument", object{"identifier": added.Identifier}, nil)
+	}
 }
 
 func (b *browser) number(script string) (n float64) {
@@ -168,11 +189,17 @@ func (b *browser) number(script string) (n float64) {
 	return n
 }
 
-// choose picks a value from a list, which loads the page again.
+// choose picks a value from a list and, if its form asks for that, confirms it. The page loads again.
 func (b *browser) choose(list, value string) {
 	b.t.Helper()
 	b.loading(func() {
-		b.evaluate(fmt.Sprintf(`{ const e = document.getElementById(%q); e.value = %q; e.dispatchEvent(new Event("change", {bubbles: true})) }`, list, value), new(bool))
+		b.number(fmt.Sprintf(`{
+			const e = document.getElementById(%q);
+			e.scrollIntoView({block: "nearest"});
+			e.value = %q;
+			e.dispatchEvent(new Event("change", {bubbles: true}));
+			e.form.querySelector(".confirm")?.click();
+			0 }`, list, value))
 	})
 }
 
@@ -266,11 +293,18 @@ func (b *browser) download(words, filename string) string {
 	return path
 }
 
-func (b *browser) press(key string) {
+func (b *browser) press(key string)        { b.pressWith(key, 0) }
+func (b *browser) pressShifted(key string) { b.pressWith(key, 8) }
+
+func (b *browser) pressWith(key string, modifiers int) {
 	b.t.Helper()
 	code := map[string]int{"Tab": 9, "Enter": 13, "Escape": 27, "ArrowUp": 38, "ArrowDown": 40}[key]
 	for _, kind := range []string{"keyDown", "keyUp"} {
-		b.call("Input.dispatchKeyEvent", object{"type": kind, "key": key, "windowsVirtualKeyCode": code}, nil)
+		event := object{"type": kind, "key": key, "windowsVirtualKeyCode": code, "modifiers": modifiers}
+		if key == "Enter" && kind == "keyDown" {
+			event["text"] = "\r" // which is what presses a button
+		}
+		b.call("Input.dispatchKeyEvent", event, nil)
 	}
 }
 

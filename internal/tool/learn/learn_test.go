@@ -172,6 +172,24 @@ func TestChallengesAreSolvedOnlyByTheLastMove(t *testing.T) {
 	}
 }
 
+// A timeout shorter than the round trip sends everything again, lost or not.
+// Such a run solves a challenge of loss only if the same loss does so without the needless copies.
+func TestLosingANeedlessCopySolvesNothing(t *testing.T) {
+	for _, name := range []string{"operations", "loss"} {
+		solved := 0
+		for i := range play(t, name, "timeout=1&faults=").packets {
+			query := fmt.Sprint("timeout=1&faults=drop:", i+1)
+			if run := play(t, name, query); run.lesson.challenge.met(run) {
+				solved++
+				untimed := play(t, name, fmt.Sprintf("timeout=0&faults=drop:%d&from=%s", i+1, url.QueryEscape(query)))
+				require.True(t, untimed.stalled, "%s?%s needs no repair", name, query)
+			}
+		}
+		require.NotZero(t, solved, name)
+	}
+	require.False(t, rdmaLesson.challenge.met(play(t, "rdma", "faults=drop:2,drop:3")), "the data had arrived before its copy was lost")
+}
+
 func TestPlotsShowWhatTheLessonsClaim(t *testing.T) {
 	early, never := play(t, "congestion", "mark=16").bottleneck, play(t, "congestion", "mark=0").bottleneck
 	require.Less(t, early.busy, 0.5)

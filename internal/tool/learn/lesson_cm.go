@@ -38,7 +38,7 @@ var cmLesson = &Lesson{
 		task: "Lose one packet of the handshake so that nothing has to be sent again.",
 		hint: "One of the three only confirms what the first SEND would show anyway.",
 		met: func(r *Run) bool {
-			return r.lostOnlyOne() && r.lost("CM RTU") == 1 && r.succeeded() && !r.saw(trace.Retransmitted)
+			return r.lostOnly("CM RTU") && r.succeeded() && !r.saw(trace.Retransmitted)
 		},
 	},
 }

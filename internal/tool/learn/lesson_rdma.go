@@ -44,7 +44,7 @@ var rdmaLesson = &Lesson{
 	challenge: challenge{
 		task: "Make the network lose the packet that carries the data, and see the data arrive all the same.",
 		hint: "Choose the WRITE packet, #1, and then Drop.",
-		met:  func(r *Run) bool { return r.lost("WRITE") > 0 && r.succeeded() },
+		met:  func(r *Run) bool { return r.lostOriginal("WRITE") && r.succeeded() },
 	},
 	script: func(s *stage) {
 		s.ready(rxe.RC)

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"fmt"
+	"slices"
 	"strings"
 	"sync"
 	"time"
@@ -41,7 +42,8 @@ var recoveryLesson = &Lesson{
 		task: "Lose the Last packet twice, and still finish within 10 ms.",
 		hint: "Choose fast recovery, and also drop the probe that repeats it.",
 		met: func(r *Run) bool {
-			return r.lost("WRITE Last") >= 2 && r.succeeded() && r.duration() < 10*time.Millisecond
+			lostTwice := r.lostOriginal("WRITE Last") && r.lost("WRITE Last") >= 2
+			return lostTwice && r.succeeded() && r.duration() < 10*time.Millisecond
 		},
 	},
 	script: func(s *stage) {
@@ -56,30 +58,44 @@ var recoveryLesson = &Lesson{
 	},
 }
 
-// compareRecovery measures goodput against loss in both modes. No setting changes it, so once will do.
-var compareRecovery = sync.OnceValues(func() (finding, error) {
-	const quoted = 1.0 // the loss, in percent, that the text gives figures for
-	picture := &plot.Plot{X: "packets lost, %", Y: "goodput, Gbit/s"}
+// compareRecovery plots goodput against loss in both modes.
+func compareRecovery() (finding, error) {
+	curves, err := GoodputCurves()
+	if err != nil {
+		return finding{}, err
+	}
 	var figures []string
-	for _, mode := range []rxe.Recovery{rxe.RecoveryFast, rxe.RecoveryClassic} {
-		curve := plot.Curve{Name: string(mode)}
-		for _, percent := range []float64{0, 0.25, 0.5, quoted, 2, 4} {
-			rate, err := goodput(mode, percent/100)
-			if err != nil {
-				return finding{}, err
-			}
-			curve.Points = append(curve.Points, plot.Point{X: percent, Y: rate / 1e9})
-			if percent == quoted {
-				figures = append(figures, fmt.Sprintf("%s recovery gives %.2f Gbit/s", mode, rate/1e9))
-			}
-		}
-		picture.Curves = append(picture.Curves, curve)
+	for _, curve := range curves {
+		quoted := curve.Points[slices.Index(lossPercents, quotedLossPercent)]
+		figures = append(figures, fmt.Sprintf("%s recovery gives %.2f Gbit/s", curve.Name, quoted.Y))
 	}
 	return finding{
-		title: "Goodput against loss", plot: picture,
+		title: "Goodput against loss",
+		plot:  &plot.Plot{X: "packets lost, %", Y: "goodput, Gbit/s", Curves: curves},
 		text: "Each point is one WRITE of 8 MiB, at MTU 1024, over 10 Gbit/s with a round trip of 20 µs and random loss both ways. " +
-			fmt.Sprintf("At %v%% loss, %s.", quoted, strings.Join(figures, ", and ")),
+			fmt.Sprintf("At %v%% loss, %s.", quotedLossPercent, strings.Join(figures, ", and ")),
 	}, nil
+}
+
+const quotedLossPercent = 1.0 // the text gives figures for it
+
+var lossPercents = []float64{0, 0.25, 0.5, quotedLossPercent, 2, 4}
+
+// GoodputCurves measures the plot of the lesson on recovery. No setting changes it, so once will do.
+// That takes a browser seconds, so the static site replaces this with what it gave when the site was built.
+var GoodputCurves = sync.OnceValues(func() (curves []plot.Curve, err error) {
+	for _, mode := range []rxe.Recovery{rxe.RecoveryFast, rxe.RecoveryClassic} {
+		curve := plot.Curve{Name: string(mode)}
+		for _, percent := range lossPercents {
+			rate, err := goodput(mode, percent/100)
+			if err != nil {
+				return nil, err
+			}
+			curve.Points = append(curve.Points, plot.Point{X: percent, Y: rate / 1e9})
+		}
+		curves = append(curves, curve)
+	}
+	return curves, nil
 })
 
 // goodput returns the bits a second of one long WRITE. It is long enough to meet

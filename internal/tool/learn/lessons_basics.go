@@ -117,7 +117,7 @@ var operationsLesson = &Lesson{
 	challenge: challenge{
 		task: "Lose one packet so that the server answers the READ twice.",
 		hint: "Nothing acknowledges a response. How does the client get another?",
-		met:  func(r *Run) bool { return r.lostOnlyOne() && r.lost("READ_RESPONSE") == 1 && r.succeeded() },
+		met:  func(r *Run) bool { return r.lostOnly("READ_RESPONSE") && r.succeeded() },
 	},
 	script: func(s *stage) {
 		s.ready(rxe.RC)
@@ -156,7 +156,7 @@ var segmentationLesson = &Lesson{
 		task: "Lose one packet so that the client repairs the loss with no NAK and no timeout.",
 		hint: "A READ's responses have PSNs too. One that comes after a gap implies a NAK.",
 		met: func(r *Run) bool {
-			return r.lostOnlyOne() && r.succeeded() && r.saw(trace.ImpliedNAK) && !r.saw(trace.TimerExpired)
+			return r.lostOnly("") && r.succeeded() && r.saw(trace.ImpliedNAK) && !r.saw(trace.TimerExpired)
 		},
 	},
 	script: func(s *stage) {

@@ -30,7 +30,7 @@ var lossLesson = &Lesson{
 		task: "Lose one packet, and only one, so that only the timer can recover.",
 		hint: "Undo the first drop. A gap shows only when something comes after it.",
 		met: func(r *Run) bool {
-			return r.lostOnlyOne() && r.succeeded() && r.saw(trace.TimerExpired) && !r.saw(trace.SequenceNAKSent)
+			return r.lostOnly("") && r.succeeded() && r.saw(trace.TimerExpired) && !r.saw(trace.SequenceNAKSent)
 		},
 	},
 	script: func(s *stage) {

@@ -25,7 +25,7 @@ func (r *Run) Page() *ladder.Page {
 			Paragraphs: append([]string{r.changes() + " " + r.account()}, r.notices...),
 		})
 	} else if len(r.notices) > 0 {
-		page.Above = append(page.Above, ladder.Block{Boxed: true, Tone: ladder.Warning, Paragraphs: r.notices})
+		page.Above = append(page.Above, ladder.Block{ID: "notices", Boxed: true, Tone: ladder.Warning, Paragraphs: r.notices})
 	}
 	for _, f := range r.findings {
 		block := ladder.Block{Title: f.title, Paragraphs: []string{f.text}}
@@ -80,17 +80,22 @@ func (s Site) page(r *Run) *ladder.Page {
 	s.addActions(r)
 	challenge, form := r.challengeBlock(), s.form(r)
 	if slices.Contains(l.knobs, answerKnob) {
+		form.Confirm = "Check"
 		challenge.Form = form
 	} else {
 		page.Above = append(page.Above, ladder.Block{Form: form})
 	}
+	onward := s.onward(r)
 	if l.challenge.met(r) {
-		page.Above = append(page.Above, ladder.Block{Boxed: true, Tone: ladder.Quiet, Title: "This run solves the challenge"})
+		page.Above = append(page.Above, ladder.Block{
+			ID: "solved", Boxed: true, Tone: ladder.Quiet, Title: "✓ Challenge solved",
+			Links: []ladder.Link{{Text: "Go on →", URL: onward[0].URL}},
+		})
 	}
 	if len(l.tries) > 0 {
 		page.Below = append(page.Below, ladder.Block{Title: "Things to try", Items: l.tries})
 	}
-	page.Below = append(page.Below, challenge, ladder.Block{ID: "onward", Links: s.onward(r)})
+	page.Below = append(page.Below, challenge, ladder.Block{ID: "onward", Links: onward})
 	return page
 }
 
@@ -100,7 +105,9 @@ func (r *Run) challengeBlock() ladder.Block {
 	switch {
 	case c.met(r):
 		block.Title, block.Tone, block.Hint = "Challenge: solved", ladder.Quiet, ""
-	case r.changed() || r.settings.Answer != 0:
+	case r.settings.Answer != 0:
+		block.Title = fmt.Sprintf("Challenge: not yet. It is not frame %d", r.settings.Answer)
+	case r.changed():
 		block.Title = "Challenge: not yet"
 	}
 	return block

@@ -3,7 +3,6 @@ package learn
 import (
 	"fmt"
 	"io"
-	"maps"
 	"slices"
 	"strings"
 	"time"
@@ -158,8 +157,18 @@ func (r *Run) lost(label string) (count int) {
 	return count
 }
 
-func (r *Run) lostOnlyOne() bool {
-	return slices.Equal(slices.Collect(maps.Values(r.settings.Faults)), []fault.Action{fault.Drop})
+// lostOriginal reports whether a packet whose label starts with some words was dropped the first
+// time that it was sent. To lose only a later copy, as of a needless resend, leaves nothing to repair.
+func (r *Run) lostOriginal(label string) bool {
+	return slices.ContainsFunc(r.settings.Faults.numbers(), func(number int) bool {
+		p := r.packets[number-1]
+		return r.settings.Faults[number] == fault.Drop && p.repeats == 0 && strings.HasPrefix(p.label, label)
+	})
+}
+
+// lostOnly is lostOriginal for a run with no other fault. An empty label stands for any packet.
+func (r *Run) lostOnly(label string) bool {
+	return len(r.settings.Faults) == 1 && r.lostOriginal(label)
 }
 
 // failure describes the first work request that failed, or returns "".

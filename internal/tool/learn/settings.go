@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"maps"
 	"net/url"
+	"regexp"
 	"slices"
 	"strconv"
 	"strings"
@@ -117,13 +118,36 @@ func (l *Lesson) settings(values map[string]string) (s Settings, err error) {
 		case name == faultsParameter && !l.sealed:
 			s.Faults, err = parseFaults(values[name])
 		default:
-			err = fmt.Errorf("lesson %s has no setting %q; it has %s", l.Name, name, strings.Join(l.parameters(), ", "))
+			err = l.noSetting(name)
 		}
 		if err != nil {
 			return s, err
 		}
 	}
 	return s, nil
+}
+
+func (l *Lesson) noSetting(name string) error {
+	return fmt.Errorf("lesson %s has no setting %q; it has %s", l.Name, name, strings.Join(l.parameters(), ", "))
+}
+
+// tracking matches the parameters that mail and social sites add to a link, such as utm_source and fbclid.
+var tracking = regexp.MustCompile(`_|clid$`)
+
+// withoutUnknown takes out of a query what the lesson has no use for, so that a link
+// works however it was passed on. What may be a mistyped setting gets a notice.
+func (l *Lesson) withoutUnknown(query string) (known string, notices []string) {
+	var kept []string
+	for item := range strings.SplitSeq(query, "&") {
+		name, _, _ := strings.Cut(item, "=")
+		switch {
+		case name == fromParameter || slices.Contains(l.parameters(), name):
+			kept = append(kept, item)
+		case name != "" && !tracking.MatchString(name):
+			notices = append(notices, sentence(l.noSetting(name))+" This run is made without it.")
+		}
+	}
+	return strings.Join(kept, "&"), notices
 }
 
 func (k *knob) choose(s *Settings, value string) error {

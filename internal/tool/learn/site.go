@@ -3,6 +3,7 @@ package learn
 import (
 	"bytes"
 	"cmp"
+	_ "embed"
 	"errors"
 	"fmt"
 	"io"
@@ -23,6 +24,14 @@ const (
 	Served Site = iota // a server has each page at /NAME
 	Static             // the browser makes each page, at ?lesson=NAME
 )
+
+// ScriptName is the name of [Script] on both sites.
+const ScriptName = "course.js"
+
+// Script keeps the student's progress in the browser.
+//
+//go:embed course.js
+var Script []byte
 
 // A Reply is a page or a file.
 type Reply struct {
@@ -54,26 +63,29 @@ func (s Site) Address(name, query string) string {
 	return strings.TrimSuffix("/"+name+"?"+query, "?")
 }
 
-// Get returns what is at an address. The static site has no paths, and ignores the name.
-func (s Site) Get(name, query string) Reply {
-	if s == Static {
-		name, query = cutParameter(query, lessonParameter)
-	}
+// Get returns what is at an address. Each site also takes the other's form of address.
+func (s Site) Get(path, query string) Reply {
+	name, query := cutParameter(query, lessonParameter)
+	name = cmp.Or(name, strings.TrimSuffix(path, "/"), Lessons[0].Name)
 	switch {
 	case name == labName:
-		return s.reply(name, labPage(), nil)
+		return s.lab(query)
 	case name == analyzeName && s == Static:
 		return s.reply(name, &ladder.Page{Title: "Your own capture", Above: []ladder.Block{capturePicker}}, nil)
+	case name == analyzeName:
+		return s.mistake(Lessons[0], fmt.Errorf("%w: only the static site reads captures; run “gorxe analyze --html page.html FILE”", ErrNoPage))
 	}
-	lesson, err := Find(cmp.Or(name, Lessons[0].Name))
+	lesson, err := Find(name)
 	if err != nil {
-		return s.noPage(name, err)
+		return s.mistake(Lessons[0], fmt.Errorf("%w: %w", ErrNoPage, err))
 	}
 	format, query := cutParameter(query, saveParameter)
+	query, notices := lesson.withoutUnknown(query)
 	run, err := lesson.Play(query)
 	if err != nil {
 		return s.mistake(lesson, err)
 	}
+	run.notices = append(run.notices, notices...)
 	switch format {
 	case "":
 		return s.reply(lesson.Name, s.page(run), nil)
@@ -92,16 +104,6 @@ func cutParameter(query, name string) (value, rest string) {
 	return value, strings.Trim(before+"&"+after, "&")
 }
 
-func (s Site) noPage(name string, why error) Reply {
-	meant, err := Find(strings.Trim(name, "/"))
-	if err == nil {
-		why = fmt.Errorf("the address of lesson %s has no slash at its end", meant.Name)
-	} else {
-		meant = Lessons[0]
-	}
-	return s.mistake(meant, fmt.Errorf("%w: %w", ErrNoPage, why))
-}
-
 // mistake names what is wrong, and leads back to a lesson.
 func (s Site) mistake(back *Lesson, err error) Reply {
 	return s.reply("", &ladder.Page{Title: "That address has a mistake", Above: []ladder.Block{{
@@ -117,7 +119,7 @@ func sentence(err error) string {
 
 var capturePicker = ladder.Block{
 	Paragraphs: []string{"Drop a capture (pcap, pcapng or a hex dump, plain or gzipped) on any page of this site, or choose one here. " +
-		"You get the page of “gorxe analyze --html”. It is made in your browser, and nothing is uploaded."},
+		"You get the page of “gorxe analyze --html”. It is made in your browser, and nothing is uploaded, so it lasts only until you reload."},
 	FilePicker: "Capture file:",
 }
 
@@ -136,17 +138,17 @@ func (s Site) Analyze(filename string, capture io.ReaderAt) Reply {
 	return s.reply(analyzeName, page, nil)
 }
 
-// Index returns the static site's one file of HTML, which loads the scripts that make the pages.
+// Index returns the static site's first page, which loads the scripts that make the pages.
 func Index(scripts ...string) Reply {
 	return Static.reply("", &ladder.Page{Title: "Learn RDMA", Scripts: scripts, Above: []ladder.Block{{
 		ID: "loading", Paragraphs: []string{"Loading the engine. It runs in your browser, and needs JavaScript and WebAssembly."},
 	}}}, nil)
 }
 
-// reply gives a page the menu, in which the page called current is marked.
-func (s Site) reply(current string, page *ladder.Page, problem error) Reply {
+// Menu lists the site's pages, and marks the one called current.
+func (s Site) Menu(current string) (menu []ladder.Link) {
 	entry := func(number, name, title string) {
-		page.Menu = append(page.Menu, ladder.Link{Number: number, Text: title, URL: s.Address(name, ""), Current: name == current})
+		menu = append(menu, ladder.Link{Number: number, Text: title, URL: s.Address(name, ""), Current: name == current})
 	}
 	for _, l := range Lessons {
 		entry(fmt.Sprint(l.Number), l.Name, l.Title)
@@ -154,6 +156,15 @@ func (s Site) reply(current string, page *ladder.Page, problem error) Reply {
 	entry("+", labName, labTitle)
 	if s == Static {
 		entry("+", analyzeName, "Your own capture")
+	}
+	return menu
+}
+
+// reply makes a page one of the site's.
+func (s Site) reply(current string, page *ladder.Page, problem error) Reply {
+	page.Menu = s.Menu(current)
+	if s == Served { // the static site's index has loaded it
+		page.Scripts = []string{"/" + ScriptName}
 	}
 	reply := render("", page.WriteHTML)
 	reply.Err = cmp.Or(reply.Err, problem)

@@ -15,7 +15,7 @@ import (
 // Handler serves each lesson at /NAME.
 func Handler() http.Handler {
 	mux := http.NewServeMux()
-	mux.Handle("GET /{$}", http.RedirectHandler("/"+learn.Lessons[0].Name, http.StatusFound))
+	mux.HandleFunc("GET /"+learn.ScriptName, serveScript)
 	mux.HandleFunc("GET /", serve)
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		if !isLoopback(r.Host) { // a web site can point a name of its own at 127.0.0.1
@@ -32,6 +32,11 @@ func isLoopback(host string) bool {
 	}
 	addr, err := netip.ParseAddr(host)
 	return host == "localhost" || err == nil && addr.IsLoopback()
+}
+
+func serveScript(w http.ResponseWriter, _ *http.Request) {
+	w.Header().Set("Content-Type", "text/javascript; charset=utf-8")
+	_, _ = w.Write(learn.Script) // the browser has gone away
 }
 
 func serve(w http.ResponseWriter, r *http.Request) {

@@ -1,13 +1,22 @@
 package main
 
 import (
+	"encoding/json"
 	"io"
 	"syscall/js"
 
+	"github.com/gorxe/gorxe/internal/draw/plot"
 	"github.com/gorxe/gorxe/internal/tool/learn"
 )
 
+// goodputJSON is what learn.GoodputCurves gave when the site was built. scripts/site has the linker set it.
+var goodputJSON string
+
 func main() {
+	learn.GoodputCurves = func() (curves []plot.Curve, err error) {
+		err = json.Unmarshal([]byte(goodputJSON), &curves)
+		return curves, err
+	}
 	js.Global().Set("gorxe", map[string]any{
 		// get(query)
 		"get": export(func(args []js.Value) learn.Reply { return learn.Static.Get("", args[0].String()) }),

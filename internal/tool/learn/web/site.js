@@ -1,15 +1,20 @@
 "use strict";
 // This stands in for the server: it asks the engine for each page, and swaps it
-// for the one on show. The page's own script, which has showPage, does the rest.
+// for the one on show. The page's own script, which has showPage, and course.js do the rest.
 
 let shownQuery;
 
-function show({ body }) {
+// The engine cannot make a capture's report again from its address, so each is kept for Back and Forward.
+const reports = new Map();
+
+function show({ body }, returning) {
+  saveView();
   const page = new DOMParser().parseFromString(new TextDecoder().decode(body), "text/html");
   document.title = page.title;
   document.body = page.body; // its copy of the script does not run
   scrollTo(0, 0);
   showPage();
+  enterPage(returning);
   shownQuery = location.search;
 }
 
@@ -19,12 +24,25 @@ function save({ body, filename }) {
   setTimeout(() => URL.revokeObjectURL(href), 60_000);
 }
 
-// visit goes to an address. It is the current one unless another is given.
+const get = ({ search }) => reports.get(search) ?? gorxe.get(search.slice(1));
+
+// visit goes to a new address.
 function visit(url) {
-  const reply = gorxe.get((url ?? location).search.slice(1));
+  const reply = get(url);
   if (reply.filename) return save(reply);
-  if (url) history.pushState(null, "", url);
-  show(reply);
+  history.pushState(null, "", url);
+  show(reply, false);
+}
+
+// showAddress shows the page of the address that the browser is at.
+function showAddress(returning) {
+  const reply = get(location);
+  if (!reply.filename) return show(reply, returning);
+  save(reply);
+  const page = new URL(location);
+  page.searchParams.delete("save");
+  history.replaceState(null, "", page);
+  show(get(page), returning);
 }
 
 // busy shows a note during work that may freeze the page for seconds.
@@ -46,15 +64,16 @@ async function analyze(file) {
   try {
     if (file.size > maxCapture) throw new Error("it is larger than 1 GiB; use the command gorxe analyze, which has no limit");
     const reply = await busy(`Reading ${file.name}…`, async () => gorxe.analyze(file.name, new Uint8Array(await file.arrayBuffer())));
-    history.pushState(null, "", "?lesson=analyze&result"); // not the picker's own address, so that Back leads there
-    show(reply);
+    const url = new URL(`?lesson=analyze&report=${Date.now()}`, location);
+    reports.set(url.search, reply);
+    visit(url);
   } catch (error) {
     complain(`${file.name} cannot be read: ${error.message}`);
   }
 }
 
 function complain(text) {
-  byID("mistake")?.remove();
+  all("#mistake, #loading").forEach((e) => e.remove());
   document.querySelector("h1").after(element("section", { id: "mistake", className: "box fault", textContent: text }));
   scrollTo(0, 0);
 }
@@ -74,7 +93,7 @@ function listen() {
     url.search = new URLSearchParams(new FormData(event.target));
     visit(url);
   });
-  addEventListener("popstate", () => location.search !== shownQuery && visit());
+  addEventListener("popstate", () => location.search !== shownQuery && showAddress(true));
   document.addEventListener("change", ({ target }) => analyze(target.files?.[0]));
   document.addEventListener("dragover", (event) => event.preventDefault());
   document.addEventListener("drop", (event) => {
@@ -98,7 +117,7 @@ async function start() {
   const { instance } = await WebAssembly.instantiate(await fetchEngine(), go.importObject);
   go.run(instance); // which defines gorxe before it first waits
   listen();
-  visit();
+  showAddress(loadedOnReturn);
 }
 
 start().catch((error) => complain(`The engine did not load: ${error.message}`));
