@@ -1,7 +1,7 @@
 package abi
 
 // Under `gorxe run --check`, the preloaded library tells of what the rxe provider does without the
-// kernel. It does so by commands that Linux does not have. ../preload/c/protocol.h has the other half.
+// kernel. It does so by commands that Linux does not have. intercept/preload/c/protocol.h has the other half.
 const (
 	NoticePolled Command = 0x100 + iota
 	NoticeSendRefused

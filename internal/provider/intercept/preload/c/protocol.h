@@ -47,7 +47,7 @@ struct request {
 #define CALL_UNMAPPING 0x10001
 enum unmapping { ABOUT_TO_UNMAP, HAVE_UNMAPPED, ABOUT_TO_DETACH };
 
-// Commands of the verbs device that Linux does not have. ../../abi/notice.go has the other half.
+// Commands of the verbs device that Linux does not have. ../../../abi/notice.go has the other half.
 enum notice_kind { NOTICE_POLLED = 0x100, NOTICE_SEND_REFUSED, NOTICE_RECV_POSTED, NOTICE_SRQ_POSTED };
 
 struct notice {
