@@ -69,9 +69,15 @@ func sentHeaderCases(family, noun string, flow func(*tester.T, ...tester.Option)
 		{family + "/ip/hop-limit", "A " + noun + " leaves with the hop limit of its QP's path.", annex(9, 17), func(t *tester.T) {
 			t.NeedHeaders()
 			t.NeedHost()
-			for _, limit := range []uint8{40, 200} {
-				got := flow(t, func(s *tester.Setup) { s.Attr.Path.HopLimit = limit })[0].Envelope.HopLimit
-				if got > limit || got < limit-mostRouters {
+			for _, asked := range []uint8{40, 200} {
+				got := flow(t, func(s *tester.Setup) { s.Attr.Path.HopLimit = asked })[0].Envelope.HopLimit
+				attr, err := t.Verbs().QueryQP(t.QPs[len(t.QPs)-1].Handle)
+				t.Must(err)
+				limit := attr.Path.HopLimit
+				if limit != asked { // Linux takes the route's
+					t.Saw("the host gives the QP a hop limit of its own, %d", limit)
+				}
+				if got > limit || limit-got > mostRouters {
 					t.Fail(fmt.Sprintf("a hop limit of %d, less one for each router", limit), fmt.Sprint(got))
 				}
 			}

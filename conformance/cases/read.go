@@ -57,6 +57,19 @@ func responderReadCases() []goCase {
 			q.Exchange(q.Resume(read, 1))
 			q.Exchange(q.Resume(read, 3))
 		}},
+		{"responder/read/duplicate-after-resume", "A late duplicate of a READ that has since been resumed is answered or dropped, and the connection lives on.", "rxe_resp.c duplicate_request", func(t *tester.T) {
+			q := t.Connect(packet.RC)
+			read := q.Do(tester.Read(2 * q.MTU()))
+			q.AskAgain(read, 1)
+			next := q.Request(tester.Write(16))
+			q.Inject(read.First(), next.First())
+			if got := t.Peek(q.Patience(), tester.NewerThan(q.Settled)); got != nil && !got.IsAck() {
+				q.Expect(read.Responses...)
+			} else {
+				t.Saw("it is dropped")
+			}
+			q.Expect(next.Responses...)
+		}},
 		{"responder/read/depth", "As many READs as the depth may be sent at once; they are answered in order, and each can be asked for again.", fromDuplicate, func(t *tester.T) {
 			const depth = 4
 			q := t.Connect(packet.RC, tester.Depth(depth))

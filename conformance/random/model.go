@@ -15,7 +15,8 @@ import (
 //   - acknowledges a duplicate and stores none of it, replays an atomic, and reads memory anew for a READ.
 //
 // What the protocol leaves open is never asked: a READ that a later store may overtake,
-// or a duplicate that has left the depth. The bytes are the tester's, which keeps a copy of the
+// or a duplicate that has left the depth or has been resumed.
+// The bytes are the tester's, which keeps a copy of the
 // region. For a device that sends, the model is the tester's ServeLossy.
 
 // A story is a sequence as lines of a case.
@@ -32,6 +33,7 @@ type message struct {
 	step
 	name               string
 	packets, responses int
+	resumed            bool // a device may then forget its start
 }
 
 // A part is one packet of a message.
@@ -218,6 +220,7 @@ func (s *story) disturb(burst []message, i int, parts []part) bool {
 		s.say("repeat %s", m.name)
 	case m.disturbance == Resumed && m.responses > 1:
 		s.exchange(parts, burst)
+		m.resumed = true
 		s.say("resume %s.answer[%d:]", m.name, 1+m.packet%(m.responses-1))
 	case m.disturbance == LateDuplicate && i == 0 && len(s.repeatable(m)) > 0:
 		if index > 0 {
@@ -246,7 +249,7 @@ func (s *story) repeatable(next *message) (all []*message) {
 		overwritten := m.op == opRead && slices.ContainsFunc(later, func(l message) bool { return l.op.stores() && l.overlaps(m.step) })
 		if !m.op.fetches() {
 			others = append(others, &s.done[i])
-		} else if fetches < s.depth && !overwritten {
+		} else if fetches < s.depth && !overwritten && !m.resumed {
 			all = append(all, &s.done[i])
 		}
 		if m.op.fetches() {

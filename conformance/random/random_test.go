@@ -79,6 +79,7 @@ func TestTheModelAsksNothingThatTheProtocolLeavesOpen(t *testing.T) {
 		"exchange a;request b read 8 at=0;exchange b":                  {read, {op: opRead, length: 8, joins: true}},
 		"exchange b;request c send 1;repeat b;exchange c":              {read, {op: opWrite, length: 1}, late},
 		"read 8 at=0;exchange b;request c send 1;repeat b;exchange c":  {read, read, {op: opSend, length: 1, disturbance: LateDuplicate, back: 1}},
+		"resume a.answer[1:];request b send 1;exchange b":              {{op: opRead, length: 512, disturbance: Resumed}, late},
 		"inject a[0] a[2];expect nak-sequence psn=a[1];inject a[1:3];": {{op: opWrite, length: 600, disturbance: Gap, packet: 1}},
 	} {
 		s := sequence{role: Responder, geometry: geometry{mtu: 256}, depth: 1, steps: steps}
