@@ -72,7 +72,7 @@ func (e *Endpoint) QPAttributes() QPAttributes {
 func (e *Endpoint) planPath() {
 	e.qp.Path = Path{
 		Local: e.local.Addr(), Remote: e.remote.Addr(), MTU: e.maxMTU(e.local.Addr()),
-		TrafficClass: e.TrafficClass, HopLimit: hopLimit,
+		TrafficClass: cmp.Or(e.TrafficClass, e.m.config.TrafficClass), HopLimit: hopLimit,
 		// Devices derive the UDP source port from the label, which spreads connections over equal routes.
 		FlowLabel: (uint32(e.local.Port())*31 + uint32(e.remote.Port())) & 0xfffff,
 	}

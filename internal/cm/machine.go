@@ -20,6 +20,8 @@ type Config struct {
 	MTU      int        // the largest path MTU
 	MaxDepth uint8      // the most READs and atomics that a QP can have outstanding, each way
 	Rand     *rand.Rand // for IDs, PSNs and ports
+	// TrafficClass is that of a connection that this side starts, and that gives none. The peer then uses it too.
+	TrafficClass uint8
 	// Others names the devices of those Addrs that are not this one's. A host's devices
 	// share one Machine, so that they share its ports, and a wildcard listens on all.
 	Others map[netip.Addr]Device

@@ -235,6 +235,9 @@ func (d *Device) Addrs() []netip.Addr { return d.info.Addrs }
 // PKey returns the device's one partition key.
 func (d *Device) PKey() packet.PKey { return d.config.PKey }
 
+// TrafficClass returns the class of the paths that give none.
+func (d *Device) TrafficClass() uint8 { return d.config.TrafficClass }
+
 // Clock returns the device's clock, real or simulated.
 func (d *Device) Clock() clock.Clock { return d.clock }
 

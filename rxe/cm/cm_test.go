@@ -23,6 +23,13 @@ import (
 	"github.com/gorxe/gorxe/trace"
 )
 
+func TestPeerAnswersWithTheDialersDeviceClass(t *testing.T) {
+	b := simulated(t, sim.Config{})
+	b.client = rxetest.NewHost(t, rxetest.Must(b.network.Open(rxe.Config{TrafficClass: 0x68})), 8)
+	_, server := b.connect(b.listen(cm.Config{}), cm.Config{})
+	require.EqualValues(t, 0x68, rxetest.Must(server.QP().Query()).Path.TrafficClass)
+}
+
 func TestNegotiation(t *testing.T) {
 	b := simulated(t, sim.Config{})
 	l := b.listen(cm.Config{PrivateData: []byte("welcome"), InitiatorDepth: 9, ResponderDepth: 5, RetryCount: 1, RNRRetry: 2, MTU: 1024})

@@ -48,7 +48,7 @@ type Config struct {
 	// direction gets the lower of its two numbers. 16 if 0.
 	InitiatorDepth, ResponderDepth int
 	// RetryCount is how often both sides resend a packet that is not
-	// acknowledged. Only the dialer has a say. 7, the most, if 0.
+	// acknowledged. Only the dialer has a say. If it is 0, the device's is used. 7, the most, if 0.
 	RetryCount int
 	// RNRRetry is how often the peer resends a message that finds no receive
 	// posted here. 7, which means for ever, if 0.

@@ -30,7 +30,7 @@ func newHost(devices []*engine.Device) (h host) {
 	first := devices[0]
 	config := cm.Config{
 		GUID: first.GUID(), PKey: first.PKey(), MTU: first.ActiveMTU(), MaxDepth: qp.MaxReadDepth, Rand: rand.New(first),
-		Others: map[netip.Addr]cm.Device{},
+		TrafficClass: first.TrafficClass(), Others: map[netip.Addr]cm.Device{},
 	}
 	for _, device := range devices {
 		h = append(h, newGSI(device))
