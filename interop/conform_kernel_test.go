@@ -90,8 +90,9 @@ func TestConformFindsExactlyTheKernelsKnownFailures(t *testing.T) {
 }
 
 func TestConformRandomRaisesNoAlarmOnTheKernel(t *testing.T) {
+	readable, _ := kernelsKnownFailures(t)
 	address, token := lab.AgentAddress(t)
-	conformAllPass(t, conformResults(t, lab.Unprivileged, "--agent", address, "--token", token, "--random", "100", "--seed", "1"), 1)
+	conformAllPass(t, conformResults(t, lab.Unprivileged, "--agent", address, "--token", token, "--known", readable, "--random", "100", "--seed", "1"), 1)
 }
 
 func TestConformOverTheRawLinkAndIPv6(t *testing.T) {

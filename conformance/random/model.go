@@ -215,7 +215,7 @@ func (s *story) disturb(burst []message, i int, parts []part) bool {
 		s.exchange(parts[at:], burst[i:])
 	case m.disturbance == Duplicate && !m.op.fetches():
 		s.exchange(slices.Concat(parts[:at+1], parts[at-m.back%(index+1):]), burst)
-	case m.disturbance == Duplicate:
+	case m.disturbance == Duplicate && s.mayReplay(m):
 		s.exchange(parts, burst)
 		s.say("repeat %s", m.name)
 	case m.disturbance == Resumed && m.responses > 1:
@@ -249,7 +249,7 @@ func (s *story) repeatable(next *message) (all []*message) {
 		overwritten := m.op == opRead && slices.ContainsFunc(later, func(l message) bool { return l.op.stores() && l.overlaps(m.step) })
 		if !m.op.fetches() {
 			others = append(others, &s.done[i])
-		} else if fetches < s.depth && !overwritten && !m.resumed {
+		} else if fetches < s.depth && !overwritten && s.mayReplay(&m) {
 			all = append(all, &s.done[i])
 		}
 		if m.op.fetches() {
@@ -258,6 +258,10 @@ func (s *story) repeatable(next *message) (all []*message) {
 		later = append(later, m)
 	}
 	return append(all, others...)
+}
+
+func (s *story) mayReplay(m *message) bool {
+	return !m.resumed && (m.length > 0 || !s.dropsEmptyReplay)
 }
 
 // exchange injects packets, and expects the answers that must come for the messages.

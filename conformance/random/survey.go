@@ -32,6 +32,8 @@ type sight struct {
 	bigEndian bool // its atomics
 	memory    bool
 	receives  bool
+	// dropsEmptyReplay is a known failure, which sequences then keep clear of.
+	dropsEmptyReplay bool
 }
 
 // geometry is a QP's MTU and region.
@@ -104,6 +106,7 @@ func survey(ctx context.Context, t *tester.Tester) (a abilities, err error) {
 	}
 	a.hasTimer = len(a.sends) > 0 && s.canSet(tester.Timeout(shortTimeout), tester.Retries(retries))
 	a.receives = t.Host != nil
+	_, a.dropsEmptyReplay = t.Config.Known["responder/read/duplicate-empty"]
 	a.memory = t.Host != nil || slices.Contains(a.answers, opRead)
 	if slices.Contains(a.answers, opFetchAdd) {
 		s.can(func(t *tester.T) { a.bigEndian = isBigEndian(t) })
