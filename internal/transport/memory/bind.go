@@ -1,7 +1,6 @@
 package memory
 
 import (
-
 	"github.com/gorxe/gorxe/internal/transport/errs"
 	"github.com/gorxe/gorxe/packet"
 	"github.com/gorxe/gorxe/qp"
