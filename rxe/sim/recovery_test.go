@@ -112,7 +112,8 @@ func TestFastFlowsShareABottleneckFairly(t *testing.T) {
 			for range senders - 1 {
 				flows = append(flows, newFlow(t, open(t, network, cfg), sink, rxe.OpWrite))
 			}
-			got := shares(t, network, gigabits10, 200*time.Millisecond, flows...)
+			// Who wins at a full queue is chaotic, so fairness shows only over many losses.
+			got := shares(t, network, gigabits10, 800*time.Millisecond, flows...)
 			var total, squares float64
 			var sent, again uint64
 			for i, f := range flows {
