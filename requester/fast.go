@@ -94,13 +94,14 @@ func (f *fastRecovery) handle(t *turn.Turn, p *packet.Packet) {
 func (f *fastRecovery) handleOne(t *turn.Turn, p *packet.Packet) {
 	r := f.r
 	at, from, asked := r.seqOf(p.PSN), r.unacked, f.awaitedAnswer()
+	watch := f.watch
 	r.handle(t, p)
 	switch {
 	case !r.qp.State().AcceptsResponses():
 	case isNAK(p):
-		f.noteGap(t)
+		f.noteGap(t, watch)
 	case at >= r.unacked && at < r.sent:
-		f.noteGap(t)
+		f.noteGap(t, watch)
 		f.keepEarly(t, at, p)
 	case p.Opcode == packet.RCAck && at < r.sent && asked != noQuestion:
 		f.checkAnswer(t, asked, at, from)

@@ -73,8 +73,12 @@ func (f *fastRecovery) ensureProbe(t *turn.Turn) {
 	}
 }
 
-// noteGap follows any sign that the responder has dropped a packet, even one that came too late to act on.
-func (f *fastRecovery) noteGap(t *turn.Turn) {
+// noteGap follows any sign that the responder has dropped a packet, even one that came too late to act on. Going back
+// stops the stopwatch, so if no round trip is known yet, the time until this sign serves as one.
+func (f *fastRecovery) noteGap(t *turn.Turn, watch stopwatch) {
+	if path := &f.peer.Path; !path.Known() && watch.end != 0 {
+		path.Measured(t.Now.Sub(watch.started), watch.probed)
+	}
 	f.probe.sawGap = true
 	f.ensureProbe(t)
 }

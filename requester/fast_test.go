@@ -159,3 +159,16 @@ func TestWithoutATimeoutWhatWasOvertakenIsStillSentAgain(t *testing.T) {
 	s.Network.Run(probeDelay)
 	s.Sent("WRITE Only 102")
 }
+
+func TestFirstBurstThatMeetsAnRNRNAKStillTimesThePath(t *testing.T) {
+	s := rxetest.NewScript(t, rxe.RC, rxe.Config{Recovery: rxe.RecoveryFast}, func(a *rxe.Attr) {
+		a.Timeout = 0
+		a.RNRRetry = 3
+	})
+	s.PoseAs(link.FastGorxe)
+	s.Post(rxe.SendWR{Op: rxe.OpSend})
+	s.Network.Run(roundTrip)
+	s.Inject(s.Acknowledge(100, packet.RNRNAK(1)))
+	s.Network.Run(packet.RNRTimer(1).Duration() + probeDelay)
+	s.Sent("SEND Only 100", "SEND Only 100", "WRITE Only 99")
+}
