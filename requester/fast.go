@@ -116,6 +116,7 @@ func (f *fastRecovery) afterProgress(t *turn.Turn, from work.Seq) {
 	f.finishTiming(t)
 	f.closeGap(t, from)
 	f.advanceTrial()
+	f.probe.losses = 0
 	f.endProbing()
 	f.scheduleProbe(t)
 }

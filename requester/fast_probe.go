@@ -38,6 +38,7 @@ type prober struct {
 	asked   question // by the latest of those
 	covered work.Seq // the packets before this were sent ahead of it
 
+	losses     int      // that probes have found since the last progress or RNR NAK
 	lastAnswer work.Seq // where the last ACK of a probe alone left unacked
 	sawGap     bool     // at any time on this connection
 }
@@ -56,11 +57,14 @@ func (f *fastRecovery) scheduleProbe(t *turn.Turn) {
 		return
 	}
 	first := f.peer.Path.ProbeDelay(t.Now, t.MinTimeout)
-	delay := first << min(f.probe.tries, maxDoublings)
+	// A request that is lost time after time is being refused in silence, as a READ of a freed region is.
+	const badLuck = 4
+	doublings := f.probe.tries + max(0, f.probe.losses-badLuck)
+	delay := first << min(doublings, maxDoublings)
 	switch {
 	case attr.Timeout != 0:
 		f.probe.at = t.Now.Add(min(delay, max(first, attr.Timeout.Duration()/8)))
-	case f.probe.sawGap && f.probe.tries < maxDoublings:
+	case f.probe.sawGap && f.peer.IsFastGorxe() && doublings < maxDoublings:
 		// With no ACK timer, the queue pair expects a path that loses nothing. But a
 		// responder drops what has only been overtaken, and nothing else would ever send that again.
 		f.probe.at = t.Now.Add(delay)
@@ -80,6 +84,9 @@ func (f *fastRecovery) noteGap(t *turn.Turn, watch stopwatch) {
 		path.Measured(t.Now.Sub(watch.started), watch.probed)
 	}
 	f.probe.sawGap = true
+	if f.r.qp.Timers.WaitingForRNR() {
+		f.probe.losses = 0
+	}
 	f.ensureProbe(t)
 }
 
@@ -173,6 +180,7 @@ func (f *fastRecovery) checkAnswer(t *turn.Turn, asked question, at, from work.S
 	if !lost {
 		return
 	}
+	f.probe.losses++
 	f.r.note(t, trace.ProbeFoundLoss, f.r.unacked, 0, "")
 	f.r.heard(t)
 	f.r.slowDown(t, congestion.Loss)

@@ -172,3 +172,26 @@ func TestFirstBurstThatMeetsAnRNRNAKStillTimesThePath(t *testing.T) {
 	s.Network.Run(packet.RNRTimer(1).Duration() + probeDelay)
 	s.Sent("SEND Only 100", "SEND Only 100", "WRITE Only 99")
 }
+
+func TestReadThatIsNeverAnsweredIsNotRepeatedForEver(t *testing.T) {
+	s := newFastScript(t, link.FastGorxe, func(a *rxe.Attr) { a.Timeout = 0 })
+	s.Post(rxe.SendWR{Op: rxe.OpRead, SGEs: s.SGEs(0, 8)})
+	s.Inject(s.Acknowledge(101, packet.NAKSequence))
+	for probes := 0; s.Network.Step(); {
+		if sent := s.Take(); len(sent) > 0 && sent[len(sent)-1].Opcode == packet.RCWriteOnly {
+			s.Inject(s.Acknowledge(100, packet.Ack))
+			probes++
+		}
+		require.Less(t, probes, 30)
+	}
+	require.NotZero(t, s.Counters()[trace.ProbeFoundLoss])
+}
+
+func TestSlowForeignPeerGetsNewWorkAndNoResendWithoutATimeout(t *testing.T) {
+	s := newFastScript(t, link.Unmarked, func(a *rxe.Attr) { a.Timeout = 0 })
+	s.Post(rxe.SendWR{Op: rxe.OpWrite})
+	s.Inject(s.Acknowledge(101, packet.NAKSequence))
+	s.Network.Run(time.Second)
+	s.Post(rxe.SendWR{Op: rxe.OpWrite})
+	s.Sent("WRITE Only 101", "WRITE Only 101", "WRITE Only 102")
+}

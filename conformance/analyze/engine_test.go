@@ -137,6 +137,7 @@ func ends(t *testing.T, r *Report) [2]End {
 }
 
 func TestAnalysisAgreesWithTheEngine(t *testing.T) {
+	skipIfShort(t)
 	totals := map[trace.Kind]uint64{}
 	for name, faults := range map[string]fault.Spec{
 		"perfect": {}, "loss": {Loss: 0.03}, "everything": {Loss: 0.02, Duplicate: 0.02, Reorder: 0.02, Corrupt: 0.01},
@@ -175,5 +176,11 @@ func TestAnalysisAgreesWithTheEngine(t *testing.T) {
 	}
 	for _, kind := range []trace.Kind{trace.SequenceNAKSent, trace.RNRSent, trace.TimerExpired, trace.ImpliedNAK, trace.DropICRC} {
 		require.Greater(t, totals[kind], uint64(10), "the runs must have some %v", kind)
+	}
+}
+
+func skipIfShort(t *testing.T) {
+	if testing.Short() {
+		t.Skip("it simulates many runs, in one goroutine")
 	}
 }

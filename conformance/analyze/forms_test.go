@@ -319,6 +319,7 @@ func partialForms(frames []frame) map[string][]frame {
 }
 
 func TestPartialFormsBlameNobody(t *testing.T) {
+	skipIfShort(t)
 	for name := range kernelCaptures {
 		whole := analyse(t, kernelCapture(t, name))
 		forms := partialForms(framesOf(t, name))

@@ -280,6 +280,7 @@ func leadingTo(frames []tapped, number int) (text string) {
 }
 
 func TestNoFalseStory(t *testing.T) {
+	skipIfShort(t)
 	for _, recovery := range []rxe.Recovery{rxe.RecoveryClassic, rxe.RecoveryFast} {
 		scores := map[string]score{}
 		for _, m := range mirrors {

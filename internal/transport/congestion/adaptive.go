@@ -87,5 +87,10 @@ func (a *adaptive) patience() time.Duration {
 
 func (a *adaptive) crowded(now clock.Time) bool { return now < a.crowdedUntil }
 
-// silentLimit is one packet, because the silence may come of many queue pairs overrunning one buffer.
-func (*adaptive) silentLimit(int) int { return 1 }
+// silentLimit is one packet where the silence may come of many queue pairs overrunning one buffer.
+func (*adaptive) silentLimit(sentBefore int, widespread bool) int {
+	if widespread {
+		return 1
+	}
+	return classic{}.silentLimit(sentBefore, false)
+}

@@ -44,4 +44,4 @@ func (classic) patience() time.Duration { return minPatience }
 func (classic) crowded(clock.Time) bool { return false }
 
 // silentLimit lets a timeout send everything again, as Linux's rxe does, but little that is new.
-func (classic) silentLimit(sentBefore int) int { return max(16, sentBefore) }
+func (classic) silentLimit(sentBefore int, _ bool) int { return max(16, sentBefore) }

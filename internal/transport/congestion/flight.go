@@ -93,7 +93,7 @@ func (f *Flight) Admit(r Request) int {
 	need := min(r.Packets, max(1, limit/2))
 	switch {
 	case f.silent:
-		limit = min(limit, w.policy.silentLimit(r.SentBefore))
+		limit = min(limit, w.policy.silentLimit(r.SentBefore, f.timedOut || f.window.othersWait()))
 		need = 1
 	case f.doubted():
 		limit = 1

@@ -49,7 +49,8 @@ type policy interface {
 	// crowded reports whether silence now means a full buffer, and not a dead queue pair.
 	crowded(now clock.Time) bool
 	// silentLimit returns how many packets a silent queue pair may have in flight, of those that it has sent before.
-	silentLimit(sentBefore int) int
+	// It is told whether a timeout or a line for the window suggests that many queue pairs are in trouble.
+	silentLimit(sentBefore int, widespread bool) int
 }
 
 // A Trouble is a reason to send less.
