@@ -259,7 +259,7 @@ func (r *receiverTask) switchTo(q *QP) {
 func (r *receiverTask) respond(q *QP) {
 	switch {
 	case q.failureIsPrivate():
-	case r.device.config.DelayACKs && q.responder.OwesOnlyAck() && q.State() != qp.Error && r.device.driver.beingPolled():
+	case q.responder.OwesOnlyAck() && r.mayDelayAck(q):
 		r.delayed.add(&q.delaying)
 		r.hasDelayed.Store(true)
 	default:
@@ -269,6 +269,17 @@ func (r *receiverTask) respond(q *QP) {
 		}
 	}
 	r.watchDeadline(q)
+}
+
+// mayDelayAck reports whether q's ACK can wait to leave with a reply. A device that serves other processes
+// outlives them, so there it always can, unless the peer is foreign and may give up sooner than a Go timer fires.
+func (r *receiverTask) mayDelayAck(q *QP) bool {
+	d := r.device
+	if q.State() == qp.Error {
+		return false
+	}
+	wanted := d.config.DelayACKs || d.offerProcessor.Load() != nil && q.peer.IsGorxe()
+	return wanted && d.driver.beingPolled()
 }
 
 // sendDelayedACKs adds the ACKs that were put off to the batch of either task.
