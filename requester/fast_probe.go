@@ -77,10 +77,10 @@ func (f *fastRecovery) ensureProbe(t *turn.Turn) {
 	}
 }
 
-// noteGap follows any sign that the responder has dropped a packet, even one that came too late to act on. Going back
-// stops the stopwatch, so if no round trip is known yet, the time until this sign serves as one.
+// noteGap follows any sign that the responder has dropped a packet, even one that came too late to act on.
 func (f *fastRecovery) noteGap(t *turn.Turn, watch stopwatch) {
-	if path := &f.peer.Path; !path.Known() && watch.end != 0 {
+	// Going back stops the stopwatch. With no ACK timer to fall back on, probes need a round trip, and the time until this sign must do.
+	if path := &f.peer.Path; f.r.qp.Attr.Timeout == 0 && !path.Known() && watch.end != 0 {
 		path.Measured(t.Now.Sub(watch.started), watch.probed)
 	}
 	f.probe.sawGap = true

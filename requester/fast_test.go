@@ -187,11 +187,18 @@ func TestReadThatIsNeverAnsweredIsNotRepeatedForEver(t *testing.T) {
 	require.NotZero(t, s.Counters()[trace.ProbeFoundLoss])
 }
 
-func TestSlowForeignPeerGetsNewWorkAndNoResendWithoutATimeout(t *testing.T) {
+func TestSlowPeerStillGetsNewWork(t *testing.T) {
+	s := newFastScript(t, link.Unmarked, func(a *rxe.Attr) { a.Timeout = 0 })
+	s.Post(rxe.SendWR{Op: rxe.OpWrite})
+	s.Network.Run(time.Second)
+	s.Post(rxe.SendWR{Op: rxe.OpWrite})
+	s.Sent("WRITE Only 101", "WRITE Only 102")
+}
+
+func TestForeignPeerIsNeverProbedWithoutATimeout(t *testing.T) {
 	s := newFastScript(t, link.Unmarked, func(a *rxe.Attr) { a.Timeout = 0 })
 	s.Post(rxe.SendWR{Op: rxe.OpWrite})
 	s.Inject(s.Acknowledge(101, packet.NAKSequence))
 	s.Network.Run(time.Second)
-	s.Post(rxe.SendWR{Op: rxe.OpWrite})
-	s.Sent("WRITE Only 101", "WRITE Only 101", "WRITE Only 102")
+	s.Sent("WRITE Only 101", "WRITE Only 101")
 }
