@@ -102,7 +102,7 @@ func (r Result) String() string {
 
 // ParseKnown reads a list of known failures for [Config.Known]. Each line has
 // the name of a case and then the reason. Empty lines, and those that start with
-// #, are ignored. The text may be UTF-8 or UTF-16, with any kind of line end.
+// #, are ignored. The text may be UTF-8, or UTF-16 with its byte order mark, with any kind of line end.
 func ParseKnown(r io.Reader) (map[string]string, error) {
 	const limit = 64 << 20
 	lines, err := ReadLines(r, limit)
