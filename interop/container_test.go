@@ -49,15 +49,15 @@ func TestContainers(t *testing.T) {
 		require.Regexp(t, `(?s)hca_id:\trxe0.*PORT_ACTIVE`, output)
 	})
 
-	// rping checks its data. Each front takes one end, in a container with a network namespace of its own.
+	// rping checks its data. Each interceptor takes one end, in a container with a network namespace of its own.
 	t.Run("between two", func(t *testing.T) {
 		lab.Guest(t, `set -e; PATH=/usr/bin:$PATH # for iproute2, not BusyBox
 			ip netns add box1; ip netns add box2; ip -n box1 link add eth0 type veth peer eth0 netns box2
 			for i in 1 2; do ip -n box$i addr add 198.51.100.$i/24 dev eth0; ip -n box$i link set eth0 up; done`)
 		t.Cleanup(func() { lab.Guest(t, "/usr/bin/ip -all netns del") })
-		start := func(box int, front, script string) *lab.Process {
+		start := func(box int, interceptor, script string) *lab.Process {
 			return lab.StartGuest(t, podmanRun, fmt.Sprint("ns:/run/netns/box", box),
-				fmt.Sprintf("/opt/gorxe run --intercept %s --addr 198.51.100.%d -- sh -c '%s'", front, box, script))
+				fmt.Sprintf("/opt/gorxe run --intercept %s --addr 198.51.100.%d -- sh -c '%s'", interceptor, box, script))
 		}
 		const rping = "rping -V -C 10 -S 4096 -a 198.51.100.1"
 		server := start(1, "library", rping+" -s & until rdma resource show cm_id | grep LISTEN; do sleep 0.1; done; wait $!")

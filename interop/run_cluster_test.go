@@ -30,7 +30,7 @@ await_gate() { echo at the gate; until [ -e "$GATE" ]; do sleep 0.1; done; }
 // The script's await_gate returns once the file gate exists.
 func startJob(t *testing.T, flags, gate, script string) *lab.Process {
 	t.Helper()
-	args := slices.Concat([]string{"run", "--intercept", runFront}, strings.Fields(flags), []string{"--", "sh", "-c", jobHelpers + script})
+	args := slices.Concat([]string{"run", "--intercept", runInterceptor}, strings.Fields(flags), []string{"--", "sh", "-c", jobHelpers + script})
 	cmd := lab.Unprivileged(lab.Build(t, "cmd/gorxe"), args...)
 	cmd.Env = append(cmd.Env, "TMPDIR="+lab.TempDir(t), "GATE="+gate)
 	return lab.Start(t, cmd)
@@ -115,7 +115,9 @@ func TestRunPrivateNetSaysWhyItIsRefused(t *testing.T) {
 	assert.Equal(t, "started\n", run("--private").Succeed())
 }
 
-func TestRunDevicesTalkToEachOther(t *testing.T) { withEachFront(t, testRunDevicesTalkToEachOther) }
+func TestRunDevicesTalkToEachOther(t *testing.T) {
+	withEachInterceptor(t, testRunDevicesTalkToEachOther)
+}
 
 func testRunDevicesTalkToEachOther(t *testing.T) {
 	for _, flags := range []string{"--private", "--addr 127.0.0.1"} {
@@ -140,7 +142,7 @@ func counterOf(t *testing.T, output string, device int, name string) int {
 	return n
 }
 
-func TestRunAnnouncesDeviceFaults(t *testing.T) { withEachFront(t, testRunAnnouncesDeviceFaults) }
+func TestRunAnnouncesDeviceFaults(t *testing.T) { withEachInterceptor(t, testRunAnnouncesDeviceFaults) }
 
 func testRunAnnouncesDeviceFaults(t *testing.T) {
 	output := inTime(t, regexp.MustCompile("IBV_EVENT_PORT_ERR"), func(delay time.Duration) string {

@@ -12,7 +12,7 @@ import (
 	"github.com/gorxe/gorxe/internal/testing/lab"
 )
 
-func TestRunSurvivesLoss(t *testing.T) { withEachFront(t, testRunSurvivesLoss) }
+func TestRunSurvivesLoss(t *testing.T) { withEachInterceptor(t, testRunSurvivesLoss) }
 
 func testRunSurvivesLoss(t *testing.T) {
 	const line = "ib_write_bw -F -x 1 -n 200 -p PORT"
@@ -21,7 +21,7 @@ func testRunSurvivesLoss(t *testing.T) {
 	assert.Regexp(t, `(?m)^rcvd_seq_err +[1-9]`, output, "nothing was lost")
 }
 
-func TestRunReportsACutLink(t *testing.T) { withEachFront(t, testRunReportsACutLink) }
+func TestRunReportsACutLink(t *testing.T) { withEachInterceptor(t, testRunReportsACutLink) }
 
 func testRunReportsACutLink(t *testing.T) {
 	const line = "ib_write_bw -F -x 1 -D 30 -p PORT"
@@ -36,7 +36,7 @@ func testRunReportsACutLink(t *testing.T) {
 	assert.Contains(t, client.Output(), "Failed status 12")
 }
 
-func TestRunReportsWhatItSends(t *testing.T) { withEachFront(t, testRunReportsWhatItSends) }
+func TestRunReportsWhatItSends(t *testing.T) { withEachInterceptor(t, testRunReportsWhatItSends) }
 
 func testRunReportsWhatItSends(t *testing.T) {
 	capture := filepath.Join(lab.TempDir(t), "run.pcap")
@@ -50,7 +50,7 @@ func testRunReportsWhatItSends(t *testing.T) {
 }
 
 func TestRunExplainsAnUnreachablePeer(t *testing.T) {
-	withEachFront(t, testRunExplainsAnUnreachablePeer)
+	withEachInterceptor(t, testRunExplainsAnUnreachablePeer)
 }
 
 func testRunExplainsAnUnreachablePeer(t *testing.T) {

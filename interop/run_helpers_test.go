@@ -19,14 +19,14 @@ var (
 	runClientAddr = netip.MustParseAddr("127.0.0.2")
 )
 
-// runFront is the --intercept of every `gorxe run` that a test starts.
-var runFront = "auto"
+// runInterceptor is the --intercept of every `gorxe run` that a test starts.
+var runInterceptor = "auto"
 
-// withEachFront runs a test with the preloaded library, and again with the seccomp filter.
-func withEachFront(t *testing.T, test func(*testing.T)) {
-	defer func() { runFront = "auto" }()
-	for _, runFront = range []string{"library", "seccomp"} {
-		t.Run(runFront, test)
+// withEachInterceptor runs a test with the preloaded library, and again with the seccomp filter.
+func withEachInterceptor(t *testing.T, test func(*testing.T)) {
+	defer func() { runInterceptor = "auto" }()
+	for _, runInterceptor = range []string{"library", "seccomp"} {
+		t.Run(runInterceptor, test)
 	}
 }
 
@@ -39,7 +39,7 @@ func startRun(t *testing.T, addr netip.Addr, commandLine string, flags ...string
 
 func startRunArgs(t *testing.T, addr netip.Addr, args ...string) *lab.Process {
 	t.Helper()
-	cmd := lab.Unprivileged(lab.Build(t, "cmd/gorxe"), append([]string{"run", "--intercept", runFront, "--addr", addr.String()}, args...)...)
+	cmd := lab.Unprivileged(lab.Build(t, "cmd/gorxe"), append([]string{"run", "--intercept", runInterceptor, "--addr", addr.String()}, args...)...)
 	cmd.Env = append(cmd.Env, "TMPDIR="+lab.TempDir(t)) // one that the test kills cannot tidy up
 	return lab.Start(t, cmd)
 }

@@ -70,7 +70,7 @@ func TestRunAnswersAsLinuxDoes(t *testing.T) {
 			if askGuest {
 				require.Equal(t, string(linux), live, "the record is stale; run this test with -record-host")
 			}
-			withEachFront(t, func(t *testing.T) {
+			withEachInterceptor(t, func(t *testing.T) {
 				probe := startRun(t, lab.HostIPv4, fmt.Sprint(interpreter, " ", program, " ", lab.HostIPv4))
 				probe.Succeed()
 				want, got := strings.Split(string(linux), "\n"), strings.Split(probe.Stdout(), "\n")
@@ -102,7 +102,7 @@ func without(t *testing.T, lines []string, line string) []string {
 	return slices.DeleteFunc(lines, func(l string) bool { return l == line })
 }
 
-func TestRunShowsTheDeviceToTools(t *testing.T) { withEachFront(t, testRunShowsTheDeviceToTools) }
+func TestRunShowsTheDeviceToTools(t *testing.T) { withEachInterceptor(t, testRunShowsTheDeviceToTools) }
 
 func testRunShowsTheDeviceToTools(t *testing.T) {
 	const device = "/sys/class/infiniband/rxe0"
@@ -115,7 +115,7 @@ func testRunShowsTheDeviceToTools(t *testing.T) {
 	}
 	const wildcard = "rping -s & until rdma resource show cm_id | grep -q LISTEN; do sleep 0.1; done; rdma resource show cm_id; kill $!"
 	cases[wildcard] = `^link rxe0/- cm-idn \d+ state LISTEN ps TCP pid \d+ comm rping src-addr 0.0.0.0:7174 \n$` // once, as on Linux
-	if runFront == "library" {                                                                                   // the filter cannot change a program's directory
+	if runInterceptor == "library" {                                                                             // the filter cannot change a program's directory
 		cases["ibstatus"] = `(?s)'rxe0' port 1 status:.*4: ACTIVE.*Ethernet`
 		cases["cd "+device+"/ports && pwd -P && cat 1/state"] = `^/sys/devices/virtual/infiniband/rxe0/ports\n4: ACTIVE\n$`
 	}
@@ -131,7 +131,7 @@ import subprocess, pyverbs.device, pyverbs.pd
 context = pyverbs.device.Context(name="rxe1")
 held = [pyverbs.pd.PD(context) for _ in range(3000)]
 subprocess.run(["rdma", "resource", "show", "pd"], check=True)`
-	withEachFront(t, func(t *testing.T) {
+	withEachInterceptor(t, func(t *testing.T) {
 		list := startRunArgs(t, runServerAddr, "--devices", "2", "/usr/bin/python3", "-c", script).Succeed()
 		assert.Equal(t, 3000, strings.Count(list, "dev rxe1 pdn "))
 		assert.NotContains(t, list, "rxe0")
@@ -139,7 +139,7 @@ subprocess.run(["rdma", "resource", "show", "pd"], check=True)`
 }
 
 func TestRunTellsAnIdleProgramOfItsLink(t *testing.T) {
-	withEachFront(t, testRunTellsAnIdleProgramOfItsLink)
+	withEachInterceptor(t, testRunTellsAnIdleProgramOfItsLink)
 }
 
 func testRunTellsAnIdleProgramOfItsLink(t *testing.T) {
@@ -166,7 +166,7 @@ func addVeth(t *testing.T) netip.Addr {
 }
 
 // libfabric offers connected endpoints only if it can bind 127.0.0.1.
-func TestRunLibfabric(t *testing.T) { withEachFront(t, testRunLibfabric) }
+func TestRunLibfabric(t *testing.T) { withEachInterceptor(t, testRunLibfabric) }
 
 func testRunLibfabric(t *testing.T) {
 	for _, endpoint := range []string{"verbs -e dgram", "verbs -e msg", "verbs;ofi_rxm -e rdm"} {

@@ -18,7 +18,7 @@ import (
 	"github.com/gorxe/gorxe/internal/testing/lab"
 )
 
-func TestRunPassesRDMACoreTests(t *testing.T) { withEachFront(t, testRunPassesRDMACoreTests) }
+func TestRunPassesRDMACoreTests(t *testing.T) { withEachInterceptor(t, testRunPassesRDMACoreTests) }
 
 func testRunPassesRDMACoreTests(t *testing.T) {
 	script, err := os.ReadFile("../lab/rdma-core-tests")
@@ -41,7 +41,7 @@ func testRunPassesRDMACoreTests(t *testing.T) {
 
 // The conformance suite reaches verbs, errors and events that no stock tool does.
 func TestRunPassesTheConformanceSuite(t *testing.T) {
-	withEachFront(t, testRunPassesTheConformanceSuite)
+	withEachInterceptor(t, testRunPassesTheConformanceSuite)
 }
 
 func testRunPassesTheConformanceSuite(t *testing.T) {
@@ -52,7 +52,7 @@ func testRunPassesTheConformanceSuite(t *testing.T) {
 	assert.Regexp(t, `\d{3} passed, 0 failed, 0 known, 0 skipped`, suite.Output())
 }
 
-func TestRunDevinfo(t *testing.T) { withEachFront(t, testRunDevinfo) }
+func TestRunDevinfo(t *testing.T) { withEachInterceptor(t, testRunDevinfo) }
 
 func testRunDevinfo(t *testing.T) {
 	output := startRun(t, runClientAddr, "ibv_devinfo -v").Succeed()
@@ -64,7 +64,7 @@ func testRunDevinfo(t *testing.T) {
 	}
 }
 
-func TestRunPingpongs(t *testing.T) { withEachFront(t, testRunPingpongs) }
+func TestRunPingpongs(t *testing.T) { withEachInterceptor(t, testRunPingpongs) }
 
 func testRunPingpongs(t *testing.T) {
 	for _, tool := range []string{
@@ -80,7 +80,7 @@ func testRunPingpongs(t *testing.T) {
 	}
 }
 
-func TestRunCMTools(t *testing.T) { withEachFront(t, testRunCMTools) }
+func TestRunCMTools(t *testing.T) { withEachInterceptor(t, testRunCMTools) }
 
 func testRunCMTools(t *testing.T) {
 	for _, c := range []struct{ name, server, client, want string }{
@@ -100,7 +100,7 @@ var runPerftestSizes = map[string]int{
 	"ib_write_lat": 2, "ib_read_lat": 2, "ib_send_lat": 2, "ib_atomic_lat": 8,
 }
 
-func TestRunPerftest(t *testing.T) { withEachFront(t, testRunPerftest) }
+func TestRunPerftest(t *testing.T) { withEachInterceptor(t, testRunPerftest) }
 
 func testRunPerftest(t *testing.T) {
 	for name, size := range runPerftestSizes {
@@ -113,7 +113,7 @@ func testRunPerftest(t *testing.T) {
 	}
 }
 
-func TestRunUCX(t *testing.T) { withEachFront(t, testRunUCX) }
+func TestRunUCX(t *testing.T) { withEachInterceptor(t, testRunUCX) }
 
 func testRunUCX(t *testing.T) {
 	for name, test := range map[string]string{
@@ -127,7 +127,7 @@ func testRunUCX(t *testing.T) {
 	}
 }
 
-func TestRunAgainstKernel(t *testing.T) { withEachFront(t, testRunAgainstKernel) }
+func TestRunAgainstKernel(t *testing.T) { withEachInterceptor(t, testRunAgainstKernel) }
 
 func testRunAgainstKernel(t *testing.T) {
 	guestGID := fmt.Sprint(" -x ", lab.GuestGID(t, lab.GuestIPv4))
@@ -160,7 +160,7 @@ func testRunAgainstKernel(t *testing.T) {
 }
 
 func TestRunDisconnectsThePeersOfAKilledProcess(t *testing.T) {
-	withEachFront(t, testRunDisconnectsThePeersOfAKilledProcess)
+	withEachInterceptor(t, testRunDisconnectsThePeersOfAKilledProcess)
 }
 
 func testRunDisconnectsThePeersOfAKilledProcess(t *testing.T) {

@@ -60,7 +60,7 @@ func (f *fastRecovery) keepEarly(t *turn.Turn, at work.Seq, p *packet.Packet) {
 	}
 }
 
-// takeEarly handles the kept responses whose turn has come.
+// takeEarly handles the kept responses that are now next in order.
 func (f *fastRecovery) takeEarly(t *turn.Turn) {
 	taken := false
 	for !f.early.Empty() && !f.awaitsResultBefore(f.early.First()) {

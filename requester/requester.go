@@ -56,13 +56,13 @@ type Requester struct {
 
 // Shared is what all the requesters of a device draw on.
 type Shared struct {
-	Intake *congestion.Window
-	Early  *early.Pool // nil if recovery is classic
+	ReadWindow *congestion.Window
+	Early      *early.Pool // nil if recovery is classic
 }
 
 // New returns the requester of c. It calls wake when it needs Transmit to be called again.
 func New(c *qp.Context, queue work.SendQueue, sink work.Sink, shared Shared, wake func()) *Requester {
-	r := &Requester{qp: c, queue: queue, sink: sink, flight: congestion.NewFlight(shared.Intake, wake)}
+	r := &Requester{qp: c, queue: queue, sink: sink, flight: congestion.NewFlight(shared.ReadWindow, wake)}
 	if shared.Early != nil && c.Type == qp.RC {
 		r.fast = newFastRecovery(r, shared.Early)
 	}

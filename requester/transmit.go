@@ -43,9 +43,9 @@ type burst struct {
 
 func (r *Requester) sendBurst(t *turn.Turn) (more bool) {
 	b := burst{from: r.next, first: len(t.Out.Packets), allNew: r.next == r.sent}
-	reliable, quota := r.qp.Type == qp.RC, turn.BurstBytes
+	reliable, quantum := r.qp.Type == qp.RC, turn.BurstBytes
 	if reliable {
-		quota = r.flight.Quota(2 * turn.BurstBytes)
+		quantum = r.flight.Quantum(2 * turn.BurstBytes)
 	}
 	for bytes, visits := 0, 0; ; visits++ {
 		wr := r.nextRequest(t)
@@ -54,7 +54,7 @@ func (r *Requester) sendBurst(t *turn.Turn) (more bool) {
 		}
 		payloadLen := min(r.qp.Attr.PathMTU, int(wr.Length))
 		packets := t.BurstLen(payloadLen)
-		if packets == 0 || bytes >= quota || visits >= turn.BurstPackets {
+		if packets == 0 || bytes >= quantum || visits >= turn.BurstPackets {
 			more = true
 			break
 		}

@@ -39,7 +39,7 @@ func (r *Responder) expireEarly(t *turn.Turn) {
 	}
 }
 
-// executeEarly follows progress, and runs the kept requests whose turn has come.
+// executeEarly follows progress, and runs the kept requests that are now next in order.
 func (r *Responder) executeEarly(t *turn.Turn) {
 	r.renewEarly(t)
 	taken := false

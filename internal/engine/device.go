@@ -98,7 +98,7 @@ type Device struct {
 	done      chan struct{} // closed with the device
 	wakeups   sync.Pool     // of channels for sleep; not global, because a channel cannot leave its synctest bubble
 
-	offerProcessor atomic.Pointer[func()] // see ServeOtherProcesses
+	yieldCPU atomic.Pointer[func()] // see ServeOtherProcesses
 
 	receiver  receiverTask
 	requester requesterTask

@@ -32,8 +32,8 @@ func (d *Device) Poll() (worked bool) { return d.driver.poll() }
 func (d *Device) StopPolling() { d.driver.stopPolling() }
 
 // ServeOtherProcesses tells the device that its applications are other processes, which may need its processor
-// to answer a packet. It then waits without sleeping only in a stream, and keeps calling offerProcessor as it does.
-func (d *Device) ServeOtherProcesses(offerProcessor func()) { d.offerProcessor.Store(&offerProcessor) }
+// to answer a packet. It then waits without sleeping only in a stream, and keeps calling yieldCPU as it does.
+func (d *Device) ServeOtherProcesses(yieldCPU func()) { d.yieldCPU.Store(&yieldCPU) }
 
 // Wait blocks until ready returns true. Whoever makes it true must then call
 // signal.Notify. On a stepped device it steps the network instead, and returns

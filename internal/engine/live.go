@@ -37,9 +37,9 @@ const (
 	// linger is how long the receiver goroutine keeps reading before it sleeps.
 	// In a stream, the next packet usually comes sooner than a sleep would end.
 	linger = 50 * time.Microsecond
-	// politeLinger is the same when it offers its processor to others meanwhile.
+	// politeLinger is the same when it yields the CPU to others meanwhile.
 	politeLinger = 500 * time.Microsecond
-	// After an offer that lost a timeSlice, it makes none for restFactor times as long.
+	// After a yield that lost a timeSlice, it does not yield for restFactor times as long.
 	timeSlice  = 1500 * time.Microsecond
 	restFactor = 10
 )
@@ -114,14 +114,14 @@ func (l *liveDriver) serveReceiver() {
 // lingers reports whether the next packet is worth waiting for without sleeping.
 func (l *liveDriver) lingers() bool {
 	d := l.device
-	now, offer := d.clock.Now(), d.offerProcessor.Load()
-	if offer == nil {
+	now, yield := d.clock.Now(), d.yieldCPU.Load()
+	if yield == nil {
 		return now.Sub(clock.Time(d.receiver.lastReceived.Load())) < linger
 	}
 	if now < l.restUntil || now.Sub(clock.Time(d.receiver.lastBurst.Load())) >= politeLinger {
 		return false
 	}
-	(*offer)()
+	(*yield)()
 	if away := d.clock.Now().Sub(now); away > timeSlice {
 		l.restUntil = now.Add(restFactor * away) // something keeps the processor, and a thread that wakes goes before it
 	}

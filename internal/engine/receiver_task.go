@@ -278,7 +278,7 @@ func (r *receiverTask) mayDelayAck(q *QP) bool {
 	if q.State() == qp.Error {
 		return false
 	}
-	wanted := d.config.DelayACKs || d.offerProcessor.Load() != nil && q.peer.IsGorxe()
+	wanted := d.config.DelayACKs || d.yieldCPU.Load() != nil && q.peer.IsGorxe()
 	return wanted && d.driver.beingPolled()
 }
 

@@ -27,9 +27,9 @@ type requesterTask struct {
 func (r *requesterTask) init(d *Device) {
 	r.worker.init(d, r.runPass, d.driver.wakeRequester)
 	r.responses = ring.NewBytes(4 * d.info.MaxReceive)
-	r.shared = requester.Shared{Intake: congestion.NewUnlimitedIntake()}
+	r.shared = requester.Shared{ReadWindow: congestion.NewUnlimitedReadWindow()}
 	if d.config.FastRecovery {
-		r.shared = requester.Shared{Intake: congestion.NewIntake(d.info.Buffer), Early: new(early.Pool)}
+		r.shared = requester.Shared{ReadWindow: congestion.NewReadWindow(d.info.Buffer), Early: new(early.Pool)}
 	}
 	r.turn.AwaitResponder = d.receiver.awaitCopies
 	if !d.Stepped() {

@@ -54,7 +54,7 @@ func (w *worker) use(l link.Link) {
 // crowded reports whether a whole burst and an ACK might not fit in the batch.
 func (w *worker) crowded() bool { return !w.turn.Out.Fits(turn.BurstPackets+2, turn.BurstBytes) }
 
-// visitReady gives the ready queue pairs their turns, for the length of one pass.
+// visitReady visits the ready queue pairs in order, for the length of one pass.
 func (w *worker) visitReady(visit func(*QP)) {
 	w.ready.takeDoorbells()
 	for visits, batches := 0, 0; visits < passVisits && !w.ready.empty(); visits++ {

@@ -28,7 +28,7 @@ func Requirements() []Requirement {
 	scope, _ := os.ReadFile("/proc/sys/kernel/yama/ptrace_scope") // absent without Yama
 	noFilter := intercept.CheckFilter()
 	return []Requirement{
-		describeFront(preload.Examine("/usr/bin/env") == preload.Ordinary, noFilter),
+		describeInterceptor(preload.Examine("/usr/bin/env") == preload.Ordinary, noFilter),
 		{Name: "seccomp", Provides: "notifications work, and no other listener is in the way" + filterWeakness(kernelRelease()), Err: noFilter,
 			Without: "static and Go programs see no device"},
 		{Name: "ptrace scope", Provides: "a parent may reach its descendants' memory", Err: checkPtraceScope(strings.TrimSpace(string(scope)), hasPtraceCapability())},
@@ -37,9 +37,9 @@ func Requirements() []Requirement {
 	}
 }
 
-// describeFront says which front the host's own programs get, judging by one that every host has.
-func describeFront(glibc bool, noFilter error) Requirement {
-	r := Requirement{Name: "front"}
+// describeInterceptor says which interceptor the host's own programs get, judging by one that every host has.
+func describeInterceptor(glibc bool, noFilter error) Requirement {
+	r := Requirement{Name: "interceptor"}
 	switch {
 	case glibc && noFilter == nil:
 		r.Provides = "the preloaded library, since /usr/bin/env loads glibc; the seccomp filter for static and Go programs"

@@ -19,15 +19,15 @@ func Exec(argv []string) error {
 	return execvp(argv, func(path string, argv []string) error { return syscall.Exec(path, argv, os.Environ()) })
 }
 
-// startProgram starts the first program, behind the fronts that it needs.
-func startProgram(argv []string, fronts *intercept.Fronts) (pid int, err error) {
+// startProgram starts the first program, with the interceptors that it needs.
+func startProgram(argv []string, interceptors *intercept.Interceptors) (pid int, err error) {
 	started := make(chan error)
 	go func() {
 		// A filter belongs to one thread and its children. So this thread is
 		// given up to it, and the rest of the supervisor stays unfiltered.
 		runtime.LockOSThread()
 		started <- execvp(argv, func(path string, argv []string) error {
-			environment, err := fronts.Prepare(path)
+			environment, err := interceptors.Prepare(path)
 			if err != nil {
 				return err
 			}

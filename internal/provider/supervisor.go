@@ -49,7 +49,7 @@ func Supervise(config Config) (Exit, error) {
 	defer k.Close()
 	defer serveControl(k, &config)()
 	family.onInterrupt = sync.OnceFunc(func() { explainInterrupt(k, &config) })
-	if family.program, err = startProgram(config.Argv, k.Fronts); err != nil {
+	if family.program, err = startProgram(config.Argv, k.Interceptors); err != nil {
 		return 0, err
 	}
 	closeInherited()

@@ -103,7 +103,7 @@ func TestDeadQPsDelayAHealthyOneOnlyOnce(t *testing.T) {
 		require.NoError(t, peer.Close())
 		require.NoError(t, q.PostSend(write))
 	}
-	a.Do(write) // waits while each takes its first turn
+	a.Do(write) // waits while each sends its first quantum
 	first := network.Elapsed()
 	require.Less(t, first, 400*time.Millisecond)
 	a.Do(write)

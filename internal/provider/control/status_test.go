@@ -58,8 +58,8 @@ func TestARunIsFoundByAnyOfItsProcesses(t *testing.T) {
 	require.Contains(t, start(t, "gorxe status "+run.pid()).ends(2), "is not the process ID of a gorxe run")
 	require.Contains(t, start(t, "gorxe status").ends(2), "not inside one")
 	require.Contains(t, start(t, "gorxe fault --pid '' down").ends(2), "is not a process ID")
-	for _, front := range []string{"library", "seccomp", "auto"} {
-		require.Contains(t, start(t, "gorxe run --private --intercept "+front+" env -i $(command -v gorxe) status").ends(0), healthy)
+	for _, interceptor := range []string{"library", "seccomp", "auto"} {
+		require.Contains(t, start(t, "gorxe run --private --intercept "+interceptor+" env -i $(command -v gorxe) status").ends(0), healthy)
 	}
 }
 

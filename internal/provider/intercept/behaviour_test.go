@@ -68,13 +68,13 @@ func TestDeviceBehavesAsTheKernels(t *testing.T) {
 		t.Run(line, func(t *testing.T) {
 			t.Parallel()
 			name, function, _ := strings.Cut(line, " ")
-			fronts := map[string][]string{"library": nil, "library under the filter": {program(t, "launch-static"), "keep"}}
+			interceptors := map[string][]string{"library": nil, "library under the filter": {program(t, "launch-static"), "keep"}}
 			if !slices.Contains(libraryOnly, line) {
-				fronts["filter"] = []string{"--intercept", "seccomp"}
+				interceptors["filter"] = []string{"--intercept", "seccomp"}
 			}
-			for front, args := range fronts {
+			for interceptor, args := range interceptors {
 				argv := slices.Concat([]string{"prlimit", "--nofile=1024:4096"}, underRun(t, args...), []string{program(t, name), function})
-				assert.Empty(t, succeed(t, argv...), front)
+				assert.Empty(t, succeed(t, argv...), interceptor)
 			}
 		})
 	}
@@ -89,8 +89,8 @@ func TestDeepQueuesCannotCrashTheSupervisor(t *testing.T) {
 
 func TestFUSEServerInTheSameRunHoldsUpNobody(t *testing.T) {
 	t.Parallel()
-	for _, front := range []string{"library", "seccomp"} {
-		assert.Empty(t, run(t, "--intercept", front, "unshare", "--mount", program(t, "fuse"), tempDir(t)), front)
+	for _, interceptor := range []string{"library", "seccomp"} {
+		assert.Empty(t, run(t, "--intercept", interceptor, "unshare", "--mount", program(t, "fuse"), tempDir(t)), interceptor)
 	}
 }
 

@@ -13,14 +13,14 @@ import (
 // A Call is a system call whose thread is waiting for an answer.
 type Call struct {
 	process.Thread
-	front
+	interceptor
 	Number    int
 	Args      [6]uint64
 	Registers stack.Registers // known only to the library
 }
 
-// A front is the way that a call came: through the library or through the filter.
-type front interface {
+// An interceptor is what caught a call, and carries the answer back: the library or the filter.
+type interceptor interface {
 	// Each call gets one of these three answers.
 	Return(value int)
 	Fail(unix.Errno)
@@ -41,12 +41,12 @@ type front interface {
 // A Watcher starts to watch for events, on behalf of a caller that is there for as long as waiting reports true.
 type Watcher func(waiting func() bool) (posted <-chan struct{}, stop func())
 
-// libraryFront is the front of a call that the preloaded library has forwarded.
-type libraryFront struct{ *preload.Call }
+// A libraryCall is a call that the preloaded library has forwarded.
+type libraryCall struct{ *preload.Call }
 
-func (f libraryFront) AddDevice(fd int, closeOnExec bool) (int, error) {
+func (f libraryCall) AddDevice(fd int, closeOnExec bool) (int, error) {
 	return f.AddFile(fd, closeOnExec)
 }
 
 // Await tries once, because the library does its own waiting.
-func (libraryFront) Await(_ Watcher, try func() error) error { return try() }
+func (libraryCall) Await(_ Watcher, try func() error) error { return try() }

@@ -12,14 +12,14 @@ import (
 	"github.com/gorxe/gorxe/internal/provider/process"
 )
 
-// filterFront is the front of a call that the seccomp filter has trapped.
-type filterFront struct {
+// A filterCall is a call that the seccomp filter has trapped.
+type filterCall struct {
 	*seccomp.Call
 	slots *slots
 }
 
 // serveFilter answers a filter's calls for as long as any process is under it.
-func (f *Fronts) serveFilter(listener *seccomp.Listener, passing func() bool) {
+func (i *Interceptors) serveFilter(listener *seccomp.Listener, passing func() bool) {
 	process.ReturnDescriptors(-1) // the connection that brought it had taken one to spare
 	listener.Serve(func(c *seccomp.Call) {
 		if c.Number == unix.SYS_PRCTL {
@@ -27,7 +27,7 @@ func (f *Fronts) serveFilter(listener *seccomp.Listener, passing func() bool) {
 			c.Continue()
 			return
 		}
-		f.config.Serve(&Call{Thread: process.Thread(c.Thread), front: filterFront{c, f.slots}, Number: c.Number, Args: c.Args})
+		i.config.Serve(&Call{Thread: process.Thread(c.Thread), interceptor: filterCall{c, i.slots}, Number: c.Number, Args: c.Args})
 	}, func() { process.ReturnDescriptors(1) })
 }
 
@@ -39,16 +39,16 @@ func outwait(passing func() bool) {
 	}
 }
 
-func (f filterFront) AddFile(fd int, closeOnExec bool) (int, error) {
+func (f filterCall) AddFile(fd int, closeOnExec bool) (int, error) {
 	return f.AddFD(fd, seccomp.LowestFD, closeOnExec)
 }
 
-func (f filterFront) AddDevice(fd int, closeOnExec bool) (int, error) {
+func (f filterCall) AddDevice(fd int, closeOnExec bool) (int, error) {
 	return f.slots.place(f.Call, fd, closeOnExec)
 }
 
-func (filterFront) ShowContext(uint64) {}
-func (filterFront) ShowRegion(uint64)  {}
+func (filterCall) ShowContext(uint64) {}
+func (filterCall) ShowRegion(uint64)  {}
 
 const (
 	// Looks for a signal grow further apart, which trades the delay of its
@@ -61,7 +61,7 @@ const (
 
 // Await ends the wait when the thread has a signal to handle. Only fatal signals
 // end its wait for us, and nothing announces the others, so it looks now and then.
-func (f filterFront) Await(watch Watcher, try func() error) error {
+func (f filterCall) Await(watch Watcher, try func() error) error {
 	thread := process.Thread(f.Thread)
 	events, stop := watch(f.Waiting)
 	defer stop()

@@ -38,8 +38,8 @@ func script(t *testing.T, firstLine string) string {
 	return path
 }
 
-// The supervisor chooses the front for the first program, and the library for all others. They must agree.
-func TestEachKindOfProgramGetsItsFront(t *testing.T) {
+// The supervisor chooses the interceptor for the first program, and the library for all others. They must agree.
+func TestEachKindOfProgramGetsItsInterceptor(t *testing.T) {
 	t.Parallel()
 	probe := program(t, "probe")
 	capable := copyOf(t, probe, 0o755)
@@ -73,7 +73,7 @@ func TestChildrenOfAStaticProgramHearNothingFromTheLoader(t *testing.T) {
 	assert.Equal(t, works, run(t, parent, "execve", program(t, "verbs")), "with no environment")
 }
 
-func TestAFrontCanBeForced(t *testing.T) {
+func TestAnInterceptorCanBeForced(t *testing.T) {
 	t.Parallel()
 	assert.Equal(t, byFilter, run(t, "--intercept", "seccomp", "env", program(t, "probe")))
 	assert.NotContains(t, run(t, "--intercept", "seccomp", "env"), "libgorxe")
@@ -141,8 +141,8 @@ func TestProgramsKeepTheDevice(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
-			for _, front := range []string{"auto", "seccomp"} {
-				assert.Equal(t, works, succeed(t, slices.Concat([]string{"env", "TMPDIR=/tmp"}, underRun(t, "--intercept", front), argv)...), front)
+			for _, interceptor := range []string{"auto", "seccomp"} {
+				assert.Equal(t, works, succeed(t, slices.Concat([]string{"env", "TMPDIR=/tmp"}, underRun(t, "--intercept", interceptor), argv)...), interceptor)
 			}
 		})
 	}

@@ -44,11 +44,11 @@ func (k *Kernel) addDevices(config Config) error {
 	if k.tree, err = sysfs.Create(k.dir+"/tree", descriptions); err != nil {
 		return fmt.Errorf("making the device's files: %w; set TMPDIR to a directory with free space", err)
 	}
-	if k.board, err = queue.NewBoard(); err != nil {
+	if k.doorbellPage, err = queue.NewDoorbellPage(); err != nil {
 		return fmt.Errorf("making shared memory: %w; raise `ulimit -f` or `ulimit -v`", err)
 	}
 
-	k.verbs = uverbs.NewHost(k.board, k.checker, config.Explain)
+	k.verbs = uverbs.NewHost(k.doorbellPage, k.checker, config.Explain)
 	k.verbs.Calls = config.Calls
 	var ports []*ucma.Port
 	for i, e := range config.Devices {

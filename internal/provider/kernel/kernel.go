@@ -30,7 +30,7 @@ import (
 	"github.com/gorxe/gorxe/internal/provider/queue"
 )
 
-// Config gives a kernel its devices, and says which fronts are wanted.
+// Config gives a kernel its devices, and says which interceptors are wanted.
 type Config struct {
 	Devices         []*engine.Device
 	Private         bool // the devices are on a network of their own
@@ -42,20 +42,20 @@ type Config struct {
 
 // A Kernel answers the system calls that concern the RDMA devices.
 type Kernel struct {
-	Fronts *intercept.Fronts
+	Interceptors *intercept.Interceptors
 
-	dir      string // holds the tree, the library and its socket
-	tree     *sysfs.Tree
-	board    *queue.Board
-	devices  []nldev.Device
-	engines  []*engine.Device
-	removals []func() // of each device; only the first call acts, and the others wait for it
-	verbs    *uverbs.Host
-	netlink  *nldev.Server
-	cm       *ucma.Device
-	checker  *check.Checker
-	explain  func(error)
-	handlers map[int]handler
+	dir          string // holds the tree, the library and its socket
+	tree         *sysfs.Tree
+	doorbellPage *queue.DoorbellPage
+	devices      []nldev.Device
+	engines      []*engine.Device
+	removals     []func() // of each device; only the first call acts, and the others wait for it
+	verbs        *uverbs.Host
+	netlink      *nldev.Server
+	cm           *ucma.Device
+	checker      *check.Checker
+	explain      func(error)
+	handlers     map[int]handler
 }
 
 // New returns a kernel that is ready for programs.
@@ -83,9 +83,9 @@ func New(config Config) (*Kernel, error) {
 			private = append(private, d.Addr)
 		}
 	}
-	k.Fronts, err = intercept.Open(intercept.Config{
+	k.Interceptors, err = intercept.Open(intercept.Config{
 		Library: config.Library, Filter: config.Filter, Dir: dir, Rules: rules, Serve: k.serve,
-		Board: k.board.FD(), Private: private, Watching: k.checker.Watching(), Explain: config.Explain,
+		DoorbellPage: k.doorbellPage.FD(), Private: private, Watching: k.checker.Watching(), Explain: config.Explain,
 	})
 	if err != nil {
 		k.Close()
@@ -114,7 +114,7 @@ func makeRunDir() (string, error) {
 
 // Close frees what the programs left, and removes the device's files.
 func (k *Kernel) Close() {
-	k.Fronts.Close()
+	k.Interceptors.Close()
 	k.tree.Close()
 	k.cm.Close()
 	k.verbs.Close()

@@ -109,7 +109,7 @@ func (k *Kernel) onDevice(outArg int, stat statFunc) handler {
 // which a program in a chroot or a mount namespace may not be able to see.
 func (k *Kernel) opening(number, pathArg int) trap {
 	return onAnyPath(number, pathArg, func(c pathCall) (int, error) {
-		library := k.Fronts.Library()
+		library := k.Interceptors.Library()
 		if library == nil || !library.IsAt(c.path) {
 			return k.ifOurs(c, k.open)
 		}

@@ -9,11 +9,11 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// OfferProcessor lets any thread that waits for this processor run first.
-func OfferProcessor() { _, _, _ = unix.RawSyscall(unix.SYS_SCHED_YIELD, 0, 0, 0) }
+// YieldCPU lets any thread that waits for this processor run first.
+func YieldCPU() { _, _, _ = unix.RawSyscall(unix.SYS_SCHED_YIELD, 0, 0, 0) }
 
-// ChangeProcessor moves the calling thread to another of those that it may use, if there is one. It may move again.
-func ChangeProcessor() {
+// ChangeCPU moves the calling thread to another of those that it may use, if there is one. It may move again.
+func ChangeCPU() {
 	runtime.LockOSThread()
 	defer runtime.UnlockOSThread()
 	var allowed unix.CPUSet

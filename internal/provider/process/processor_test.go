@@ -10,7 +10,7 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-func TestChangeProcessorLeavesTheAffinityAlone(t *testing.T) {
+func TestChangeCPULeavesTheAffinityAlone(t *testing.T) {
 	runtime.LockOSThread() // and never unlocked, so that the thread ends with the test
 	var all, one unix.CPUSet
 	require.NoError(t, unix.SchedGetaffinity(0, &all))
@@ -21,7 +21,7 @@ func TestChangeProcessorLeavesTheAffinityAlone(t *testing.T) {
 	}
 	for _, allowed := range []unix.CPUSet{all, one} {
 		require.NoError(t, unix.SchedSetaffinity(0, &allowed))
-		ChangeProcessor()
+		ChangeCPU()
 		var after unix.CPUSet
 		require.NoError(t, unix.SchedGetaffinity(0, &after))
 		require.Equal(t, allowed, after)

@@ -31,8 +31,8 @@ func NewAdaptiveWindow(socketBuffer int, path *Path) *Window {
 	return &Window{policy: a, limit: min(initialSize*fullPacket, a.ceiling)}
 }
 
-// NewIntake returns a window of fixed size, for the READ data that a device has asked of all its peers together.
-func NewIntake(socketBuffer int) *Window { return &Window{limit: usable(socketBuffer)} }
+// NewReadWindow returns a window of fixed size, for the READ data that a device has asked of all its peers together.
+func NewReadWindow(socketBuffer int) *Window { return &Window{limit: usable(socketBuffer)} }
 
 func (a *adaptive) delivered(w *Window, bytes int) {
 	a.sinceLoss += bytes

@@ -26,8 +26,8 @@ func NewWindow(socketBuffer int) *Window {
 	return &Window{policy: classic{ceiling}, limit: ceiling}
 }
 
-// NewUnlimitedIntake is NewIntake for classic recovery, which sets no such limit.
-func NewUnlimitedIntake() *Window { return &Window{limit: math.MaxInt} }
+// NewUnlimitedReadWindow is NewReadWindow for classic recovery, which sets no such limit.
+func NewUnlimitedReadWindow() *Window { return &Window{limit: math.MaxInt} }
 
 func (c classic) delivered(w *Window, _ int) {
 	if w.earned >= w.limit {

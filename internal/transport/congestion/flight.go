@@ -4,20 +4,20 @@ import "github.com/gorxe/gorxe/internal/transport/clock"
 
 // A Flight is the packets that one RC queue pair has sent and had no response to. It says when more may go.
 //
-// The packets count against the peer's window, and READs against the device's intake too. Two rules keep
+// The packets count against the peer's window, and READs against the device's READ window too. Two rules keep
 // queue pairs whose peers are dead from holding up the others:
 //   - One that hears no response for long is silent. It then neither counts
 //     against the windows nor waits for them, and sends little that is new.
-//   - Those that were waiting behind it may be dead too. Each is doubted, and has
+//   - Those that were waiting behind it may be dead too. Each is suspect, and has
 //     only one packet in flight until it hears a response.
 type Flight struct {
-	window, intake share
-	cost           int // of one packet
-	wanted         room
+	window, reads share
+	cost          int // of one packet
+	wanted        room
 
-	packets int
-	excused int  // the oldest of them, which were sent before or during a silence, and do not count
-	reading bool // some of them ask for data
+	packets   int
+	uncounted int  // the oldest of them, which were sent before or during a silence, and do not count
+	reading   bool // some of them ask for data
 
 	silent   bool
 	silentAt clock.Time
@@ -25,11 +25,11 @@ type Flight struct {
 }
 
 // room is what a queue pair waits for in each window.
-type room struct{ window, intake int }
+type room struct{ window, reads int }
 
 // NewFlight returns a flight with no peer yet. It calls wake when a queue pair that had to wait may send.
-func NewFlight(intake *Window, wake func()) Flight {
-	return Flight{window: share{wake: wake}, intake: share{window: intake, wake: wake}, silentAt: clock.Never}
+func NewFlight(reads *Window, wake func()) Flight {
+	return Flight{window: share{wake: wake}, reads: share{window: reads, wake: wake}, silentAt: clock.Never}
 }
 
 // Join moves an empty flight to the window of its peer, or to none.
@@ -50,9 +50,9 @@ func (f *Flight) Window() (limit, used int) {
 // Alone reports whether no other queue pair has anything in flight to the peer.
 func (f *Flight) Alone() bool { return f.window.window.used == f.window.held }
 
-// Quota returns how many bytes may go in one turn. Every turn costs an ACK and its
+// Quantum returns how many bytes may go before the next queue pair sends. Every quantum costs an ACK and its
 // system calls, so a queue pair takes a quarter of the window, or at most fairShare if others wait.
-func (f *Flight) Quota(fairShare int) int {
+func (f *Flight) Quantum(fairShare int) int {
 	if f.window.othersWait() {
 		return min(f.window.window.limit/4, fairShare)
 	}
@@ -62,13 +62,13 @@ func (f *Flight) Quota(fairShare int) int {
 // Unanswered reports whether the queue pair has gone without a response for long.
 func (f *Flight) Unanswered() bool { return f.silent || f.timedOut }
 
-func (f *Flight) doubted() bool { return f.window.doubted || f.intake.doubted }
+func (f *Flight) suspect() bool { return f.window.suspect || f.reads.suspect }
 
 // ReadPiece returns how many packets to ask for at a time, of a READ with so many.
 // Nothing acknowledges READ responses, so only the asking can pace them.
 func (f *Flight) ReadPiece(packets int) int {
 	switch window := f.window.window.limit / f.cost; {
-	case f.doubted():
+	case f.suspect():
 		return 1
 	case packets > window:
 		return max(1, window/2)
@@ -95,7 +95,7 @@ func (f *Flight) Admit(r Request) int {
 	case f.silent:
 		limit = min(limit, w.policy.silentLimit(r.SentBefore, f.timedOut || f.window.othersWait()))
 		need = 1
-	case f.doubted():
+	case f.suspect():
 		limit = 1
 		need = 1
 	}
@@ -116,8 +116,8 @@ func (f *Flight) Admit(r Request) int {
 	switch {
 	case free == 0:
 		f.wanted = room{window: bytes}
-	case r.Read && f.intake.room(bytes) == 0:
-		f.wanted = room{window: bytes, intake: bytes}
+	case r.Read && f.reads.room(bytes) == 0:
+		f.wanted = room{window: bytes, reads: bytes}
 	default:
 		return min(packets, free/f.cost)
 	}
@@ -131,13 +131,13 @@ func (f *Flight) EndBurst(sent bool) {
 	if sent || wanted.window == 0 {
 		f.window.stopWaiting()
 	}
-	if sent || wanted.intake == 0 {
-		f.intake.stopWaiting()
+	if sent || wanted.reads == 0 {
+		f.reads.stopWaiting()
 	}
 	switch {
-	case wanted.intake > 0:
+	case wanted.reads > 0:
 		f.window.wait(neverWoken)
-		f.intake.wait(wanted.intake)
+		f.reads.wait(wanted.reads)
 	case wanted.window > 0:
 		f.window.wait(wanted.window)
 	}
@@ -157,7 +157,7 @@ func (f *Flight) Acknowledged(now clock.Time, packets, inFlight int, reading boo
 	if inFlight > 0 {
 		f.awaitResponse(now)
 	}
-	f.excused = max(0, f.excused-packets)
+	f.uncounted = max(0, f.uncounted-packets)
 	f.window.window.delivered(packets * f.cost)
 	f.hold(inFlight, reading)
 }
@@ -169,16 +169,16 @@ func (f *Flight) awaitResponse(now clock.Time) {
 func (f *Flight) hold(packets int, reading bool) {
 	f.packets = packets
 	f.reading = reading
-	f.excused = min(f.excused, packets)
+	f.uncounted = min(f.uncounted, packets)
 	if f.silent {
-		f.excused = packets
+		f.uncounted = packets
 	}
-	bytes := (packets - f.excused) * f.cost
+	bytes := (packets - f.uncounted) * f.cost
 	f.window.hold(bytes)
 	if !reading {
 		bytes = 0
 	}
-	f.intake.hold(bytes)
+	f.reads.hold(bytes)
 }
 
 // Heard ends a silence, and reports whether that cut the window. Only now is a timeout
@@ -192,8 +192,8 @@ func (f *Flight) Heard(now clock.Time) (shrunk bool) {
 func (f *Flight) trust() {
 	f.silent = false
 	f.timedOut = false
-	f.window.doubted = false
-	f.intake.doubted = false
+	f.window.suspect = false
+	f.reads.suspect = false
 }
 
 // Shrink halves the peer's window unless it has just been halved, and reports whether it did.
@@ -224,9 +224,9 @@ func (f *Flight) fallSilent(now clock.Time) {
 		f.awaitResponse(now)
 		return
 	}
-	for _, s := range [...]*share{&f.window, &f.intake} {
+	for _, s := range [...]*share{&f.window, &f.reads} {
 		if s.held > 0 {
-			s.window.doubtLine()
+			s.window.suspectWaiters()
 		}
 	}
 	f.hold(f.packets, f.reading)
@@ -236,7 +236,7 @@ func (f *Flight) fallSilent(now clock.Time) {
 func (f *Flight) Clear() {
 	f.silentAt = clock.Never
 	f.window.stopWaiting()
-	f.intake.stopWaiting()
+	f.reads.stopWaiting()
 	f.hold(0, false)
 }
 

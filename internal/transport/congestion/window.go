@@ -101,10 +101,10 @@ func (w *Window) wakeFirst() {
 	}
 }
 
-// doubtLine marks all that wait as doubted. Those behind a doubted one are the only ones that may not be.
-func (w *Window) doubtLine() {
-	for s := w.last; s != nil && !s.doubted; s = s.prev {
-		s.doubted = true
+// suspectWaiters marks all that wait as suspect. Those behind a suspect one are the only ones that may not be.
+func (w *Window) suspectWaiters() {
+	for s := w.last; s != nil && !s.suspect; s = s.prev {
+		s.suspect = true
 		s.need = min(s.need, fullPacket)
 	}
 }
@@ -117,7 +117,7 @@ type share struct {
 
 	held       int
 	need       int  // what it is waiting for; 0 if it is not in line
-	doubted    bool // it waited behind a queue pair that turned out to be dead
+	suspect    bool // it waited behind a queue pair that turned out to be dead
 	prev, next *share
 }
 

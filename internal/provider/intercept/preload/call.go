@@ -91,9 +91,9 @@ func (c *connection) give(fd int, closeOnExec bool) int64 {
 	if _, _, err := c.WriteMsgUnix(abi.Encode(reply{replyTake, int64(abi.Flag(closeOnExec))}), unix.UnixRights(fd), nil); err != nil {
 		return -int64(unix.EMFILE)
 	}
-	r, stray, err := c.receive()
-	if stray >= 0 {
-		unix.Close(stray)
+	r, unwanted, err := c.receive()
+	if unwanted >= 0 {
+		unix.Close(unwanted)
 	}
 	if err != nil || r.Kind != requestTook {
 		c.Close()

@@ -1,6 +1,6 @@
 //go:build linux && (amd64 || arm64)
 
-// Package preload is the default front of `gorxe run`: a small C library that
+// Package preload is the default interceptor of `gorxe run`: a small C library that
 // ld.so loads into each program, and the socket on which it asks the supervisor
 // to carry out the device's calls. c/preload.h gives the way through the C.
 package preload

@@ -31,7 +31,7 @@ const (
 	requestTook
 	requestHello
 	requestListener
-	requestBoard
+	requestDoorbellPage
 )
 
 type request struct {

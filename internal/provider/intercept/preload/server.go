@@ -22,8 +22,8 @@ type Server struct {
 	// Adopt takes over the listener of a seccomp filter that the library has installed.
 	// If the thread that did so ends once it has spawned a child, passing reports whether it is still there.
 	Adopt func(listener int, passing func() bool)
-	// Board is the descriptor of the doorbell board.
-	Board int
+	// DoorbellPage is the descriptor of the doorbell page.
+	DoorbellPage int
 	// Explain is told why a call has been refused.
 	Explain func(error)
 
@@ -121,8 +121,8 @@ func (s *Server) serve(c *connection) {
 			thread := process.ThreadOf(c.pid, int(r.Thread))
 			s.Adopt(fd, func() bool { return r.Number == 1 && thread.In(c.pid) })
 			c.send(reply{replyResult, 0})
-		case r.Kind == requestBoard:
-			c.send(reply{replyResult, c.give(s.Board, true)})
+		case r.Kind == requestDoorbellPage:
+			c.send(reply{replyResult, c.give(s.DoorbellPage, true)})
 		default:
 			return
 		}

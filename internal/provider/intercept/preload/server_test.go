@@ -19,7 +19,7 @@ import (
 // FuzzRequests sends any messages, each with some descriptors. A call must name a thread of the
 // peer's own, and no descriptor may be kept but a listener's.
 func FuzzRequests(f *testing.F) {
-	for kind := range requestBoard + 2 {
+	for kind := range requestDoorbellPage + 2 {
 		one := abi.Encode(request{Kind: kind, Thread: 1, Number: unix.SYS_OPENAT})
 		f.Add(one, abi.Encode(request{Kind: requestTook, Number: 3}), uint8(kind))
 		f.Add(one[:9], slices.Concat(one, one), uint8(1))
@@ -42,7 +42,7 @@ func FuzzRequests(f *testing.F) {
 		conn, err := net.FileConn(file)
 		require.NoError(t, err)
 		file.Close()
-		s := Server{Board: pipe[0], Adopt: func(fd int, _ func() bool) { unix.Close(fd) }, Handle: func(c *Call) {
+		s := Server{DoorbellPage: pipe[0], Adopt: func(fd int, _ func() bool) { unix.Close(fd) }, Handle: func(c *Call) {
 			assert.Equal(t, os.Getpid(), c.Thread.PID())
 			number, _ := c.AddFile(pipe[0], true)
 			assert.GreaterOrEqual(t, number, 0)

@@ -75,7 +75,7 @@ static void last_byte_last(void) {
     }
 }
 
-// The test counts the offers of the processor between two marks.
+// The test counts the calls of sched_yield between two marks.
 static void idle_polls(void) {
     struct loopback l = open_device();
     struct ibv_wc none;

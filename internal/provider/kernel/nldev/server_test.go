@@ -30,9 +30,9 @@ func newServer(t testing.TB) *Server {
 	e := bridge.Engine(simulated)
 	service, err := driver.Of(e)
 	require.NoError(t, err)
-	board, err := queue.NewBoard()
+	doorbellPage, err := queue.NewDoorbellPage()
 	require.NoError(t, err)
-	verbs := uverbs.NewHost(board, check.New(new(finding.Log), nil), func(error) {})
+	verbs := uverbs.NewHost(doorbellPage, check.New(new(finding.Log), nil), func(error) {})
 	t.Cleanup(func() {
 		verbs.Close()
 		require.NoError(t, simulated.Close())

@@ -106,7 +106,7 @@ func (r *request) execute(number abi.Command) error {
 	r.spoken.Store(true)
 	cmd, ok := commands[number]
 	switch {
-	case r.device.removed.Load() && number != abi.CmdPostSend && (number < abi.NoticePolled || number > abi.NoticeSRQPosted): // the board would not refuse a doorbell either
+	case r.device.removed.Load() && number != abi.CmdPostSend && (number < abi.NoticePolled || number > abi.NoticeSRQPosted): // the doorbell page would not refuse a doorbell either
 		return errRemoved
 	case !ok:
 		return errUnsupported

@@ -59,7 +59,7 @@ const (
 // limits bounds the objects of all processes together. Each queue is a
 // mapping, and Linux gives a process 65,530 of those unless told otherwise.
 var limits = [kinds]int{
-	kindQP: queue.BoardSlots, kindCQ: 1 << 14, kindSRQ: 1 << 13,
+	kindQP: queue.DoorbellSlots, kindCQ: 1 << 14, kindSRQ: 1 << 13,
 	kindMR: engine.MaxKeys / 2, kindMW: engine.MaxKeys / 4,
 	kindPD: 1 << 16, kindAH: 1 << 16,
 }

@@ -39,7 +39,7 @@ type Caller interface {
 	Site() check.Site
 }
 
-// A Host is what the verbs devices of a run share: the doorbell board, and the limits.
+// A Host is what the verbs devices of a run share: the doorbell page, and the limits.
 type Host struct {
 	Calls *callfault.Set // may be nil
 
@@ -59,9 +59,9 @@ type Host struct {
 }
 
 // NewHost returns a host with no devices. It tells explain if a library cannot be served at all.
-func NewHost(board *queue.Board, checker *check.Checker, explain func(error)) *Host {
-	h := &Host{explain: explain, checker: checker, contexts: map[process.FileID]*Context{}, doorbells: doorbells{board: board, watched: checker.Watching()}}
-	h.poller.Go(h.serveBoard)
+func NewHost(doorbellPage *queue.DoorbellPage, checker *check.Checker, explain func(error)) *Host {
+	h := &Host{explain: explain, checker: checker, contexts: map[process.FileID]*Context{}, doorbells: doorbells{page: doorbellPage, watched: checker.Watching()}}
+	h.poller.Go(h.serveDoorbells)
 	return h
 }
 
@@ -77,7 +77,7 @@ type Device struct {
 
 // Add returns a new device that nobody has open.
 func (h *Host) Add(e *engine.Device, guid [8]byte) (*Device, error) {
-	e.ServeOtherProcesses(process.OfferProcessor)
+	e.ServeOtherProcesses(process.YieldCPU)
 	record, err := h.checker.Add(e)
 	h.added++
 	return &Device{Host: h, index: h.added - 1, engine: e, guid: guid, record: record}, err
@@ -199,6 +199,6 @@ func (h *Host) Close() {
 		c.close()
 	}
 	h.closed.Store(true)
-	h.doorbells.board.Wake()
+	h.doorbells.page.Wake()
 	h.poller.Wait()
 }

@@ -14,12 +14,12 @@ import (
 )
 
 // After adding to a send queue, the rxe provider writes a doorbell command to the
-// device. The preloaded library turns that into a bit on the board, unless the
+// device. The preloaded library turns that into a bit on the doorbell page, unless the
 // queue pair would refuse it. Then, and under the filter, it arrives as a write.
 
-// doorbells says which queue pair has each slot of the board.
+// doorbells says which queue pair has each slot of the doorbell page.
 type doorbells struct {
-	board   *queue.Board
+	page    *queue.DoorbellPage
 	watched bool // the checker must see each post, as a command
 
 	mu   sync.Mutex   // held while a queue pair is rung, so that its rings stay mapped
@@ -42,12 +42,12 @@ func (b *doorbells) reserve() uint32 {
 
 func slotOf(handle uint32) int { return int(handle - queue.FirstQPHandle) }
 
-// publish tells the board whether q accepts posts, after a change of state.
+// publish tells the doorbell page whether q accepts posts, after a change of state.
 func (b *doorbells) publish(q *queuePair) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	slot, accepts := slotOf(q.handle), q.CheckPostSend() == nil
-	b.board.Accept(slot, accepts && !b.watched)
+	b.page.Accept(slot, accepts && !b.watched)
 	b.qps[slot] = nil
 	if accepts {
 		b.qps[slot] = q
@@ -60,11 +60,11 @@ func (b *doorbells) release(handle uint32) {
 	b.free = append(b.free, slotOf(handle))
 }
 
-// ringPosted acts on the doorbells that are on the board, and adds their devices to busy.
+// ringPosted acts on the doorbells that have rung on the page, and adds their devices to busy.
 func (b *doorbells) ringPosted(busy []*engine.Device) []*engine.Device {
 	b.mu.Lock()
 	defer b.mu.Unlock()
-	for slot := range b.board.TakePosted(len(b.qps)) {
+	for slot := range b.page.TakePosted(len(b.qps)) {
 		if q := b.qps[slot]; q != nil {
 			q.ringPosted()
 			if !slices.Contains(busy, q.device) {

@@ -43,20 +43,20 @@ func (r *request) allocPD(abi.Empty) (abi.Handle, error) {
 // A space is the memory of a process that has regions.
 type space struct {
 	*process.Space
-	pid     int
-	regions int
-	board   *queue.Board
+	pid          int
+	regions      int
+	doorbellPage *queue.DoorbellPage
 }
 
 // Gather implements memory.Space.
 func (s *space) Gather(spans []memory.Span) int {
-	s.board.NoteWork()
+	s.doorbellPage.NoteWork()
 	return s.Space.Gather(spans)
 }
 
 // Scatter implements memory.Space.
 func (s *space) Scatter(spans []memory.Span) int {
-	s.board.NoteWork()
+	s.doorbellPage.NoteWork()
 	return s.Space.Scatter(spans)
 }
 
@@ -68,7 +68,7 @@ func (r *request) useSpace() (*space, error) {
 		if err != nil {
 			return nil, err
 		}
-		s = &space{Space: opened, pid: pid, board: r.device.doorbells.board}
+		s = &space{Space: opened, pid: pid, doorbellPage: r.device.doorbells.page}
 		r.spaces[pid] = s
 	}
 	s.regions++

@@ -37,18 +37,18 @@ type rig struct {
 
 const inAt, outAt, driverOutAt = 1024, 2048, 3072
 
-var sharedBoard = sync.OnceValues(queue.NewBoard)
+var sharedDoorbellPage = sync.OnceValues(queue.NewDoorbellPage)
 
 func newRig(t *testing.T) *rig {
 	network, err := sim.New(sim.Config{})
 	require.NoError(t, err)
 	simulated, err := network.Open(rxe.Config{})
 	require.NoError(t, err)
-	board, err := sharedBoard()
+	doorbellPage, err := sharedDoorbellPage()
 	require.NoError(t, err)
 	e := bridge.Engine(simulated)
 	checker := check.New(&finding.Log{Checking: true, Output: io.Discard}, nil)
-	device, err := (&Host{checker: checker, explain: func(error) {}, contexts: map[process.FileID]*Context{}, doorbells: doorbells{board: board}}).Add(e, [8]byte{})
+	device, err := (&Host{checker: checker, explain: func(error) {}, contexts: map[process.FileID]*Context{}, doorbells: doorbells{page: doorbellPage}}).Add(e, [8]byte{})
 	require.NoError(t, err)
 	r := &rig{T: t, network: network}
 	require.NoError(t, device.Open(0, r.Keep))

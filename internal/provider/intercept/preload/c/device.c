@@ -23,40 +23,40 @@ struct doorbell {
     uint32_t qp, requests, sges, request_size;
 };
 
-static struct board *_Atomic board;
+static struct doorbell_page *_Atomic doorbell_page;
 
 // Descriptors that a doorbell has been rung on, plus one. A stale entry is harmless, for the bytes must match too.
 static atomic_int doorbell_fds[64];
 
 static atomic_int *doorbell_fd(int fd) { return &doorbell_fds[(unsigned)fd % 64]; }
 
-static bool ring_on_board(int fd, const void *bytes) {
+static bool ring_on_page(int fd, const void *bytes) {
     struct doorbell bell;
-    struct board *b = board;
-    if (b == NULL || fd < 0 || *doorbell_fd(fd) != fd + 1)
+    struct doorbell_page *page = doorbell_page;
+    if (page == NULL || fd < 0 || *doorbell_fd(fd) != fd + 1)
         return false;
     memcpy(&bell, bytes, sizeof bell);
     uint32_t slot = bell.qp - FIRST_QP_HANDLE;
     if (bell.header.command != IB_USER_VERBS_CMD_POST_SEND || bell.header.in_words != sizeof bell / 4 ||
-        bell.requests != 0 || slot >= BOARD_SLOTS || !b->accepts[slot])
+        bell.requests != 0 || slot >= DOORBELL_SLOTS || !page->accepts[slot])
         return false;
-    b->posted[slot / 64] |= 1ull << slot % 64;
-    if (!b->rung)
-        b->rung = 1;
-    if (b->asleep)
-        kernel(SYS_futex, (long)&b->rung, FUTEX_WAKE, 1);
+    page->posted[slot / 64] |= 1ull << slot % 64;
+    if (!page->rung)
+        page->rung = 1;
+    if (page->asleep)
+        kernel(SYS_futex, (long)&page->rung, FUTEX_WAKE, 1);
     return true;
 }
 
-static void map_board(void) {
-    int file = board == NULL ? request_board() : -1;
+static void map_doorbell_page(void) {
+    int file = doorbell_page == NULL ? request_doorbell_page() : -1;
     if (file < 0)
         return;
-    long mapped = kernel(SYS_mmap, 0, sizeof(struct board), PROT_READ | PROT_WRITE, MAP_SHARED, file, 0);
+    long mapped = kernel(SYS_mmap, 0, sizeof(struct doorbell_page), PROT_READ | PROT_WRITE, MAP_SHARED, file, 0);
     kernel(SYS_close, file);
-    struct board *none = NULL;
-    if (mapped > 0 && !atomic_compare_exchange_strong(&board, &none, (struct board *)mapped))
-        kernel(SYS_munmap, mapped, sizeof(struct board));
+    struct doorbell_page *none = NULL;
+    if (mapped > 0 && !atomic_compare_exchange_strong(&doorbell_page, &none, (struct doorbell_page *)mapped))
+        kernel(SYS_munmap, mapped, sizeof(struct doorbell_page));
 }
 
 static int (*_Atomic poll_cq)(struct ibv_cq *, int, struct ibv_wc *);
@@ -67,16 +67,16 @@ static long nanoseconds(void) {
     return now.tv_sec * 1000000000 + now.tv_nsec;
 }
 
-// supervisor_is_busy reports whether it has had work in the last millisecond or so. The board is read only when that
+// supervisor_is_busy reports whether it has had work in the last millisecond or so. The page is read only when that
 // time is up, which leaves its cache line to the supervisor.
-static bool supervisor_is_busy(struct board *b) {
+static bool supervisor_is_busy(struct doorbell_page *page) {
     static atomic_long busy_until;
     static atomic_uint work_seen;
     long until = busy_until;
     if (until != 0 && nanoseconds() < until)
         return true;
-    unsigned work = b->work;
-    bool busy = work != work_seen || b->rung;
+    unsigned work = page->work;
+    bool busy = work != work_seen || page->rung;
     if (busy || until != 0) {
         work_seen = work;
         busy_until = busy ? nanoseconds() + 1000000 : 0;
@@ -85,12 +85,12 @@ static bool supervisor_is_busy(struct board *b) {
 }
 
 // A program that spins on an empty CQ may be keeping the supervisor from the processor that it needs to fill it. But
-// an offer can cost a whole time slice, so none is made while the supervisor is idle.
+// a yield can cost a whole time slice, so it does not yield while the supervisor is idle.
 static int poll_cq_and_yield(struct ibv_cq *cq, int entries, struct ibv_wc *completions) {
     int polled = poll_cq(cq, entries, completions);
-    struct board *b = board;
-    if (polled == 0 && b != NULL && supervisor_is_busy(b)) {
-        atomic_fetch_add_explicit(&b->yields, 1, memory_order_relaxed);
+    struct doorbell_page *page = doorbell_page;
+    if (polled == 0 && page != NULL && supervisor_is_busy(page)) {
+        atomic_fetch_add_explicit(&page->yields, 1, memory_order_relaxed);
         kernel(SYS_sched_yield, 0);
     }
     return polled;
@@ -98,7 +98,7 @@ static int poll_cq_and_yield(struct ibv_cq *cq, int entries, struct ibv_wc *comp
 
 static void adopt_context(struct ibv_context *context) {
     struct ibv_context_ops *ops = &context->ops;
-    map_board();
+    map_doorbell_page();
     if (poll_cq == NULL)
         poll_cq = ops->poll_cq;
     if (ops->poll_cq == poll_cq) // and not that of a second copy of libibverbs
@@ -167,13 +167,13 @@ static ssize_t write_refused(int fd, const void *bytes, size_t size, int errno_b
     }
     if (refusal == EINVAL && result > 0 && command_of(bytes, size) == IB_USER_VERBS_CMD_POST_SEND) {
         *doorbell_fd(fd) = fd + 1;
-        map_board();
+        map_doorbell_page();
     }
     return result;
 }
 
 EXPORT ssize_t write(int fd, const void *bytes, size_t size) {
-    if (size == sizeof(struct doorbell) && bytes != NULL && ring_on_board(fd, bytes))
+    if (size == sizeof(struct doorbell) && bytes != NULL && ring_on_page(fd, bytes))
         return (ssize_t)size;
     int before = errno;
     __auto_type next_write = NEXT(write);

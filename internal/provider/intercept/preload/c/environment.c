@@ -1,4 +1,4 @@
-// The variables that keep the library in front of the next program, whatever environment that is given.
+// The variables that preload the library into the next program, whatever environment that is given.
 #include <fcntl.h>
 #include <string.h>
 #include <sys/mman.h>

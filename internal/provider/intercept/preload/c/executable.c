@@ -1,4 +1,4 @@
-// Which programs the library can stand in front of. This runs at every exec, which must not wait for the supervisor,
+// Which programs the library can be preloaded into. This runs at every exec, which must not wait for the supervisor,
 // so it is decided here. ../executable.go decides for the first program, and a test holds the two together.
 #include <elf.h>
 #include <fcntl.h>

@@ -33,7 +33,7 @@ static void candidates(const struct link_map *object, const char *name, uint32_t
         last = chains[*end - first_hashed] & 1;
 }
 
-// A sanitizer stands in front of strcmp, and may not be ready.
+// A sanitizer intercepts strcmp, and may not be ready.
 static bool same_name(const char *a, const char *b) {
     for (; *a == *b && *a != '\0'; a++)
         b++;

@@ -1,12 +1,12 @@
-// The library that `gorxe run` preloads. It stands in front of the C library, hands the calls that concern the RDMA
+// The library that `gorxe run` preloads. It wraps functions of the C library, hands the calls that concern the RDMA
 // device to the supervisor, and passes all others on. Each file calls only those above it.
 //
 //   next.c         finds the function that each wrapper hides
 //   descriptor.c   tells a device from any other file
 //   supervisor.c   makes one request
-//   filter.c       installs the seccomp filter, for code that the library cannot stand in front of
+//   filter.c       installs the seccomp filter, for code that bypasses the C library
 //   executable.c   tells which programs those are
-//   environment.c  keeps the library in front of the others
+//   environment.c  preloads the library into the programs that this one starts
 //   paths.c        calls that name a file
 //   exec.c         calls that start a program
 //   memory.c       calls that unmap memory
@@ -74,7 +74,7 @@ long kernel_call(long number, const long args[6]);
 // Connecting, and the requests on a connection, return a descriptor or a result, or else -errno.
 int connect_supervisor(void);
 long request_with(int connection, struct request request, int fd);
-int request_board(void);
+int request_doorbell_page(void);
 
 // forward hands a system call to the supervisor. If that was its business, it sets the result and errno as the C
 // library would, and returns true.
@@ -115,7 +115,7 @@ void watch_context(void *context);
 // executable.c
 
 enum executable {
-    ORDINARY,  // it makes its calls through the C library, with us in front
+    ORDINARY,  // it makes its calls through the C library, where we intercept them
     OWN_CALLS, // static, Go or set-user-ID: it needs the filter, but its children may not
     FOREIGN,   // for another C library or processor: it needs the filter, and must not be offered this library
 };

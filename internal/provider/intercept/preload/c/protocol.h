@@ -26,11 +26,11 @@ struct settings {
 };
 
 enum request_kind {
-    REQUEST_CALL = 1, // carry out a system call
-    REQUEST_TOOK,     // the answer to REPLY_TAKE: number is the descriptor's, or -errno
-    REQUEST_HELLO,    // would you serve me?
-    REQUEST_LISTENER, // serve the seccomp listener that comes with this; number is 1 if the thread is about to end
-    REQUEST_BOARD,    // send the doorbell board
+    REQUEST_CALL = 1,      // carry out a system call
+    REQUEST_TOOK,          // the answer to REPLY_TAKE: number is the descriptor's, or -errno
+    REQUEST_HELLO,         // would you serve me?
+    REQUEST_LISTENER,      // serve the seccomp listener that comes with this; number is 1 if the thread is about to end
+    REQUEST_DOORBELL_PAGE, // send the doorbell page
 };
 
 struct request {
@@ -77,15 +77,15 @@ struct reply {
 // An RDMA netlink socket is one of another protocol, with these.
 #define NETLINK_PERMISSIONS 01604
 
-// Each queue pair's handle has a place on the board, through which a post needs no system call.
-#define BOARD_SLOTS 16384
+// Each queue pair's handle has a place on the doorbell page, through which a post needs no system call.
+#define DOORBELL_SLOTS 16384
 #define FIRST_QP_HANDLE 0x40000000u
 
-struct board {
+struct doorbell_page {
     _Alignas(64) atomic_uint rung; // some bit of posted is set; the supervisor sleeps on this word
     _Alignas(64) atomic_uint asleep;
-    _Alignas(64) atomic_uint yields; // counts the times that a program offered its processor
+    _Alignas(64) atomic_uint yields; // counts the times that a program yielded the CPU
     _Alignas(64) atomic_uint work;   // counts the supervisor's doorbells and copies
-    _Alignas(64) atomic_ullong posted[BOARD_SLOTS / 64];
-    atomic_uint accepts[BOARD_SLOTS]; // the queue pair's state allows a post
+    _Alignas(64) atomic_ullong posted[DOORBELL_SLOTS / 64];
+    atomic_uint accepts[DOORBELL_SLOTS]; // the queue pair's state allows a post
 };

@@ -188,7 +188,7 @@ static struct reply ask(struct request request, bool keep, struct news *news) {
     return reply;
 }
 
-int request_board(void) { return (int)ask((struct request){.kind = REQUEST_BOARD}, true, NULL).value; }
+int request_doorbell_page(void) { return (int)ask((struct request){.kind = REQUEST_DOORBELL_PAGE}, true, NULL).value; }
 
 bool forward_for_news(long *result, long number, const long args[6], struct news *news) {
     struct request request = {.kind = REQUEST_CALL, .number = number};
