@@ -23,28 +23,29 @@ type headers struct {
 	length      int
 	srcPort     uint16
 	mayFragment bool
-	crc         uint32 // with ID 0
+	crc         uint32 // the register after them, with ID 0
 }
 
-// Sum returns the ICRC of roce, a packet from BTH to ICRC, as sent in e with the
-// given IPv4 ID. It writes to roce, and leaves it as it was.
+// Sum returns the ICRC of roce, a packet from BTH to ICRC, as sent in e with the given IPv4 ID.
 func (s *Summer) Sum(e *packet.Envelope, id uint16, roce []byte) uint32 {
 	h := &s.recent[len(roce)/4%len(s.recent)]
 	if h.length != len(roce) || h.dst != e.Dst || h.src != e.Src || h.srcPort != e.SrcPort || h.mayFragment != e.MayFragment {
-		withoutID := *e
-		withoutID.ID = 0
-		*h = headers{e.Src, e.Dst, len(roce), e.SrcPort, e.MayFragment, update(0, withoutID.AppendICRCPrefix(s.scratch[:0], len(roce)))}
+		s.remember(h, *e, len(roce))
 	}
 	crc := h.crc
 	if e.Dst.Is4() {
 		crc ^= idEffect[0][id>>8] ^ idEffect[1][id&0xff]
 	}
-	// Masking in place lets the CRC run over the packet in one piece.
-	saved := roce[packet.ICRCMaskedByte]
-	roce[packet.ICRCMaskedByte] = 0xff
-	crc = update(crc, roce[:len(roce)-packet.ICRCLen])
-	roce[packet.ICRCMaskedByte] = saved
-	return crc
+	const masked = packet.ICRCMaskedByte // it starts the BTH's second word
+	crc = addWord(crc, binary.LittleEndian.Uint32(roce))
+	crc = addWord(crc, binary.LittleEndian.Uint32(roce[masked:])|0xff)
+	return ^addBytes(crc, roce[masked+4:len(roce)-packet.ICRCLen])
+}
+
+func (s *Summer) remember(h *headers, e packet.Envelope, length int) {
+	e.ID = 0
+	crc := ^crc32.ChecksumIEEE(e.AppendICRCPrefix(s.scratch[:0], length))
+	*h = headers{e.Src, e.Dst, length, e.SrcPort, e.MayFragment, crc}
 }
 
 // Seal writes the ICRC to the end of roce. A runt with no room for one is left alone.

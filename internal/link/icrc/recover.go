@@ -65,7 +65,7 @@ var divisors = sync.OnceValue(func() *[idToBTH + MaxLen]uint32 {
 		table[n] = p
 		for range 8 {
 			if p&one != 0 {
-				p = (p^crc32.IEEE)<<1 | 1
+				p = (p^polynomial)<<1 | 1
 			} else {
 				p <<= 1
 			}
@@ -77,7 +77,7 @@ var divisors = sync.OnceValue(func() *[idToBTH + MaxLen]uint32 {
 func multiply(a, b uint32) (product uint32) {
 	for ; a != 0; a <<= 1 {
 		product ^= b & -(a >> 31)
-		b = b>>1 ^ crc32.IEEE&-(b&1) // times x
+		b = b>>1 ^ polynomial&-(b&1) // times x
 	}
 	return product
 }
