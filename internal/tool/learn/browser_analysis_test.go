@@ -48,25 +48,25 @@ func savedAnalysis(t *testing.T, path string) string {
 func analysisLeadsToItsFrames(t *testing.T, v visit) {
 	// shownAt returns the text of what the reader sees in the middle of an element.
 	shownAt := func(selector string) (text string) {
-		v.evaluate(`{
+		v.Evaluate(`{
 			const box = document.querySelector("`+selector+`").getBoundingClientRect();
 			document.elementFromPoint(box.x + box.width/2, box.y + box.height/2)?.closest("li")?.innerText ?? "" }`, &text)
 		return text
 	}
 	fitsTheWindow(t, v, "analysis")
-	v.resize(1400, 860)
+	v.Resize(1400, 860)
 	for range 2 { // the second time, the address does not change
-		v.click("#findings a", "frame 58")
-		v.until(`document.querySelector("#frame58[aria-current]:focus")`)
+		v.Click("#findings a", "frame 58")
+		v.Until(`document.querySelector("#frame58[aria-current]:focus")`)
 		require.Contains(t, shownAt("#frame58"), "#58 WRITE Last")
 		require.Equal(t, "192.0.2.3\n192.0.2.2", shownAt(".ends"))
-		v.number(`document.activeElement.blur(), 0`)
+		v.Number(`document.activeElement.blur(), 0`)
 	}
-	v.screenshot("analyze-frame")
-	require.Contains(t, v.text("li:has(+ li > #frame50) .missing.left"), "psn 1979855 missing")
-	require.Contains(t, v.text("li:has(+ li > #frame58) .missing.left"), "resend of psn 1979855 missing")
-	v.click("#detail a", "frame 57")
-	v.until(`document.querySelector("#frame57[aria-current]")`)
+	v.Screenshot("analyze-frame")
+	require.Contains(t, v.Text("li:has(+ li > #frame50) .missing.left"), "psn 1979855 missing")
+	require.Contains(t, v.Text("li:has(+ li > #frame58) .missing.left"), "resend of psn 1979855 missing")
+	v.Click("#detail a", "frame 57")
+	v.Until(`document.querySelector("#frame57[aria-current]")`)
 }
 
 // outage returns the path of a capture of eight connections to one server, the sixth of which is cut for a while near the end.
@@ -112,41 +112,41 @@ func outage(t *testing.T) string {
 }
 
 func analysisShowsAnOutage(t *testing.T, v visit) {
-	v.open("file://" + savedAnalysis(t, outage(t)))
-	require.Contains(t, v.text("#verdict"), "The worst is 10.0.0.7 QP")
-	require.Contains(t, v.text("#connections li:first-child"), "10.0.0.7")
+	v.Open("file://" + savedAnalysis(t, outage(t)))
+	require.Contains(t, v.Text("#verdict"), "The worst is 10.0.0.7 QP")
+	require.Contains(t, v.Text("#connections li:first-child"), "10.0.0.7")
 	fitsTheWindow(t, v, "outage")
 	for _, width := range []int{390, 1280} {
-		v.resize(width, 800)
+		v.Resize(width, 800)
 		// Nothing of the summary is cut off or too small to read.
-		require.Zero(t, v.number(`[...document.querySelectorAll("section, section p, section li")].filter(e =>
+		require.Zero(t, v.Number(`[...document.querySelectorAll("section, section p, section li")].filter(e =>
 			e.scrollWidth > e.clientWidth + 1 || parseFloat(getComputedStyle(e).fontSize) < 12).length`), width)
-		v.number(`scrollTo(0, 0), 0`)
-		v.screenshot(fmt.Sprint("outage-top-", width))
-		v.click(`.columns a[title*="resend"]:nth-child(n+100)`, "")
-		v.until(`document.querySelector(".step[aria-current]:focus")?.innerText.includes("the ACK timeout expired")`)
-		v.screenshot(fmt.Sprint("outage-packets-", width))
-		v.press("Escape")
+		v.Number(`scrollTo(0, 0), 0`)
+		v.Screenshot(fmt.Sprint("outage-top-", width))
+		v.Click(`.columns a[title*="resend"]:nth-child(n+100)`, "")
+		v.Until(`document.querySelector(".step[aria-current]:focus")?.innerText.includes("the ACK timeout expired")`)
+		v.Screenshot(fmt.Sprint("outage-packets-", width))
+		v.Press("Escape")
 	}
 
-	v.click("#detail button", "this connection alone")
-	v.until(`document.querySelector("li[hidden] .step") && document.querySelector(".step:focus")?.innerText.includes("timeout expired")`)
-	v.click("#detail button", "every connection")
-	v.click("#connections a", "show alone")
-	v.until(`document.getElementById("only").value != ""`)
-	require.Equal(t, 2.0, v.number(`new Set([...document.querySelectorAll("li:not([hidden]) .label small")].map(e => e.innerText)).size`), "one QP at each end")
-	require.Contains(t, v.text(".ends:not([hidden])"), "10.0.0.7")
-	v.screenshot("outage-alone")
-	v.click("#findings li:last-child a", "frame") // of another connection
-	v.until(`document.getElementById("only").value == "" && document.querySelector(".step:focus")`)
+	v.Click("#detail button", "this connection alone")
+	v.Until(`document.querySelector("li[hidden] .step") && document.querySelector(".step:focus")?.innerText.includes("timeout expired")`)
+	v.Click("#detail button", "every connection")
+	v.Click("#connections a", "show alone")
+	v.Until(`document.getElementById("only").value != ""`)
+	require.Equal(t, 2.0, v.Number(`new Set([...document.querySelectorAll("li:not([hidden]) .label small")].map(e => e.innerText)).size`), "one QP at each end")
+	require.Contains(t, v.Text(".ends:not([hidden])"), "10.0.0.7")
+	v.Screenshot("outage-alone")
+	v.Click("#findings li:last-child a", "frame") // of another connection
+	v.Until(`document.getElementById("only").value == "" && document.querySelector(".step:focus")`)
 }
 
 func analysisShowsDetail(t *testing.T, v visit) {
-	v.resize(1280, 800)
-	v.open("file://" + savedAnalysis(t, filepath.Join(filepath.Dir(writeLoss(t)), "rping.pcap")))
-	v.click("#cm a", "frame")
-	v.until(`/StartingPSN\s+\d+/.test(document.getElementById("detail").innerText)`)
-	v.screenshot("analyze-cm")
+	v.Resize(1280, 800)
+	v.Open("file://" + savedAnalysis(t, filepath.Join(filepath.Dir(writeLoss(t)), "rping.pcap")))
+	v.Click("#cm a", "frame")
+	v.Until(`/StartingPSN\s+\d+/.test(document.getElementById("detail").innerText)`)
+	v.Screenshot("analyze-cm")
 
 	var pcap bytes.Buffer
 	w, host := capture.NewWriter(&pcap), netip.MustParseAddr("10.0.0.1")
@@ -160,10 +160,10 @@ func analysisShowsDetail(t *testing.T, v visit) {
 	require.NoError(t, w.Close())
 	path := filepath.Join(t.TempDir(), "differs.pcap")
 	require.NoError(t, os.WriteFile(path, pcap.Bytes(), 0o600))
-	v.open("file://" + savedAnalysis(t, path))
-	v.click("#findings a", "frame 2")
-	v.until(`/RETH Address\s+0x1000\s+0x2000\s+Payload from byte 3\s+00\s+01/.test(document.querySelector("#detail .state")?.innerText)`)
-	v.screenshot("analyze-differs")
+	v.Open("file://" + savedAnalysis(t, path))
+	v.Click("#findings a", "frame 2")
+	v.Until(`/RETH Address\s+0x1000\s+0x2000\s+Payload from byte 3\s+00\s+01/.test(document.querySelector("#detail .state")?.innerText)`)
+	v.Screenshot("analyze-differs")
 }
 
 func capturedTextStaysText(t *testing.T, v visit) {
@@ -176,8 +176,8 @@ func capturedTextStaysText(t *testing.T, v visit) {
 	require.NoError(t, w.Close())
 	path := filepath.Join(t.TempDir(), "<u>name")
 	require.NoError(t, os.WriteFile(path, pcap.Bytes(), 0o600))
-	v.open("file://" + savedAnalysis(t, path))
-	require.Equal(t, "<u>name", v.text("h1"))
-	require.Contains(t, v.text("#detail"), markup)
-	require.Empty(t, v.text("u"))
+	v.Open("file://" + savedAnalysis(t, path))
+	require.Equal(t, "<u>name", v.Text("h1"))
+	require.Contains(t, v.Text("#detail"), markup)
+	require.Empty(t, v.Text("u"))
 }
