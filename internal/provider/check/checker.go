@@ -30,8 +30,9 @@ type Checker struct {
 	timeline *timeline.Timeline
 	writes   writeLog
 
-	walking sync.Mutex
-	walker  stack.Walker
+	walking   sync.Mutex
+	walker    stack.Walker
+	processes recent[process.Thread, stack.Process]
 
 	mu       sync.Mutex
 	devices  map[netip.Addr]*Device
@@ -117,10 +118,18 @@ func (c *Checker) Begin(site Site, verb string) Call {
 func (c *Checker) walk(site Site, afresh bool) *stack.Stack {
 	c.walking.Lock()
 	defer c.walking.Unlock()
-	if afresh {
+	p, known := c.processes.get(site.Thread)
+	if afresh || !known || !site.Thread.In(p.PID) {
+		p = processOf(site.Thread)
+		c.processes.put(site.Thread, p)
 		c.walker.Forget(int(site.Thread))
 	}
-	return c.walker.Walk(int(site.Thread), site.Thread, site.Registers)
+	return c.walker.Walk(p, int(site.Thread), site.Thread, site.Registers)
+}
+
+func processOf(thread process.Thread) stack.Process {
+	pid := thread.PID()
+	return stack.Process{PID: pid, Name: process.Thread(pid).Name()}
 }
 
 // Succeeded puts a call on the timeline.
@@ -135,6 +144,9 @@ func (c *Checker) note(q *QP, cause *timeline.Step, from *stack.Stack, tone ladd
 
 // report adds a finding, and returns the one that stands for it, or nil. q and cause may be nil.
 func (c *Checker) report(q *QP, cause *timeline.Step, f finding.Finding) *finding.Finding {
+	if q != nil && q.context != nil {
+		f.Processes = []stack.Process{q.context.process}
+	}
 	kept, isNew := c.log.Add(f)
 	if isNew {
 		c.timeline.AddFinding(cause, q.sideOnPage(), kept)

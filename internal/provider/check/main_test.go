@@ -18,6 +18,8 @@ import (
 	"time"
 
 	"github.com/stretchr/testify/require"
+
+	"github.com/gorxe/gorxe/internal/provider/check/stack"
 )
 
 const (
@@ -177,6 +179,7 @@ func run(t *testing.T, args ...string) result {
 type entry struct {
 	Rule, Severity, Message, Location string
 	Count                             int
+	Processes                         []stack.Process
 }
 
 func readReport(t *testing.T, path string) []entry {

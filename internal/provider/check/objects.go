@@ -20,6 +20,7 @@ type Context struct {
 	checker *Checker
 	device  *Device
 	pid     int
+	process stack.Process // that opened it
 	opened  *stack.Stack
 	ownQPs  map[*QP]bool
 	queried bool // the program may have fitted itself to the device's limits
@@ -29,9 +30,10 @@ type Context struct {
 // Open is told of ibv_open_device.
 func (d *Device) Open(call Call) *Context {
 	d.checker.log.NoteOpened()
-	c := &Context{checker: d.checker, device: d, ownQPs: map[*QP]bool{}}
+	c := &Context{checker: d.checker, device: d, process: processOf(call.site.Thread), ownQPs: map[*QP]bool{}}
 	if d.checker.Watching() {
-		c.pid, c.opened = call.site.Thread.PID(), d.checker.walk(call.site, true)
+		c.pid = c.process.PID
+		c.opened = d.checker.walk(call.site, true)
 	}
 	return c
 }

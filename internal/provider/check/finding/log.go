@@ -10,82 +10,9 @@ import (
 	"slices"
 	"strings"
 	"sync"
-	"time"
-	"unicode"
 
 	"github.com/gorxe/gorxe/internal/provider/check/stack"
 )
-
-// A Finding is one mistake, however often it is made.
-type Finding struct {
-	Rule     Rule
-	Severity Severity
-	// Sort keeps apart findings of one rule at one place, or at places that are not known.
-	Sort string
-
-	What   string   // one line: the verb, and what became of it
-	Why    []string // with the numbers
-	Fix    string
-	Places []Place // the first that is known is the finding's location
-
-	Count   int
-	Flushed int           // requests that were flushed because of it
-	Lost    time.Duration // in waits, over all repeats
-}
-
-// A Place is a call that bears on a finding.
-type Place struct {
-	Label string // such as "posted at"
-	Stack *stack.Stack
-}
-
-// Origin returns the first place that is known, or nil.
-func Origin(places []Place) *stack.Stack {
-	for _, p := range places {
-		if p.Stack != nil {
-			return p.Stack
-		}
-	}
-	return nil
-}
-
-func (f *Finding) location() string { return Origin(f.Places).Location() }
-
-// Lines returns the text of the finding, without its rule.
-func (f *Finding) Lines() []string {
-	lines := append([]string{f.What}, f.Why...)
-	if f.Lost > 0 {
-		lines = append(lines, fmt.Sprintf("the waits took %v in all", f.Lost))
-	}
-	if f.Flushed > 0 {
-		lines = append(lines, fmt.Sprintf("%s then ended in IBV_WC_WR_FLUSH_ERR because of this", Count(f.Flushed, "other request")))
-	}
-	if f.Fix != "" {
-		lines = append(lines, "fix: "+f.Fix)
-	}
-	for _, p := range f.Places {
-		if where := p.Stack.String(); where != "" {
-			lines = append(lines, fmt.Sprintf("%-17s %s", p.Label, strings.Map(printable, where)))
-		}
-	}
-	return lines
-}
-
-// printable keeps a program's names from steering the terminal.
-func printable(r rune) rune {
-	if unicode.IsPrint(r) {
-		return r
-	}
-	return '?'
-}
-
-// Count puts a number before a noun.
-func Count[N int | uint32 | uint64](n N, noun string) string {
-	if n == 1 {
-		return "1 " + noun
-	}
-	return fmt.Sprintf("%d %ss", n, noun)
-}
 
 // A Log holds the findings of a run. Set its fields before any is added.
 type Log struct {
@@ -95,7 +22,7 @@ type Log struct {
 
 	mu       sync.Mutex
 	findings []*Finding
-	byStack  map[key[*stack.Stack]]*Finding
+	byStack  map[key[stack.Key]]*Finding
 	leftOut  int
 	errors   bool
 	opened   bool
@@ -125,9 +52,10 @@ const mostFindings = 1000
 func (l *Log) Repeat(rule Rule, severity Severity, sort string, origin *stack.Stack) bool {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	first := l.byStack[key[*stack.Stack]{rule, severity, sort, origin}]
+	first := l.byStack[key[stack.Key]{rule, severity, sort, origin.Key()}]
 	if first != nil {
 		first.Count++
+		first.addProcess(origin.Process())
 	}
 	return first != nil || slices.Contains(l.Off, rule)
 }
@@ -140,21 +68,23 @@ func (l *Log) Add(f Finding) (_ *Finding, isNew bool) {
 		return nil, false
 	}
 	if l.byStack == nil {
-		l.byStack, l.printed = map[key[*stack.Stack]]*Finding{}, map[key[string]]bool{}
+		l.byStack, l.printed = map[key[stack.Key]]*Finding{}, map[key[string]]bool{}
 	}
 	l.errors = l.errors || f.Severity == Error
-	k := keyOf(&f, Origin(f.Places))
+	origin := Origin(f.Places)
+	f.Count = 1
+	if p := origin.Process(); p.PID != 0 {
+		f.Processes = []stack.Process{p}
+	}
+	k := keyOf(&f, origin.Key())
 	if first := l.byStack[k]; first != nil {
-		first.Count++
-		first.Lost += f.Lost
-		first.Flushed += f.Flushed
+		first.absorb(&f)
 		return first, false
 	}
 	if len(l.findings) >= mostFindings {
 		l.leftOut++
 		return nil, false
 	}
-	f.Count = 1
 	l.findings, l.byStack[k] = append(l.findings, &f), &f
 	if l.Checking && f.Severity != Note {
 		l.printSoon(f)
@@ -233,9 +163,7 @@ func (l *Log) shown(failed bool) (shown []*Finding) {
 		}
 		k := keyOf(f, f.location())
 		if first := byPlace[k]; first != nil {
-			first.Count += f.Count
-			first.Lost += f.Lost
-			first.Flushed += f.Flushed
+			first.absorb(f)
 		} else {
 			byPlace[k] = new(*f)
 			shown = append(shown, byPlace[k])
@@ -300,6 +228,9 @@ func (l *Log) summarize(findings []*Finding) {
 		if f.Flushed > 0 {
 			line += ", " + Count(f.Flushed, "request") + " flushed"
 		}
+		if len(f.Processes) > 0 {
+			line += ", in process " + f.processes()
+		}
 		if location := f.location(); location != "" {
 			line += ": " + strings.Map(printable, location)
 		}
@@ -313,17 +244,18 @@ func (l *Log) summarize(findings []*Finding) {
 // WriteReport writes the findings as JSON.
 func (l *Log) WriteReport(w io.Writer, failed bool) error {
 	type entry struct {
-		Rule     Rule     `json:"rule"`
-		Severity Severity `json:"severity"`
-		Message  string   `json:"message"`
-		Location string   `json:"location"`
-		Count    int      `json:"count"`
+		Rule      Rule            `json:"rule"`
+		Severity  Severity        `json:"severity"`
+		Message   string          `json:"message"`
+		Location  string          `json:"location"`
+		Count     int             `json:"count"`
+		Processes []stack.Process `json:"processes"`
 	}
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	entries := []entry{}
 	for _, f := range l.shown(failed) {
-		entries = append(entries, entry{f.Rule, f.Severity, strings.Join(f.Lines(), "\n"), f.location(), f.Count})
+		entries = append(entries, entry{f.Rule, f.Severity, strings.Join(f.Lines(), "\n"), f.location(), f.Count, append([]stack.Process{}, f.Processes...)})
 	}
 	encoder := json.NewEncoder(w)
 	encoder.SetIndent("", "  ")

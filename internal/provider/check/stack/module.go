@@ -17,8 +17,9 @@ type module struct {
 	functions []function
 	rules     map[uint64]rule
 
-	mu    sync.Mutex
-	names *names
+	mu     sync.Mutex
+	names  *names
+	places map[uint64][]place
 }
 
 // openModule returns nil for what is not a sound ELF file.
@@ -31,7 +32,7 @@ func openModule(path string) *module {
 	if err != nil {
 		return nil
 	}
-	m := &module{name: filepath.Base(path), file: file, rules: map[uint64]rule{}}
+	m := &module{name: filepath.Base(path), file: file, rules: map[uint64]rule{}, places: map[uint64][]place{}}
 	if section := file.Section(".eh_frame"); section != nil {
 		data, _ := section.Data() // with none, a walk ends here
 		m.functions = readFunctions(data, section.Addr)

@@ -10,7 +10,6 @@ import (
 	"fmt"
 	"slices"
 	"strings"
-	"sync"
 
 	"github.com/gorxe/gorxe/internal/provider/abi"
 	"github.com/gorxe/gorxe/internal/provider/process"
@@ -19,12 +18,44 @@ import (
 // Registers say where a thread will go on. The zero value is a place that is not known.
 type Registers struct{ PC, SP, FP uint64 }
 
-// A Stack is a chain of calls. A Walker returns the same pointer for the same chain. Nil is an unknown one.
-type Stack struct {
-	calls []call
+// A Process is one of the run's. The zero value is one that is not known.
+type Process struct {
+	PID  int    `json:"pid"`
+	Name string `json:"name"` // as ps shows it
+}
 
-	once   sync.Once
-	places []string
+func (p Process) String() string { return fmt.Sprintf("%d %q", p.PID, p.Name) }
+
+// A Stack is the chain of calls that led a process to a verb. It has no calls where only the process is known.
+// Nil is a stack of which nothing is known.
+type Stack struct {
+	process Process
+	calls   []call
+}
+
+// In returns the stack of which only the process is known.
+func In(p Process) *Stack { return &Stack{process: p} }
+
+// Process returns the process that made the calls.
+func (s *Stack) Process() Process {
+	if s == nil {
+		return Process{}
+	}
+	return s.process
+}
+
+// HasCalls reports whether the stack leads to a place in the program.
+func (s *Stack) HasCalls() bool { return s != nil && len(s.calls) > 0 }
+
+// A Key is the same for stacks whose innermost calls are, in whichever process.
+type Key [depth]call
+
+// Key is quick, since it looks up no names.
+func (s *Stack) Key() (k Key) {
+	if s != nil {
+		copy(k[:], s.calls)
+	}
+	return k
 }
 
 // A call is an instruction, by its address in a file.
@@ -44,35 +75,32 @@ func (s *Stack) Location() string {
 // String returns the location and its callers.
 func (s *Stack) String() string { return strings.Join(s.resolve(), ", from ") }
 
-func (s *Stack) resolve() []string {
+func (s *Stack) resolve() (places []string) {
 	const most = 3
 	if s == nil {
 		return nil
 	}
-	s.once.Do(func() {
-		for _, c := range s.calls {
-			if len(s.places) > 0 && strings.HasPrefix(c.module.name, "libc.so") {
-				return // the start of a thread
+	for _, c := range s.calls {
+		if len(places) > 0 && strings.HasPrefix(c.module.name, "libc.so") {
+			break // the start of a thread
+		}
+		for _, p := range c.module.placesOf(c.addr) {
+			if len(places) == 0 && p.isVerb() {
+				continue
 			}
-			for _, p := range c.module.placesOf(c.addr) {
-				if len(s.places) == 0 && p.isVerb() {
-					continue
-				}
-				s.places = append(s.places, p.String())
-				if p.function == "main" || len(s.places) == most {
-					return
-				}
+			places = append(places, p.String())
+			if p.function == "main" || len(places) == most {
+				return places
 			}
 		}
-	})
-	return s.places
+	}
+	return places
 }
 
 // A Walker walks stacks, and remembers the files that it has read. One goroutine may use it at a time.
 type Walker struct {
 	mappings map[int][]process.Mapping // by thread
 	modules  map[process.MappedFile]*module
-	stacks   map[[depth]call]*Stack
 }
 
 const (
@@ -85,10 +113,11 @@ const (
 // Forget makes the next Walk of a thread look at its mappings afresh.
 func (w *Walker) Forget(thread int) { delete(w.mappings, thread) }
 
-// Walk returns the calls that led a thread to r, or nil. The thread must be waiting.
-func (w *Walker) Walk(thread int, memory abi.Memory, r Registers) *Stack {
+// Walk returns the calls that led a thread of p to r. The thread must be waiting.
+func (w *Walker) Walk(p Process, thread int, memory abi.Memory, r Registers) *Stack {
 	if w.modules == nil {
-		w.mappings, w.modules, w.stacks = map[int][]process.Mapping{}, map[process.MappedFile]*module{}, map[[depth]call]*Stack{}
+		w.mappings = map[int][]process.Mapping{}
+		w.modules = map[process.MappedFile]*module{}
 	}
 	var calls [depth]call
 	kept, words := 0, wordReader{memory: memory}
@@ -103,18 +132,7 @@ func (w *Walker) Walk(thread int, memory abi.Memory, r Registers) *Stack {
 		}
 		r = c.module.ruleAt(c.addr).unwind(r, words.read)
 	}
-	if kept == 0 {
-		return nil
-	}
-	s := w.stacks[calls]
-	if s == nil {
-		if len(w.stacks) == mostKept {
-			clear(w.stacks)
-		}
-		s = &Stack{calls: slices.Clone(calls[:kept])}
-		w.stacks[calls] = s
-	}
-	return s
+	return &Stack{p, calls[:kept]}
 }
 
 func (w *Walker) locate(thread int, pc uint64) (call, bool) {

@@ -76,9 +76,16 @@ func debugPath(file *elf.File) string {
 }
 
 // placesOf returns the places of an instruction, innermost first. There are several if functions were inlined.
-func (m *module) placesOf(addr uint64) (places []place) {
+func (m *module) placesOf(addr uint64) []place {
 	m.mu.Lock()
 	defer m.mu.Unlock()
+	if m.places[addr] == nil {
+		m.places[addr] = m.lookUp(addr)
+	}
+	return m.places[addr]
+}
+
+func (m *module) lookUp(addr uint64) (places []place) {
 	places = []place{{offset: fmt.Sprintf("%s+%#x", m.name, addr)}}
 	defer ignorePanic()
 	if m.names == nil {
