@@ -1,4 +1,4 @@
-"""gorxe for a cocotb bench, or any other in Python: the other end of `--link stream:PATH`.
+"""gorxe for a cocotb testbench, or any other in Python: the other end of `--link stream:PATH`.
 
     link = GorxeStream("gorxe.sock")
     cocotb.start_soon(link.serve(dut.clk, source.send_nowait))  # frames for the design

@@ -19,7 +19,7 @@ import (
 
 func markPath(path *qp.Path) { path.TrafficClass, path.HopLimit, path.FlowLabel = 26<<2, 9, 0xabcde }
 
-// tcpdump and tshark are the witnesses, so nothing here rests on gorxe's own parser.
+// tcpdump and tshark observe the traffic, so nothing here rests on gorxe's own parser.
 func TestPathMarksReachTheWire(t *testing.T) {
 	for family, want := range map[lab.Family]string{lab.IPv4: "26 9", lab.IPv6: "26 9 0x0abcde"} {
 		t.Run(family.Name, func(t *testing.T) {

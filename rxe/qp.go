@@ -110,7 +110,7 @@ func (q *QP) State() State { return q.engine.State() }
 func (q *QP) Modify(attr Attr, mask AttrMask) error {
 	err := q.engine.Modify(qp.Change{Attr: attr, Mask: mask})
 	if err == nil && mask&AttrState != 0 && attr.State == StateReset {
-		q.drawFirstPSN() // so that stray packets of the old connection do not fit the next
+		q.drawFirstPSN() // so that late packets of the old connection do not fit the next
 		q.lifetime.end(fmt.Errorf("%w: QP %v was reset before the request completed", ErrState, q.QPN()))
 	}
 	return err

@@ -65,8 +65,8 @@ func (f *clusterFlags) settle(cmd *cobra.Command) error {
 	} else if f.Devices < 1 {
 		return usageErrorf("--devices must be from 1 to %d, not %d", provider.MaxDevices, f.Devices)
 	}
-	if spec, err := stream.Parse(string(f.Config.Link)); err == nil && spec.Clock { // nothing would let the bench run
-		return usageErrorf("a program keeps the host's time, so it cannot run on the bench's; leave out the link's option clock")
+	if spec, err := stream.Parse(string(f.Config.Link)); err == nil && spec.Clock { // nothing would let the testbench run
+		return usageErrorf("a program keeps the host's time, so it cannot run on the testbench's; leave out the link's option clock")
 	}
 	return f.Check()
 }

@@ -25,7 +25,7 @@ func startOnStream(t *testing.T, line, options string) (*job, net.Conn) {
 	return j, conn
 }
 
-func cable(a, b net.Conn) {
+func splice(a, b net.Conn) {
 	go func() { _, _ = io.Copy(a, b) }()
 	go func() { _, _ = io.Copy(b, a) }()
 }
@@ -36,7 +36,7 @@ func TestCommandsWorkOverAStream(t *testing.T) {
 		target, a := startOnStream(t, "peer --addr 192.0.2.2 --peer 192.0.2.1 --qpn 0x11 --count 2"+region, options)
 		target.await("waiting for requests")
 		initiator, b := startOnStream(t, "peer --peer 192.0.2.2 --qpn 0x11 write read"+region, options)
-		cable(a, b)
+		splice(a, b)
 		initiator.ends(0, "READ 50000 bytes at 0x0: verified")
 		target.ends(0, "WRITE 50000 bytes at 0x0: verified")
 	}
@@ -44,7 +44,7 @@ func TestCommandsWorkOverAStream(t *testing.T) {
 	server, a := startOnStream(t, "rping -sV -a 2001:db8::2", "")
 	server.await("listening on")
 	client, b := startOnStream(t, "rping -cV -C 3 -a 2001:db8::2", "")
-	cable(a, b)
+	splice(a, b)
 	client.ends(0, "3 pings")
 	server.ends(0, "3 pings")
 
@@ -55,28 +55,28 @@ func TestCommandsWorkOverAStream(t *testing.T) {
 		server, a = startOnStream(t, serve+" --addr 192.0.2.2", "")
 		_, port, _ := strings.Cut(server.await(" on 127.0.0.1:").stderr.String(), " on 127.0.0.1:")
 		client, b = startOnStream(t, call+port, "")
-		cable(a, b)
+		splice(a, b)
 		client.ends(0)
 	}
 }
 
-// A bench with no design in it runs for as long as it may, at once.
-func TestTimeoutsAreInTheBenchsTime(t *testing.T) {
-	j, bench := startOnStream(t, "peer --peer 192.0.2.2 --qpn 9 --size 8 --timeout 4ms --retries 2 send", ",clock,bth")
+// A testbench with no design in it runs for as long as it may, at once.
+func TestTimeoutsAreInTheTestbenchsTime(t *testing.T) {
+	j, testbench := startOnStream(t, "peer --peer 192.0.2.2 --qpn 9 --size 8 --timeout 4ms --retries 2 send", ",clock,bth")
 	var now uint64
 	var sentAt []uint64
 	for word := uint32(0x80000002); ; {
 		if word == 0x80000002 {
-			_, _ = bench.Write(binary.BigEndian.AppendUint64([]byte{0x80, 0, 0, 1}, now))
+			_, _ = testbench.Write(binary.BigEndian.AppendUint64([]byte{0x80, 0, 0, 1}, now))
 		}
-		if binary.Read(bench, binary.BigEndian, &word) != nil {
+		if binary.Read(testbench, binary.BigEndian, &word) != nil {
 			break
 		}
 		if word == 0x80000002 {
-			require.NoError(t, binary.Read(bench, binary.BigEndian, &now))
+			require.NoError(t, binary.Read(testbench, binary.BigEndian, &now))
 			continue
 		}
-		_, _ = io.CopyN(io.Discard, bench, int64(word))
+		_, _ = io.CopyN(io.Discard, testbench, int64(word))
 		sentAt = append(sentAt, now)
 	}
 	j.ends(exitFailed, "retry count exceeded")
@@ -86,10 +86,10 @@ func TestTimeoutsAreInTheBenchsTime(t *testing.T) {
 func TestStreamFailuresNameTheFix(t *testing.T) {
 	j, _ := startOnStream(t, "peer --peer 192.0.2.2 --qpn 9 --timeout 1ms --retries 0 send", "")
 	j.ends(exitFailed, "peer-mac=")
-	j, bench := startOnStream(t, "peer --peer 192.0.2.2 --qpn 9 --retries 0 send", ",clock")
-	_, _ = bench.Write([]byte{0x80, 0, 0, 1, 0, 0, 0, 0, 0, 0, 0, 0})
+	j, testbench := startOnStream(t, "peer --peer 192.0.2.2 --qpn 9 --retries 0 send", ",clock")
+	_, _ = testbench.Write([]byte{0x80, 0, 0, 1, 0, 0, 0, 0, 0, 0, 0, 0})
 	j.await("local ")
-	require.NoError(t, bench.Close())
+	require.NoError(t, testbench.Close())
 	j.ends(exitFailed, "retry count exceeded", "the simulator has closed the link")
 
 	for line, says := range map[string]string{

@@ -9,7 +9,7 @@ import (
 	"github.com/spf13/pflag"
 )
 
-// noArguments is cobra.NoArgs, which would call a stray argument an unknown command.
+// noArguments is cobra.NoArgs, which would call an extra argument an unknown command.
 func noArguments(_ *cobra.Command, args []string) error {
 	if len(args) > 0 {
 		return fmt.Errorf("%q belongs to no flag, and this command takes only flags", args[0])

@@ -188,7 +188,7 @@ func (a *analysis) datagram(f *capture.Frame, contents capture.Contents) {
 	faults, length := checkIP(contents.Data)
 	take := func(e packet.Envelope, roce []byte, length int, icrc icrcResult) {
 		p := &a.current
-		*p = seen{moment: a.moment(), envelope: e, mac: contents.Source, bytes: roce, length: length, icrc: icrc, flow: &a.flows.stray}
+		*p = seen{moment: a.moment(), envelope: e, mac: contents.Source, bytes: roce, length: length, icrc: icrc, flow: &a.flows.other}
 		decoded := p.decode()
 		if decoded {
 			p.known = a.flows.live[keyOf(p)]

@@ -83,7 +83,7 @@ func (c clues) byResponse() (e explanation, found bool) {
 	switch {
 	case c.mayStraggle():
 		return because(CauseUnknown, 0, "it may be a straggler from the go-back before it"), true
-	case awaitsData(p.Opcode) && c.probeAnswered(p) && c.follows(max(c.lastResponse.time, c.stray.time)):
+	case awaitsData(p.Opcode) && c.probeAnswered(p) && c.follows(max(c.lastResponse.time, c.unmatched.time)):
 		frame := c.emptyProbe.frame
 		return because(CauseProbe, frame, "the probe in frame %d drew an ACK, which the response for this PSN would have come before", frame), true
 	case c.emptyProbe.happened() && c.follows(c.emptyProbe.time) && !c.prompts(p.PSN):

@@ -42,7 +42,7 @@ func (a *analysis) exchange(p *seen, owner netip.Addr, id mad.CommID) *flow {
 	}
 	f := a.flows.add(flowKey{hosts: hosts{p.envelope.Src, p.envelope.Dst}}, p.moment)
 	if f == nil {
-		return &a.flows.stray
+		return &a.flows.other
 	}
 	f.management = true
 	a.exchanges[key] = f

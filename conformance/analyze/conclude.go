@@ -19,7 +19,7 @@ func (a *analysis) report() *Report {
 		Filter:      Filter{append([]netip.Addr{}, a.options.Addrs...), append([]packet.QPN{}, a.options.QPNs...)},
 		Connections: []Connection{}, CMEvents: []CMEvent{}, Findings: []Finding{},
 	}
-	wanted := slices.DeleteFunc(append(slices.Clone(a.flows.all), &a.flows.stray), func(f *flow) bool { return !a.wants(f) })
+	wanted := slices.DeleteFunc(append(slices.Clone(a.flows.all), &a.flows.other), func(f *flow) bool { return !a.wants(f) })
 	for _, f := range wanted {
 		a.endEpisode(f)
 	}
@@ -111,12 +111,12 @@ func (a *analysis) conclude(f *flow) {
 			warn(f.last, 0, "%v asked %v to connect %d times, and the capture has no answer", f.src, f.dst, f.packets)
 		}
 	case f.said[topicFirstPSN] > 0:
-	case s.stray.happened() && !s.answered && !s.onlyProbesAnswered() && (stuck || s.distance(s.stray.psn) > nearPSNs && !s.stray.syndrome.IsAck()):
-		expected := s.stray.psn
-		if s.stray.syndrome.IsAck() {
+	case s.unmatched.happened() && !s.answered && !s.onlyProbesAnswered() && (stuck || s.distance(s.unmatched.psn) > nearPSNs && !s.unmatched.syndrome.IsAck()):
+		expected := s.unmatched.psn
+		if s.unmatched.syndrome.IsAck() {
 			expected = expected.Add(1)
 		}
-		warn(s.stray.moment, 0, "wrong first PSN: %v starts at %d, but %v expects %d; one end's sq_psn must be the other's rq_psn", f.src, s.oldest, f.dst, expected)
+		warn(s.unmatched.moment, 0, "wrong first PSN: %v starts at %d, but %v expects %d; one end's sq_psn must be the other's rq_psn", f.src, s.oldest, f.dst, expected)
 	case stuck && e.inVain >= 2 && cause != CauseRNR && unanswered:
 		warn(e.start, 0, "%v: PSN %d was sent %d times and the capture ends without an answer; %s", f, e.from, e.repeats+2, a.explainSilence(f))
 	case s.answered && !s.refused && s.awaitsAnswer() && a.now-s.lastResponse.time > silence && a.now-s.outstanding[0].time > silence:

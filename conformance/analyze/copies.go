@@ -116,9 +116,9 @@ func (s *stream) expects(p *seen) bool {
 	e := s.episode
 	goesOn := e.active() && p.PSN.Sub(s.cursor) >= 0 && p.twin.frame < e.start.frame && !e.echoes
 	if withinInstant(p.twin.time, p.time) {
-		return goesOn && p.PSN == s.cursor && !e.doubtful && p.time-s.lastRequest.time < anInstant/10
+		return goesOn && p.PSN == s.cursor && !e.tentative && p.time-s.lastRequest.time < anInstant/10
 	}
-	answered := s.lastResponse.frame > p.twin.frame || s.stray.frame > p.twin.frame
+	answered := s.lastResponse.frame > p.twin.frame || s.unmatched.frame > p.twin.frame
 	overdue := p.time-p.twin.time > max(promptCopyWindow/5, s.ackDelay.least*3/2)
 	return goesOn || s.prompts(p.PSN) || answered && (s.nak.happened() || s.passedOver(p) || s.probeAnswered(p)) ||
 		s.probes && overdue && asksForAck(p)

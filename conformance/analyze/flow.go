@@ -18,7 +18,7 @@ const maxFlows = 20000
 // learns its own QP's number when it is paired with the flow that comes back.
 type flow struct {
 	flowKey
-	number     int   // from 1, in order of appearance; 0 for the stray flow
+	number     int   // from 1, in order of appearance; 0 for flows.other
 	setUp      *flow // its CM exchange
 	transport  packet.Transport
 	port       uint16 // UDP source port
@@ -125,7 +125,7 @@ type flowTable struct {
 	waiting  waitingRoom
 	searches int     // for a pair, so far
 	tied     []*flow // reused by each
-	stray    flow    // counts the packets that belong to no other
+	other    flow    // counts the packets that belong to no other
 	fullAt   moment  // when maxFlows was met
 }
 

@@ -41,7 +41,7 @@ func (a *analysis) release() {
 	}
 	if e := p.episode; e != nil {
 		p.addNote(Info, e.note(p.opensEpisode))
-		if story := e.explanation(); !e.doubtful {
+		if story := e.explanation(); !e.tentative {
 			p.Cause = story.cause
 			if p.opensEpisode {
 				p.Evidence = story.evidence

@@ -28,8 +28,8 @@ const (
 
 // A history is a stream's latest requests, in the order of their PSNs.
 type history struct {
-	records []record
-	doubt   int // a record from before this frame may be from an earlier life of the QP
+	records     []record
+	trustedFrom int // a record from before this frame may be from an earlier life of the QP
 }
 
 // A record is what must not change when a request is sent again. That leaves
@@ -105,23 +105,23 @@ func (a *analysis) checkHistory(f *flow, p *seen, faulted bool) (another bool) {
 	}
 	if conflict != "" {
 		p.original = other.frame
-		another = insideRead && (r.opcode != packet.RCReadRequest || !f.requests.prompts(r.psn)) || other.frame < h.doubt
+		another = insideRead && (r.opcode != packet.RCReadRequest || !f.requests.prompts(r.psn)) || other.frame < h.trustedFrom
 		r.faulted = true
 	}
 	switch {
 	case faulted:
-	case conflict != "" && other.frame >= h.doubt:
+	case conflict != "" && other.frame >= h.trustedFrom:
 		a.remark(Violation, p, topicMessage, "%v with PSN %d %s", p.Opcode, p.PSN, conflict)
 	case conflict != "":
 		a.remark(Warning, p, topicMessage, "%v with PSN %d %s; that breaks the protocol, unless the QP was connected anew in between", p.Opcode, p.PSN, conflict)
-		h.records = slices.DeleteFunc(h.records, func(old record) bool { return old.frame < h.doubt })
+		h.records = slices.DeleteFunc(h.records, func(old record) bool { return old.frame < h.trustedFrom })
 		at, again = h.search(r.psn)
-	case again && other.frame >= h.doubt && other.digest != 0 && r.digest != 0 && other.digest != r.digest:
+	case again && other.frame >= h.trustedFrom && other.digest != 0 && r.digest != 0 && other.digest != r.digest:
 		p.original = other.frame
 		a.remark(Warning, p, topicData, "%v with PSN %d has other data than in frame %d; the program changed the buffer "+
 			"before its request completed, or the device resent the wrong bytes", p.Opcode, p.PSN, other.frame)
 	}
-	if at > 0 && conflict == "" && h.records[at-1].frame >= h.doubt {
+	if at > 0 && conflict == "" && h.records[at-1].frame >= h.trustedFrom {
 		r.continueWrite(&h.records[at-1])
 	}
 	if again {

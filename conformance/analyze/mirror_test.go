@@ -39,8 +39,8 @@ type tapped struct {
 	truth  []Cause // why it was sent again: none if it was not, and more than one if a NAK asked for it too
 }
 
-// A witness follows a device's trace, to learn why it sends each request again.
-type witness struct {
+// A traceReader follows a device's trace, to learn why it sends each request again.
+type traceReader struct {
 	signs   map[packet.QPN][]Cause // of loss, since the last progress
 	cause   map[packet.QPN][]Cause // of the go-back under way
 	probing bool
@@ -48,7 +48,7 @@ type witness struct {
 	resends map[packet.PSN][][]Cause
 }
 
-func (w *witness) hear(e trace.Event) {
+func (w *traceReader) hear(e trace.Event) {
 	switch e.Kind {
 	case trace.SequenceNAKReceived:
 		w.signs[e.QPN] = append(w.signs[e.QPN], CauseSequenceNAK)
@@ -86,7 +86,7 @@ func (w *witness) hear(e trace.Event) {
 	w.probing = e.Kind == trace.ProbeSent
 }
 
-func (w *witness) testify(p *packet.Packet) []Cause {
+func (w *traceReader) causesOf(p *packet.Packet) []Cause {
 	if !p.Opcode.IsRequest() {
 		return nil
 	}
@@ -121,14 +121,14 @@ func tapRun(t *testing.T, seed uint64, recovery rxe.Recovery) (frames, seen []ta
 	var reach []float64 // of the way to its receiver, that each packet has to go to be seen
 	start := network.Now()
 	for i := range hosts {
-		w := witness{signs: map[packet.QPN][]Cause{}, cause: map[packet.QPN][]Cause{}, asked: map[packet.PSN]Cause{}, resends: map[packet.PSN][][]Cause{}}
+		w := traceReader{signs: map[packet.QPN][]Cause{}, cause: map[packet.QPN][]Cause{}, asked: map[packet.PSN]Cause{}, resends: map[packet.PSN][][]Cause{}}
 		way := [2]float64{place, 1 - place}[i]
 		hosts[i] = rxetest.NewHost(t, rxetest.Must(network.Open(rxe.Config{Recovery: recovery, Tracer: func(e trace.Event) {
 			w.hear(e)
 			if p := new(packet.Packet); e.Kind == trace.PacketSent && p.Decode(e.Packet) == nil {
 				s := newScript(t).wait(e.Time.Sub(start) + time.Duration(way*float64(latency)))
 				nak, wait := nakIn(p)
-				frames = append(frames, tapped{frame: s.raw(e.Envelope, e.Packet).frames[0], to: p.DestQP, psn: p.PSN, nak: nak, wait: wait, truth: w.testify(p)})
+				frames = append(frames, tapped{frame: s.raw(e.Envelope, e.Packet).frames[0], to: p.DestQP, psn: p.PSN, nak: nak, wait: wait, truth: w.causesOf(p)})
 				reach = append(reach, way)
 			}
 		}})), 1<<16)
@@ -145,14 +145,14 @@ func tapRun(t *testing.T, seed uint64, recovery rxe.Recovery) (frames, seen []ta
 		frames[i].lost = lost[i]
 		frames[i].passes = !lost[i] || random.Float64() > reach[i]
 	}
-	excuseStandIns(inOrder(frames), 6*latency+aMoment)
+	allowStandIns(inOrder(frames), 6*latency+aMoment)
 	return frames, slices.DeleteFunc(slices.Clone(frames), func(f tapped) bool { return !f.passes })
 }
 
-// excuseStandIns allows for the one thing that no capture can show. A NAK, or the resend that it
+// allowStandIns allows for the one thing that no capture can show. A NAK, or the resend that it
 // prompts, is lost out of the tap's sight, and the requester then resends just what was asked, just
 // when it was due, for a reason of its own. That resend stands in for the NAK's.
-func excuseStandIns(frames []tapped, slack time.Duration) {
+func allowStandIns(frames []tapped, slack time.Duration) {
 	for i, n := range frames {
 		lost := n.lost
 		for j := i; n.nak != "" && j < len(frames) && frames[j].at <= n.at+n.wait+slack; j++ {

@@ -25,14 +25,14 @@ func (f *flow) isEmptyProbe(p *seen) bool {
 
 // probeAnswered reports whether p closely follows the answer to an empty probe.
 func (s *stream) probeAnswered(p *seen) bool {
-	answer := max(s.lastResponse.time, s.stray.time)
+	answer := max(s.lastResponse.time, s.unmatched.time)
 	return s.emptyProbe.asksFor(p.PSN) && !s.prompts(p.PSN) && answer >= s.emptyProbe.time &&
 		answer-s.emptyProbe.time <= s.reactionTime() && p.time-answer <= s.reactionTime()
 }
 
 // onlyProbesAnswered reports whether the responder has acknowledged no more than the PSN before the first, which a probe takes.
 func (s *stream) onlyProbesAnswered() bool {
-	return !s.answered && s.stray.happened() && s.stray.syndrome.IsAck() && s.stray.psn.Add(1) == s.oldest
+	return !s.answered && s.unmatched.happened() && s.unmatched.syndrome.IsAck() && s.unmatched.psn.Add(1) == s.oldest
 }
 
 func asksForAck(p *seen) bool {

@@ -41,7 +41,7 @@ type stream struct {
 	lastAnswered    packet.PSN // the PSN in that response
 	nak             nak        // not yet acted on
 	rnr             nak
-	stray           nak      // a response to PSNs that were never seen
+	unmatched       nak      // a response to PSNs that were never seen
 	episode         *episode // the latest, which may have ended
 	lastEpisode     *episode // the latest that was surely a resend
 	emptyProbe      nak      // not yet acted on; it asks about the PSN after its own
@@ -117,7 +117,7 @@ func (a *analysis) request(f *flow, p *seen) {
 		a.flows.waiting.enter(f, p.PSN)
 	}
 	if p.PSN.Sub(s.next) < 0 && p.PSN.Sub(s.cursor) < 0 && !f.surelyRetries(p) {
-		s.history.doubt = p.frame
+		s.history.trustedFrom = p.frame
 	}
 	faulted := a.checkMessage(s, p, adjacent)
 	another := a.checkHistory(f, p, faulted)
@@ -163,7 +163,7 @@ func (a *analysis) fresh(f *flow, p *seen) {
 	if p.PSN.Sub(s.reach) > 0 {
 		a.openGap(f, s.reach, p.PSN, p)
 	}
-	if e := s.episode; e.active() && !e.doubtful && !e.mayBeLoneProbe() && p.PSN.Sub(s.next) >= 0 {
+	if e := s.episode; e.active() && !e.tentative && !e.mayBeLoneProbe() && p.PSN.Sub(s.next) >= 0 {
 		a.missResends(f, s.cursor, s.next, p)
 	}
 	a.endEpisode(f)
@@ -178,7 +178,7 @@ func (a *analysis) fresh(f *flow, p *seen) {
 	}
 	s.countNew(p)
 	s.remember(p)
-	if early := s.stray; !s.answered && early.syndrome.IsAck() && early.asksFor(p.PSN) && p.time-early.time <= aMoment {
+	if early := s.unmatched; !s.answered && early.syndrome.IsAck() && early.asksFor(p.PSN) && p.time-early.time <= aMoment {
 		s.answered = true // the capture stored the ACK first
 		s.acked = p.PSN.Add(1)
 		s.progress = early.moment

@@ -22,7 +22,7 @@ type episode struct {
 	alone, inRun explanation // if its first packet comes by itself, or has others right behind it
 	run          bool
 	echoes       bool // it starts with a packet that has only just passed, for no reason
-	doubtful     bool // its packets may only have been overtaken or doubled
+	tentative    bool // its packets may only have been overtaken or doubled
 
 	repeats    int  // episodes in a row that went back to this same PSN, before this one
 	inVain     int  // those of them that came after the last progress
@@ -33,7 +33,7 @@ type episode struct {
 func (e *episode) active() bool { return e != nil && !e.ended }
 
 // settled reports whether nothing that is still to come can change the episode's story.
-func (e *episode) settled() bool { return !e.active() || e.packets > 1 && !e.doubtful && !e.echoes }
+func (e *episode) settled() bool { return !e.active() || e.packets > 1 && !e.tentative && !e.echoes }
 
 func (e *episode) explanation() explanation {
 	if e.run {
@@ -45,7 +45,7 @@ func (e *episode) explanation() explanation {
 // note describes one of the episode's packets.
 func (e *episode) note(first bool) string {
 	switch {
-	case e.doubtful:
+	case e.tentative:
 		return "out of order; the network or the capture may have delayed or doubled it"
 	case first:
 		return "sent again: " + e.explanation().why
@@ -78,8 +78,8 @@ func (a *analysis) repeat(f *flow, p *seen, end packet.PSN, due moment) {
 	}
 	if e := s.episode; a.continues(s, p, due) {
 		e.run = e.run || e.packets == 1 && !s.answeredSince(e)
-		if e.doubtful && !due.happened() {
-			e.doubtful = false
+		if e.tentative && !due.happened() {
+			e.tentative = false
 			s.actOn(e)
 		}
 		a.missResends(f, s.cursor, p.PSN, p)
@@ -105,11 +105,11 @@ func (a *analysis) continues(s *stream, p *seen, due moment) bool {
 	e := s.episode
 	pause := p.time - s.lastRequest.time
 	switch {
-	case !e.active(), s.prompts(p.PSN), !e.doubtful && s.storedLate(p, due):
+	case !e.active(), s.prompts(p.PSN), !e.tentative && s.storedLate(p, due):
 		return false
-	case !e.doubtful && withinInstant(e.start.time, p.time) && p.twin.frame < e.start.frame && p.PSN.Sub(e.from) > 0:
+	case !e.tentative && withinInstant(e.start.time, p.time) && p.twin.frame < e.start.frame && p.PSN.Sub(e.from) > 0:
 		return true // in whatever order the capture stored them
-	case p.PSN.Sub(e.to) < 0, e.doubtful && p.PSN != s.cursor && !s.prompts(e.from):
+	case p.PSN.Sub(e.to) < 0, e.tentative && p.PSN != s.cursor && !s.prompts(e.from):
 		return false
 	case pause < anInstant:
 		return true
@@ -160,16 +160,16 @@ func (a *analysis) beginEpisode(f *flow, p *seen, due moment) {
 		}
 	}
 	e.echoes = e.inRun.cause == CauseUnknown && p.twin.happened() && p.time-p.twin.time < mirrorWindow && !s.expects(p)
-	e.doubtful = s.mayBeAstray(p, due, e.alone.cause)
-	if e.doubtful && !s.prompts(p.PSN) && e.inRun.cause != CauseUnknown {
+	e.tentative = s.mayBeSentOnce(p, due, e.alone.cause)
+	if e.tentative && !s.prompts(p.PSN) && e.inRun.cause != CauseUnknown {
 		e.inRun = because(CauseUnknown, 0, "the capture shows its first packet only once, and no NAK that asks for it")
 		e.alone = e.inRun
 	}
 	s.episode = e
-	if e.inRun.cause == CauseSequenceNAK && !e.doubtful {
+	if e.inRun.cause == CauseSequenceNAK && !e.tentative {
 		a.missResends(f, s.nak.psn, p.PSN, p)
 	}
-	if !e.doubtful {
+	if !e.tentative {
 		s.actOn(e)
 	}
 }
@@ -191,8 +191,8 @@ func (s *stream) forgetStaleNAKs(now time.Duration) {
 	}
 }
 
-// mayBeAstray reports whether p may have been sent only once, and then overtaken or doubled.
-func (s *stream) mayBeAstray(p *seen, due moment, cause Cause) bool {
+// mayBeSentOnce reports whether p may have been sent only once, and then overtaken or doubled.
+func (s *stream) mayBeSentOnce(p *seen, due moment, cause Cause) bool {
 	if !due.happened() {
 		return cause == CauseUnknown && p.twin.happened() && p.time-p.twin.time < aMoment && !s.expects(p) ||
 			cause == CauseUnknown && p.PSN.Add(1) == s.cursor && p.time-s.lastRequest.time < aMoment && !s.probes
@@ -223,8 +223,8 @@ func (a *analysis) endEpisode(f *flow) {
 		return
 	}
 	e.ended = true
-	e.doubtful = e.doubtful || e.echoes && f.comesTwice() // it took these packets to show that the mirror doubles
-	if e.doubtful {
+	e.tentative = e.tentative || e.echoes && f.comesTwice() // it took these packets to show that the mirror doubles
+	if e.tentative {
 		return
 	}
 	s.lastEpisode = e

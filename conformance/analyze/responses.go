@@ -40,7 +40,7 @@ func (a *analysis) response(f *flow, p *seen) {
 		f.fatalNAKs++
 		a.remark(Warning, p, topicNAK, "%v refuses PSN %d with a %v, which ends the connection: %s", f.src, p.PSN, syndrome, f.explainNAK(p))
 		if f.peer != nil { // what the requester sends after a reset owes nothing to what came before
-			f.peer.requests.history.doubt, f.peer.requests.previousSound = p.frame, false
+			f.peer.requests.history.trustedFrom, f.peer.requests.previousSound = p.frame, false
 			f.peer.requests.write.whole, f.peer.requests.refused = false, true
 		}
 	}
@@ -64,7 +64,7 @@ func (a *analysis) readResponse(f *flow, p *seen) {
 	if !found || at == 0 {
 		return
 	}
-	if taker, read := &h.records[at], &h.records[at-1]; !taker.faulted && read.frame >= h.doubt && taker.isInside(read, f.mtu) {
+	if taker, read := &h.records[at], &h.records[at-1]; !taker.faulted && read.frame >= h.trustedFrom && taker.isInside(read, f.mtu) {
 		taker.faulted = true
 		a.record(draft{Violation, f.peer, moment{taker.frame, taker.sent}, topicMessage, read.frame, 0},
 			"%v with PSN %d %s", taker.opcode, taker.psn, misfitAfter(read))
@@ -80,7 +80,7 @@ func (a *analysis) acknowledge(requester *flow, p *seen, syndrome packet.Syndrom
 	}
 	const farthestGap = 1 << 16
 	if outside := s.distance(p.PSN); outside > 0 && (!s.answered || outside > farthestGap) {
-		s.stray = nak{p.moment, p.PSN, syndrome}
+		s.unmatched = nak{p.moment, p.PSN, syndrome}
 		if outside > nearPSNs || syndrome.IsAck() {
 			return
 		}

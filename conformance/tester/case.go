@@ -32,14 +32,14 @@ type T struct {
 	OwnSettings       bool   // it had the fixed QP set up in a way of its own
 	Line              string // of a text script, the one being played
 
-	Route      packet.Envelope // of the packets that the tester sends
-	Inbox      []*Frame        // arrived, and not yet looked at
-	CNPs       []*Frame        // set aside: they may come at any time
-	arrivals   int             // how many packets have come
-	taken      int             // which of them was taken last
-	strays     []string        // see strays.go
-	firstQPN   packet.QPN      // the tester's lower QP numbers belong to earlier cases
-	IgnoreICRC bool
+	Route       packet.Envelope // of the packets that the tester sends
+	Inbox       []*Frame        // arrived, and not yet looked at
+	CNPs        []*Frame        // set aside: they may come at any time
+	arrivals    int             // how many packets have come
+	taken       int             // which of them was taken last
+	dropReasons []string        // why packets of the device's were dropped
+	firstQPN    packet.QPN      // the tester's lower QP numbers belong to earlier cases
+	IgnoreICRC  bool
 
 	session  agent.Verbs // nil until the script needs it
 	PD       agent.PD
@@ -48,8 +48,8 @@ type T struct {
 	prompt   prompt
 	QPs      []*QP
 
-	witness   *QP // see overtake
-	witnessed int // how many packets it has sent
+	barrier        *QP // see overtake
+	barrierAnswers int // how many packets it has sent
 
 	patterns int // how many have been made
 }

@@ -16,8 +16,8 @@ func (t *T) admit(f *Frame) {
 	if !f.runt && f.DestQP >= t.Tester.firstQPN && f.DestQP < t.firstQPN {
 		return
 	}
-	if t.witness != nil && !f.runt && f.DestQP == t.witness.TesterQPN {
-		t.witnessed++
+	if t.barrier != nil && !f.runt && f.DestQP == t.barrier.TesterQPN {
+		t.barrierAnswers++
 		return
 	}
 	t.Tester.wire.judgeICRC(f)

@@ -42,7 +42,7 @@ func TestTheTestersOwnLossIsNoFailure(t *testing.T) {
 			assert.Equal(t, Unchecked, result.Outcome, "%v", result)
 			assert.Contains(t, result.Reason, "net.core.rmem_max")
 
-			// That is no excuse for a later case.
+			// That loss must not withdraw the failure of a later case.
 			result, err = r.Run(t.Context(), Case{Name: "later", Script: func(t *T) { t.Fail("this", "that") }})
 			require.NoError(t, err)
 			assert.Equal(t, Fail, result.Outcome, "%v", result)

@@ -106,24 +106,24 @@ func (t *T) Settle(d time.Duration) {
 // Overtake has a WRITE answered on a QP that the case does not use, by when the device
 // has also seen the packets that went before it. It leaves no trace in the case.
 func (t *T) Overtake() {
-	if t.witness == nil {
-		t.witness = t.Connect(packet.RC)
+	if t.barrier == nil {
+		t.barrier = t.Connect(packet.RC)
 	}
-	q, before := t.witness, t.witnessed
+	q, before := t.barrier, t.barrierAnswers
 	q.Inject(q.RequestAt(Write(4), 0).Packets...)
 	t.entries = slices.DeleteFunc(t.entries, func(e entry) bool { return e.frame != nil && !e.fromDevice && e.frame.DestQP == q.QPN })
 	answered := t.Await(t.Patience(), func(wait time.Duration) bool {
-		if t.witnessed == before {
+		if t.barrierAnswers == before {
 			t.Collect(wait)
 		}
-		return t.witnessed > before
+		return t.barrierAnswers > before
 	})
 	if !answered {
 		t.Fail("an answer to a later WRITE, on another QP", t.Nothing())
 	}
 }
 
-// Rounded keeps three digits of d, which on a bench's clock may be far under a millisecond.
+// Rounded keeps three digits of d, which on a testbench's clock may be far under a millisecond.
 func Rounded(d time.Duration) time.Duration {
 	unit := time.Nanosecond
 	for d/unit >= 1000 {

@@ -66,7 +66,7 @@ func FirstPSN(psn packet.PSN) Option {
 }
 
 // Timeout sets the ACK timeout to 4.096 µs × 2^code, raised by the time scale,
-// and 256 times shorter on a bench's clock.
+// and 256 times shorter on a testbench's clock.
 // The default is 0: the device never resends unless it is told to.
 func Timeout(code uint8) Option {
 	return func(s *Setup) { s.Attr.Timeout, s.NamesTimeout = qp.Timeout(code), true }

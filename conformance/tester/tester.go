@@ -154,7 +154,7 @@ func (r *Tester) attach(ctx context.Context) (err error) {
 	}
 	r.MaxPayload = r.wire.maxPayload
 	r.SeesHeader = r.wire.link.Info().SeesHeader
-	if err := r.awaitBench(ctx); err != nil {
+	if err := r.awaitTestbench(ctx); err != nil {
 		return err
 	}
 	if r.Fixed != nil && r.MaxPayload < r.MaxMTU {
@@ -200,7 +200,7 @@ func (r *Tester) Run(ctx context.Context, c Case) (Result, error) {
 		return result, r.wire.explain(r.stopped)
 	}
 	r.stopped = r.prepareNext(ctx, t)
-	t.excuseLoss() // only now, since the check of the device's health brings word of a loss at the case's end
+	t.withdrawAfterLoss() // only now, since the check of the device's health brings word of a loss at the case's end
 	t.report(&result)
 	if len(t.QPs) > 0 {
 		r.previous = c.Name
@@ -299,10 +299,10 @@ func (r *Tester) Close() (err error) {
 	return err
 }
 
-// Scaled applies the time scale and the bench's clock to a wait.
+// Scaled applies the time scale and the testbench's clock to a wait.
 func (c *Config) Scaled(d time.Duration) time.Duration {
 	if c.stream().Clock {
-		d /= benchSpeedUp
+		d /= testbenchSpeedUp
 	}
 	return time.Duration(float64(d) * c.TimeScale)
 }

@@ -56,9 +56,9 @@ func (e Ending) withdrawn(why string) Ending {
 	return Ending{Outcome: Unchecked, reason: fmt.Sprintf("%s: expected %s, but got %s", why, e.Expected, e.Actual)}
 }
 
-// excuseLoss withdraws a failure that the tester's own full buffer may have caused. A device
+// withdrawAfterLoss withdraws a failure that the tester's own full buffer may have caused. A device
 // that floods it still fails, on its first packet too many.
-func (t *T) excuseLoss() {
+func (t *T) withdrawAfterLoss() {
 	if t.Ending.Outcome == Fail && !t.Ending.beforeLoss && t.Lost() > 0 {
 		t.Ending = t.Ending.withdrawn(fmt.Sprintf(
 			"the device sends faster than the tester can receive, and %d packets were lost (raise net.core.rmem_max)", t.Lost()))

@@ -154,7 +154,7 @@ func (t *T) Collect(wait time.Duration) {
 			if d.Envelope.Src == t.Route.Dst {
 				t.admit(w.newFrame(d.Envelope, d.Data))
 			} else {
-				t.noteStray(fmt.Sprintf("a packet came from %v, which is not the device's address", d.Envelope.Src))
+				t.noteDropped(fmt.Sprintf("a packet came from %v, which is not the device's address", d.Envelope.Src))
 			}
 		}
 	}

@@ -12,9 +12,9 @@ import (
 	"github.com/gorxe/gorxe/internal/link/stream"
 )
 
-// benchSpeedUp shortens the tester's waits on the bench's clock. They are sized for
+// testbenchSpeedUp shortens the tester's waits on the testbench's clock. They are sized for
 // a host's software, and a second is hundreds of millions of a design's cycles.
-const benchSpeedUp = 1000
+const testbenchSpeedUp = 1000
 
 // stream returns what Stream says; for no stream, or a bad one, that has no option set.
 func (c *Config) stream() stream.Spec {
@@ -50,20 +50,20 @@ func openStream(config Config, device netip.Addr) (link.Link, error) {
 	return l, nil
 }
 
-// awaitBench returns once a simulator has connected, if the link is a stream.
-func (r *Tester) awaitBench(ctx context.Context) error {
+// awaitTestbench returns once a simulator has connected, if the link is a stream.
+func (r *Tester) awaitTestbench(ctx context.Context) error {
 	l := r.wire.stream
 	if l == nil {
 		return nil
 	}
 	if l.Spec().Reset {
-		r.Fixed.Setup = r.resetBench
+		r.Fixed.Setup = r.resetTestbench
 	}
 	return l.Await(ctx)
 }
 
-// resetBench is a Setup that goes over the link. It can tell the design only which PSN to expect.
-func (r *Tester) resetBench(_ context.Context, s Settings) error {
+// resetTestbench is a Setup that goes over the link. It can tell the design only which PSN to expect.
+func (r *Tester) resetTestbench(_ context.Context, s Settings) error {
 	for _, need := range s.Needs {
 		if need != NeedUnused && (need != NeedPSN || r.Fixed.Post != nil) {
 			return errors.ErrUnsupported

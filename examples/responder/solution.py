@@ -103,7 +103,7 @@ class Responder:
         try:
             self.read(request, offset_of(request))
         except Refusal:
-            pass  # a stray duplicate must not end the connection
+            pass  # a late duplicate must not end the connection
 
     def answer(self, psn: int, syndrome: Syndrome) -> None:
         self.wire.send(Opcode.ACK, psn, aeth(syndrome, self.msn))

@@ -113,13 +113,13 @@ func findRareBugs(t *testing.T, dir string) {
 	}
 }
 
-// A queue pair that is connected to itself through a mirror has every byte cross the bench's side twice.
+// A queue pair that is connected to itself through a mirror has every byte cross the testbench's side twice.
 func TestBenchesCarryPackets(t *testing.T) {
 	dir := workshop(t)
 	succeed(t, exec.Command(dir+"/gorxe", "vectors", dir))
 	succeed(t, exec.Command("verilator", "--binary", "-j", "2", "-Wall", "-Wno-UNUSEDPARAM", "--timescale", "1ns/1ps", "--top-module", "mirror", "--Mdir", dir, "-I"+dir,
 		"roce_pkg.sv", dir+"/hdl/testdata/mirror.sv", dir+"/hdl/gorxe_stream.sv", dir+"/hdl/gorxe_stream.c"))
-	for name, bench := range map[string]func(address string) *exec.Cmd{
+	for name, testbench := range map[string]func(address string) *exec.Cmd{
 		"SystemVerilog": func(address string) *exec.Cmd {
 			return exec.CommandContext(t.Context(), dir+"/Vmirror", "+gorxe="+address, "+vectors="+dir)
 		},
@@ -130,7 +130,7 @@ func TestBenchesCarryPackets(t *testing.T) {
 		for _, link := range []string{filepath.Join(dir, "s") + ",clock", filepath.Join(dir, "s"), freePort(t) + ",clock"} {
 			address, _, _ := strings.Cut(link, ",")
 			var output bytes.Buffer
-			cmd := bench(address)
+			cmd := testbench(address)
 			cmd.Stdout, cmd.Stderr = &output, &output
 			require.NoError(t, cmd.Start())
 			talkToSelf(t, "stream:"+link+",bth")
@@ -154,7 +154,7 @@ func talkToSelf(t *testing.T, link string) {
 	h := rxetest.NewHost(t, rxetest.Must(rxe.Open(rxe.Config{Link: rxe.Link(link)})), 3*size)
 	self := h.QP.Endpoint()
 	self.Addr = self.Addr.Next()
-	require.NoError(t, h.QP.Connect(self, func(a *rxe.Attr) { a.Timeout = 22 })) // 17 s, for the bench to start
+	require.NoError(t, h.QP.Connect(self, func(a *rxe.Attr) { a.Timeout = 22 })) // 17 s, for the testbench to start
 	data := rxetest.Fill(h.MR.Bytes()[:size], 1)
 	h.Do(rxe.SendWR{Op: rxe.OpWrite, SGEs: h.SGEs(0, size), Remote: h.MR.Remote(size)})
 	h.Do(rxe.SendWR{Op: rxe.OpRead, SGEs: h.SGEs(2*size, size), Remote: h.MR.Remote(size)})

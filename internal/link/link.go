@@ -59,8 +59,8 @@ type Info struct {
 	SeesHeader bool // a received Envelope has its true IPv4 ID and flags
 	// MaxReceive is the most bytes that one call to Receive can return.
 	MaxReceive int
-	// Cable is nil unless the link leads to one other end, such as a simulator, and not to the host's network.
-	Cable Cable
+	// Stream is nil unless the link leads to one other end, such as a simulator, and not to the host's network.
+	Stream Stream
 	// Sockets is nil unless the link uses the host's sockets.
 	Sockets Sockets
 }
@@ -84,8 +84,8 @@ type Sockets interface {
 	TakeMisdirected() []netip.Addr
 }
 
-// A Cable is a link with one other end, which may not be there.
-type Cable interface {
+// A Stream is the connection of a stream link. Its one other end may not be there.
+type Stream interface {
 	// Await returns once the other end has connected.
 	Await(context.Context) error
 	// Trouble says what has kept packets from passing, or else nothing.

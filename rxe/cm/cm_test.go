@@ -224,7 +224,7 @@ func TestRandomFaults(t *testing.T) {
 }
 
 func TestThousandCyclesLeaveNothing(t *testing.T) {
-	cycles := func(b *bench) {
+	cycles := func(b *setup) {
 		l := b.listen(cm.Config{})
 		for i := range 1000 {
 			client, server := b.connect(l, cm.Config{})
@@ -360,7 +360,7 @@ func TestUCWithSharedQueuesOverIPv6(t *testing.T) {
 		cfg := rxe.Config{Addr: netip.MustParseAddr(v4), MoreAddrs: []netip.Addr{netip.MustParseAddr(v6)}}
 		return rxetest.NewHost(t, rxetest.Must(network.Open(cfg)), 64)
 	}
-	b := &bench{t, network, open("10.0.0.1", "fd00::1"), open("10.0.0.2", "fd00::2")}
+	b := &setup{t, network, open("10.0.0.1", "fd00::1"), open("10.0.0.2", "fd00::2")}
 	srq := rxetest.Must(b.server.PD.CreateSRQ(4))
 	require.NoError(t, srq.PostRecv(rxe.RecvWR{SGEs: b.server.SGEs(0, 64)}))
 	l := b.listen(cm.Config{QP: rxe.QPConfig{Type: rxe.UC, SendCQ: b.server.CQ, SRQ: srq}, LocalAddr: netip.MustParseAddr("fd00::2")})

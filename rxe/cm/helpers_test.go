@@ -21,33 +21,33 @@ import (
 
 const port = 7471
 
-// A bench is two hosts, and their network if it is simulated.
-type bench struct {
+// A setup is two hosts, and their network if it is simulated.
+type setup struct {
 	*testing.T
 	network        *sim.Network
 	client, server *rxetest.Host
 }
 
-func simulated(t *testing.T, cfg sim.Config) *bench {
+func simulated(t *testing.T, cfg sim.Config) *setup {
 	network, client, server := rxetest.Simulated(t, cfg, 1<<16)
-	return &bench{t, network, client, server}
+	return &setup{t, network, client, server}
 }
 
-func live(t *testing.T) *bench {
-	return &bench{T: t, client: rxetest.Live(t, rxe.Config{}, 4096), server: rxetest.Live(t, rxe.Config{}, 4096)}
+func live(t *testing.T) *setup {
+	return &setup{T: t, client: rxetest.Live(t, rxe.Config{}, 4096), server: rxetest.Live(t, rxe.Config{}, 4096)}
 }
 
-func (b *bench) listen(cfg cm.Config) *cm.Listener {
+func (b *setup) listen(cfg cm.Config) *cm.Listener {
 	l, err := cm.Listen(b.server.PD, port, cfg)
 	require.NoError(b, err)
 	return l
 }
 
-func (b *bench) dial(cfg cm.Config) (*cm.Conn, error) {
+func (b *setup) dial(cfg cm.Config) (*cm.Conn, error) {
 	return cm.Dial(rxetest.Context(b), b.client.PD, netip.AddrPortFrom(b.server.Addr(), port), cfg)
 }
 
-func (b *bench) connect(l *cm.Listener, cfg cm.Config) (client, server *cm.Conn) {
+func (b *setup) connect(l *cm.Listener, cfg cm.Config) (client, server *cm.Conn) {
 	b.Helper()
 	client, err := b.dial(cfg)
 	require.NoError(b, err)
@@ -57,7 +57,7 @@ func (b *bench) connect(l *cm.Listener, cfg cm.Config) (client, server *cm.Conn)
 }
 
 // say sends text over a connection and checks that it arrives.
-func (b *bench) say(from, to *cm.Conn, text string) {
+func (b *setup) say(from, to *cm.Conn, text string) {
 	b.Helper()
 	inbox := rxetest.Must(to.RegMR(make([]byte, len(text)), rxe.LocalWrite))
 	require.NoError(b, to.QP().PostRecv(rxe.RecvWR{SGEs: []rxe.SGE{inbox.SGE(0, len(text))}}))
@@ -70,7 +70,7 @@ func (b *bench) say(from, to *cm.Conn, text string) {
 }
 
 // onMessage has f decide the fate of each CM message.
-func (b *bench) onMessage(f func(mad.Message) fault.Action) {
+func (b *setup) onMessage(f func(mad.Message) fault.Action) {
 	b.network.Intercept(func(sent sim.Packet) fault.Action {
 		var p packet.Packet
 		require.NoError(b, p.Decode(sent.Data))
@@ -82,7 +82,7 @@ func (b *bench) onMessage(f func(mad.Message) fault.Action) {
 }
 
 // harmFirst harms the first message of a kind, and checks at the end that there was one.
-func (b *bench) harmFirst(attribute mad.Attribute, harm fault.Action) {
+func (b *setup) harmFirst(attribute mad.Attribute, harm fault.Action) {
 	done := false
 	b.onMessage(func(m mad.Message) fault.Action {
 		if done || m.Attribute() != attribute {
@@ -101,7 +101,7 @@ type holdings struct {
 	timer     bool
 }
 
-func (b *bench) holdings() (both [2]holdings) {
+func (b *setup) holdings() (both [2]holdings) {
 	for i, host := range []*rxetest.Host{b.client, b.server} {
 		device, h := bridge.Engine(host.Device), &both[i]
 		require.NoError(b, rxetest.Must(driver.Of(device)).Do(func(m *core.Machine) error {

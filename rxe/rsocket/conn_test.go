@@ -31,9 +31,9 @@ import (
 func TestConn(t *testing.T) {
 	for _, loss := range []float64{0, 0.02} {
 		device := rxe.Config{Faults: fault.Spec{Loss: loss}}
-		for name, open := range map[string]func(*testing.T) *bench{
-			"live":      func(t *testing.T) *bench { return live(t, device) },
-			"simulated": func(t *testing.T) *bench { return simulated(t, Config{}, device) },
+		for name, open := range map[string]func(*testing.T) *setup{
+			"live":      func(t *testing.T) *setup { return live(t, device) },
+			"simulated": func(t *testing.T) *setup { return simulated(t, Config{}, device) },
 		} {
 			t.Run(fmt.Sprint(name, " loss=", loss), func(t *testing.T) {
 				t.Parallel()
@@ -99,7 +99,7 @@ func TestEveryByteArrivesInBothDirections(t *testing.T) {
 
 func TestWritesOfManyGoroutinesDoNotMix(t *testing.T) {
 	const writers, size = 8, 100_000
-	virtually(t, Config{}, func(b *bench) {
+	virtually(t, Config{}, func(b *setup) {
 		client, server := b.connect()
 		for i := range byte(writers) {
 			go func() { rxetest.Must(client.Write(bytes.Repeat([]byte{i}, size))) }()
@@ -130,7 +130,7 @@ func TestCloseDeliversThoughTheDeviceClosesNext(t *testing.T) {
 }
 
 func TestPeerThatLeavesBeforeAcceptIsHeard(t *testing.T) {
-	virtually(t, Config{}, func(b *bench) {
+	virtually(t, Config{}, func(b *setup) {
 		client := rxetest.Must(Dial(b.Context(), b.client, b.listener.Addr().String()))
 		rxetest.Must(io.WriteString(client, "gone"))
 		require.NoError(b, client.Close())
@@ -140,7 +140,7 @@ func TestPeerThatLeavesBeforeAcceptIsHeard(t *testing.T) {
 }
 
 func TestHalfClose(t *testing.T) {
-	virtually(t, Config{}, func(b *bench) {
+	virtually(t, Config{}, func(b *setup) {
 		client, server := b.connect()
 		require.NoError(b, client.CloseWrite())
 		require.NoError(b, client.CloseWrite())
@@ -157,7 +157,7 @@ func TestHalfClose(t *testing.T) {
 }
 
 func TestDeadlineLeavesTheConnectionWhole(t *testing.T) {
-	virtually(t, Config{}, func(b *bench) {
+	virtually(t, Config{}, func(b *setup) {
 		client, server := b.connect()
 		start, data := time.Now(), rxetest.Fill(make([]byte, 1<<20), 1)
 		require.NoError(b, client.SetDeadline(start.Add(time.Hour)))
@@ -177,22 +177,22 @@ func TestDeadlineLeavesTheConnectionWhole(t *testing.T) {
 
 func TestEveryBadEndIsAnErrorAfterTheData(t *testing.T) {
 	const retries = 5 * time.Second
-	cut := func(b *bench) error { return b.client.SetFaults(fault.Spec{CutAfter: 1}) }
+	cut := func(b *setup) error { return b.client.SetFaults(fault.Spec{CutAfter: 1}) }
 	for name, c := range map[string]struct {
 		keepAlive time.Duration
-		end       func(*bench) error
+		end       func(*setup) error
 		want      error
 		within    time.Duration
 	}{
 		"peer dies":             {0, cut, syscall.ETIMEDOUT, 15*time.Second + retries},
 		"short keep-alive":      {time.Second, cut, rxe.StatusRetryExceeded, time.Second + retries},
 		"no keep-alive":         {-1, cut, os.ErrDeadlineExceeded, time.Hour},
-		"peer's device closed":  {0, func(b *bench) error { return b.client.Close() }, syscall.ECONNRESET, time.Second},
-		"own device is closed":  {0, func(b *bench) error { return b.server.Close() }, net.ErrClosed, 0},
-		"own device is removed": {0, func(b *bench) error { return b.server.SetFaults(fault.Spec{FatalAfter: 1}) }, rxe.ErrRemoved, 0},
+		"peer's device closed":  {0, func(b *setup) error { return b.client.Close() }, syscall.ECONNRESET, time.Second},
+		"own device is closed":  {0, func(b *setup) error { return b.server.Close() }, net.ErrClosed, 0},
+		"own device is removed": {0, func(b *setup) error { return b.server.SetFaults(fault.Spec{FatalAfter: 1}) }, rxe.ErrRemoved, 0},
 	} {
 		t.Run(name, func(t *testing.T) {
-			virtually(t, Config{KeepAlive: c.keepAlive}, func(b *bench) {
+			virtually(t, Config{KeepAlive: c.keepAlive}, func(b *setup) {
 				client, server := b.connect()
 				rxetest.Must(io.WriteString(client, "last words"))
 				time.Sleep(10 * time.Minute) // keep-alives do no harm
@@ -210,7 +210,7 @@ func TestEveryBadEndIsAnErrorAfterTheData(t *testing.T) {
 }
 
 func TestCloseSaysIfDataWasLost(t *testing.T) {
-	virtually(t, Config{}, func(b *bench) {
+	virtually(t, Config{}, func(b *setup) {
 		client, _ := b.connect()
 		idle, _ := b.connect()
 		require.NoError(b, b.server.SetFaults(fault.Spec{CutAfter: 1}))
@@ -221,7 +221,7 @@ func TestCloseSaysIfDataWasLost(t *testing.T) {
 }
 
 func TestClosedConnectionsLeaveNothing(t *testing.T) {
-	virtually(t, Config{}, func(b *bench) {
+	virtually(t, Config{}, func(b *setup) {
 		before := bridge.Engine(b.server).Census()
 		for i := range 20 {
 			client, server := b.connect()
@@ -247,7 +247,7 @@ func TestDialTakesNames(t *testing.T) {
 }
 
 func TestDialAndListenNameTheirMistakes(t *testing.T) {
-	virtually(t, Config{}, func(b *bench) {
+	virtually(t, Config{}, func(b *setup) {
 		dial := func(address string) error { return errorOf(Dial(b.Context(), b.client, address)) }
 		require.ErrorIs(b, dial("10.0.0.2:1"), syscall.ECONNREFUSED)
 		require.ErrorContains(b, dial("10.0.0.2"), "missing port")

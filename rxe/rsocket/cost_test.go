@@ -31,7 +31,7 @@ func TestWriteAndReadAllocateNothing(t *testing.T) {
 }
 
 // openIdle opens connections that have carried data both ways, and returns the bytes that each end takes.
-func (b *bench) openIdle(connections int) float64 {
+func (b *setup) openIdle(connections int) float64 {
 	inUse := func() float64 {
 		var m runtime.MemStats
 		runtime.GC()

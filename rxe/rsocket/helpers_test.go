@@ -11,16 +11,16 @@ import (
 	"github.com/gorxe/gorxe/rxe/sim"
 )
 
-// A bench is two devices, and a listener on the server.
-type bench struct {
+// A setup is two devices, and a listener on the server.
+type setup struct {
 	testing.TB
 	config         Config
 	client, server *rxe.Device
 	listener       net.Listener
 }
 
-func newBench(t testing.TB, config Config, open func() (*rxe.Device, error)) *bench {
-	b := &bench{TB: t, config: config, client: rxetest.Must(open()), server: rxetest.Must(open())}
+func newSetup(t testing.TB, config Config, open func() (*rxe.Device, error)) *setup {
+	b := &setup{TB: t, config: config, client: rxetest.Must(open()), server: rxetest.Must(open())}
 	t.Cleanup(func() {
 		_ = b.client.Close()
 		_ = b.server.Close()
@@ -29,24 +29,24 @@ func newBench(t testing.TB, config Config, open func() (*rxe.Device, error)) *be
 	return b
 }
 
-func live(t testing.TB, device rxe.Config) *bench {
-	return newBench(t, Config{}, func() (*rxe.Device, error) {
+func live(t testing.TB, device rxe.Config) *setup {
+	return newSetup(t, Config{}, func() (*rxe.Device, error) {
 		device.Addr = testnet.Addr(t)
 		return rxe.Open(device)
 	})
 }
 
-func simulated(t testing.TB, config Config, device rxe.Config) *bench {
+func simulated(t testing.TB, config Config, device rxe.Config) *setup {
 	network := rxetest.Must(sim.New(sim.Config{Concurrent: true}))
-	return newBench(t, config, func() (*rxe.Device, error) { return network.Open(device) })
+	return newSetup(t, config, func() (*rxe.Device, error) { return network.Open(device) })
 }
 
 // virtually runs a test on a perfect network, in virtual time.
-func virtually(t *testing.T, config Config, test func(*bench)) {
+func virtually(t *testing.T, config Config, test func(*setup)) {
 	synctest.Test(t, func(t *testing.T) { test(simulated(t, config, rxe.Config{})) })
 }
 
-func (b *bench) connect() (client, server *Conn) {
+func (b *setup) connect() (client, server *Conn) {
 	client = rxetest.Must(b.config.Dial(b.Context(), b.client, b.listener.Addr().String())).(*Conn)
 	return client, rxetest.Must(b.listener.Accept()).(*Conn)
 }

@@ -31,7 +31,7 @@ type byHand struct {
 
 const handLen = 8 << 10
 
-func (b *bench) dialByHand(change func(*hello)) (*byHand, error) {
+func (b *setup) dialByHand(change func(*hello)) (*byHand, error) {
 	p := new(byHand)
 	asLinux := func(a *rxe.Attr) { a.MinRNRTimer = 0 }
 	address := b.listener.Addr().(*net.TCPAddr).AddrPort()
@@ -62,14 +62,14 @@ func (p *byHand) offer(entry int, e extent) {
 	_ = p.QP().PostSend(rxe.SendWR{Op: rxe.OpWriteImm, Imm: uint32(kindCredit | 16), Inline: raw[:], Remote: p.theirs.Table.Add(entry * extentLen)})
 }
 
-func (b *bench) requireWorking(client, server net.Conn) {
+func (b *setup) requireWorking(client, server net.Conn) {
 	rxetest.Must(io.WriteString(client, "unharmed"))
 	require.NoError(b, client.Close())
 	require.Equal(b, "unharmed", string(rxetest.Must(io.ReadAll(server))))
 }
 
 func TestBadHelloIsRejected(t *testing.T) {
-	virtually(t, Config{}, func(b *bench) {
+	virtually(t, Config{}, func(b *setup) {
 		for i, change := range []func(*hello){
 			func(h *hello) { h.Version = 2 },
 			func(h *hello) { h.Credits = 0 },
@@ -98,7 +98,7 @@ func TestBadMessageEndsOnlyItsConnection(t *testing.T) {
 		"after the end":            func(p *byHand) { p.write(shutdown, rxe.Remote{}, 0); p.data(1, 1) },
 	} {
 		t.Run(want, func(t *testing.T) {
-			virtually(t, Config{ReadBuffer: 4096}, func(b *bench) {
+			virtually(t, Config{ReadBuffer: 4096}, func(b *setup) {
 				client, server := b.connect()
 				peer := rxetest.Must(b.dialByHand(func(*hello) {}))
 				conn := rxetest.Must(b.listener.Accept())
@@ -113,7 +113,7 @@ func TestBadMessageEndsOnlyItsConnection(t *testing.T) {
 }
 
 func TestOffersGoRoundThePeersTableInItsByteOrder(t *testing.T) {
-	virtually(t, Config{ReadBuffer: 4096}, func(b *bench) {
+	virtually(t, Config{ReadBuffer: 4096}, func(b *setup) {
 		peer := rxetest.Must(b.dialByHand(func(h *hello) { h.Flags = flagBigEndian }))
 		conn := rxetest.Must(b.listener.Accept())
 		next := peer.theirs.Buffer
@@ -133,7 +133,7 @@ func TestDialerCannotPutOffTheNewsOfItsDeath(t *testing.T) {
 	for _, code := range []mad.Timeout{0, 31} {
 		synctest.Test(t, func(t *testing.T) {
 			network := rxetest.Must(sim.New(sim.Config{Concurrent: true}))
-			b := newBench(t, Config{}, func() (*rxe.Device, error) { return network.Open(rxe.Config{}) })
+			b := newSetup(t, Config{}, func() (*rxe.Device, error) { return network.Open(rxe.Config{}) })
 			network.Intercept(func(sent sim.Packet) fault.Action {
 				var p packet.Packet
 				if p.Decode(bytes.Clone(sent.Data)) != nil || p.DestQP != packet.GSIQPN {
@@ -160,7 +160,7 @@ func TestDialerCannotPutOffTheNewsOfItsDeath(t *testing.T) {
 }
 
 func TestCloseGivesUpOnAPeerThatPostsNoReceives(t *testing.T) {
-	virtually(t, Config{}, func(b *bench) {
+	virtually(t, Config{}, func(b *setup) {
 		rxetest.Must(b.dialByHand(func(h *hello) { h.Credits = 100 }))
 		conn := rxetest.Must(b.listener.Accept())
 		for range 20 {
@@ -192,7 +192,7 @@ func FuzzPeer(f *testing.F) {
 		if len(input) < helloLen || len(input) > helloLen+64*moveLen {
 			return
 		}
-		virtually(t, Config{ReadBuffer: 4096, WriteBuffer: 4096}, func(b *bench) {
+		virtually(t, Config{ReadBuffer: 4096, WriteBuffer: 4096}, func(b *setup) {
 			client, server := b.connect()
 			defer b.requireWorking(client, server)
 			peer, err := b.dialByHand(func(h *hello) {

@@ -165,7 +165,7 @@ func parseBare(a array) (frames [][]byte, err error) {
 	if err != nil {
 		return nil, fmt.Errorf("this text has an odd number of hex digits; look for a lost digit, or %s", expected)
 	}
-	if len(data) < 14 { // shorter than any header, so a stray number
+	if len(data) < 14 { // shorter than any header, so only a number in the text
 		return nil, nil
 	}
 	begin := 0

@@ -9,15 +9,15 @@ import (
 	"github.com/gorxe/gorxe/packet"
 )
 
-// On the bench's clock the two ends take turns:
-//  1. The bench says what time it is, and stops. It starts so, too.
-//  2. gorxe takes the frames that came, sends its own, and says until when the bench may run.
-//  3. The bench runs until then, or until its design has sent a frame.
+// On the testbench's clock the two ends take turns:
+//  1. The testbench says what time it is, and stops. It starts so, too.
+//  2. gorxe takes the frames that came, sends its own, and says until when the testbench may run.
+//  3. The testbench runs until then, or until its design has sent a frame.
 //
 // So gorxe takes no simulated time, and how fast either end runs changes nothing.
 
-// A bench is what is known of the other end's clock.
-type bench struct {
+// A testbench is what is known of the other end's clock.
+type testbench struct {
 	greeted bool       // it has told its time
 	running bool       // it has been let run, and has not yet stopped
 	offset  clock.Time // our time less its own: not 0 once a simulator has been restarted
@@ -27,7 +27,7 @@ type bench struct {
 var epoch = time.Unix(0, 0).UTC()
 
 const (
-	// longestRun brings a bench that has nothing to say back now and then.
+	// longestRun brings a testbench that has nothing to say back now and then.
 	longestRun = time.Millisecond
 	// glance is how long, by the wall clock, a caller is kept from its context.
 	glance = 50 * time.Millisecond
@@ -35,7 +35,7 @@ const (
 	comeback = 10 * time.Second
 )
 
-// Now returns the bench's time, or the host's if the bench does not supply it.
+// Now returns the testbench's time, or the host's if the testbench does not supply it.
 func (l *Link) Now() time.Time {
 	if !l.spec.Clock {
 		return time.Now()
@@ -55,7 +55,7 @@ func (l *Link) Err() error {
 	return nil
 }
 
-// Reset asks the bench to put its design back as it started, expecting psn.
+// Reset asks the testbench to put its design back as it started, expecting psn.
 func (l *Link) Reset(psn packet.PSN) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
@@ -67,26 +67,26 @@ func (l *Link) control(word uint32, value uint64) {
 	l.changed.Broadcast()
 }
 
-func (l *Link) benchStopped(ns int64) error {
-	b, at := &l.bench, clock.Time(ns)
+func (l *Link) testbenchStopped(ns int64) error {
+	b, at := &l.testbench, clock.Time(ns)
 	switch {
 	case !b.greeted && !l.spec.Clock:
 		l.control(wordRun, runFree)
 	case !b.greeted:
 		b.offset = max(0, l.now-at)
 	case !b.running:
-		return errors.New("the bench told its time twice; it must wait to be let run after each")
+		return errors.New("the testbench told its time twice; it must wait to be let run after each")
 	case at+b.offset < l.now:
-		return fmt.Errorf("the bench's time went back from %d to %d ns", l.now-b.offset, at)
+		return fmt.Errorf("the testbench's time went back from %d to %d ns", l.now-b.offset, at)
 	}
 	b.greeted, b.running = true, false
 	l.now, l.visible = at+b.offset, len(l.inbox)
 	return nil
 }
 
-// advance lets the bench run, at most until limit. The caller holds mu.
+// advance lets the testbench run, at most until limit. The caller holds mu.
 func (l *Link) advance(limit clock.Time) {
-	b, deadline := &l.bench, time.Now().Add(glance)
+	b, deadline := &l.testbench, time.Now().Add(glance)
 	if l.visible > 0 || limit <= l.now {
 		return
 	}

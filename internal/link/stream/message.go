@@ -11,13 +11,13 @@ var be = binary.BigEndian
 // Each message starts with a 32-bit word. That is a frame's length, as QEMU has it,
 // or one of these, which no length can be. A 64-bit value follows them.
 const (
-	wordTime  = 0x8000_0001 // from the bench: it has stopped at this nanosecond
-	wordRun   = 0x8000_0002 // to the bench: run until this nanosecond, or until the design has sent a frame
-	wordReset = 0x8000_0003 // to the bench: reset the design, to expect this PSN
+	wordTime  = 0x8000_0001 // from the testbench: it has stopped at this nanosecond
+	wordRun   = 0x8000_0002 // to the testbench: run until this nanosecond, or until the design has sent a frame
+	wordReset = 0x8000_0003 // to the testbench: reset the design, to expect this PSN
 )
 
 const (
-	// runFree, as the value of wordRun, tells the bench never to stop.
+	// runFree, as the value of wordRun, tells the testbench never to stop.
 	runFree = 1<<64 - 1
 	// maxTime keeps sums of times from overflowing. It is 73 years.
 	maxTime = 1 << 61
@@ -45,7 +45,7 @@ func readMessage(r io.Reader) (m message, err error) {
 	case word == wordTime:
 		_, err = io.ReadFull(r, head[:])
 		if err == nil && be.Uint64(head[:]) > maxTime {
-			return m, protocolError(fmt.Sprintf("the bench's time is %#x; send nanoseconds, most significant byte first", be.Uint64(head[:])))
+			return m, protocolError(fmt.Sprintf("the testbench's time is %#x; send nanoseconds, most significant byte first", be.Uint64(head[:])))
 		}
 		m.time = int64(be.Uint64(head[:]))
 	case word > maxMessage:

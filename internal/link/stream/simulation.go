@@ -6,7 +6,7 @@ import (
 	"github.com/gorxe/gorxe/internal/transport/clock"
 )
 
-// A Simulation runs a device on the bench's clock. It is an engine.Simulation.
+// A Simulation runs a device on the testbench's clock. It is an engine.Simulation.
 type Simulation struct {
 	link    *Link
 	deliver func()
@@ -39,7 +39,7 @@ func (s *Simulation) AfterFunc(d time.Duration, f func()) (stop func()) {
 	}
 }
 
-// Step does the next thing that is due, or else lets the bench run. It always
+// Step does the next thing that is due, or else lets the testbench run. It always
 // reports true, since nobody knows what the design will send.
 func (s *Simulation) Step() bool {
 	if next := s.next(); next != nil {
@@ -61,7 +61,7 @@ func (s *Simulation) next() func() {
 	l.wakeup = false // no goroutine of the device's waits on the link
 	l.advance(s.events.Deadline())
 	if !l.goneAt.IsZero() {
-		// With the bench gone, time passes as it does on the wall, so that retries run out.
+		// With the testbench gone, time passes as it does on the wall, so that retries run out.
 		l.now = max(l.now, min(s.events.Deadline(), l.now.Add(glance)))
 	}
 	return nil

@@ -38,7 +38,7 @@ func clearPath(path string) error {
 	if info.Mode().Type() != fs.ModeSocket {
 		return fmt.Errorf("%w: %q exists and is not a socket; choose another path", link.ErrUnreachable, path)
 	}
-	// A listener never sees a call of the wrong type, so it cannot take this one for its bench.
+	// A listener never sees a call of the wrong type, so it cannot take this one for its testbench.
 	conn, err := net.Dial("unixgram", path)
 	if errors.Is(err, syscall.ECONNREFUSED) {
 		return os.Remove(path)
@@ -79,7 +79,7 @@ func (l *Link) plug(conn net.Conn) bool {
 func (l *Link) unplug(fault error) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	l.conn, l.fault, l.bench, l.out = nil, fault, bench{}, nil
+	l.conn, l.fault, l.testbench, l.out = nil, fault, testbench{}, nil
 	if !l.closed {
 		l.goneAt = time.Now()
 	}
@@ -108,9 +108,9 @@ func (l *Link) take(m message) error {
 	defer l.changed.Broadcast()
 	switch {
 	case m.frame == nil:
-		return l.benchStopped(m.time)
-	case (l.spec.Clock || l.spec.Reset) && !l.bench.greeted:
-		return errors.New("the other end sent a frame before its time, so it is not a bench that knows the options clock and reset; leave them out")
+		return l.testbenchStopped(m.time)
+	case (l.spec.Clock || l.spec.Reset) && !l.testbench.greeted:
+		return errors.New("the other end sent a frame before its time, so it is not a testbench that knows the options clock and reset; leave them out")
 	}
 	l.arrive(m.frame)
 	return nil

@@ -20,8 +20,8 @@ type Spec struct {
 	Network, Address string // as for net.Listen
 
 	Bare  bool // packets go from the BTH on, with no ICRC
-	Clock bool // the bench supplies the time
-	Reset bool // the bench resets its design when asked
+	Clock bool // the testbench supplies the time
+	Reset bool // the testbench resets its design when asked
 	MTU   int  // the largest IP packet
 	// MAC is gorxe's; if nil it follows from the IP address. With a PeerMAC, gorxe asks nobody for theirs.
 	MAC, PeerMAC net.HardwareAddr

@@ -6,7 +6,7 @@
 //  2. message.go puts its length before it, and socket.go writes it.
 //
 // One on its way in takes those steps backwards, and waits in the inbox for Receive.
-// If the bench supplies the time, the two ends take turns to run: see clock.go.
+// If the testbench supplies the time, the two ends take turns to run: see clock.go.
 package stream
 
 import (
@@ -62,8 +62,8 @@ type Link struct {
 	vainPolls  int  // calls of Receive since the last packet, nap or Wait
 	wakeup     bool // Interrupt has been called
 
-	now   clock.Time // if the bench supplies it
-	bench bench
+	now       clock.Time // if the testbench supplies it
+	testbench testbench
 }
 
 // Open listens as spec says. Of cfg it uses the addresses, which need not be the host's, and the buffer size.
@@ -80,7 +80,7 @@ func Open(spec Spec, cfg link.Config) (*Link, error) {
 		return nil, err
 	}
 	l := &Link{spec: spec, listener: listener, barePeer: DefaultAddr(addrs[0])}
-	l.info = link.Info{Addrs: addrs, MTU: spec.MTU, Buffer: 2 * cfg.Buffer, SeesHeader: true, MaxReceive: receiveAtOnce * spec.MTU, Cable: l}
+	l.info = link.Info{Addrs: addrs, MTU: spec.MTU, Buffer: 2 * cfg.Buffer, SeesHeader: true, MaxReceive: receiveAtOnce * spec.MTU, Stream: l}
 	l.changed.L = &l.mu
 	l.ethernet = newEthernet(spec, addrs, l.queue)
 	l.workers.Go(l.serve)
@@ -93,12 +93,12 @@ func (l *Link) Spec() Spec { return l.spec }
 // Info implements link.Link.
 func (l *Link) Info() link.Info { return l.info }
 
-// Await implements link.Cable.
+// Await implements link.Stream.
 func (l *Link) Await(ctx context.Context) error {
 	defer context.AfterFunc(ctx, l.signal)()
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	for l.conn == nil || (l.spec.Clock || l.spec.Reset) && !l.bench.greeted {
+	for l.conn == nil || (l.spec.Clock || l.spec.Reset) && !l.testbench.greeted {
 		switch {
 		case l.fault != nil:
 			return l.fault
@@ -114,7 +114,7 @@ func (l *Link) Await(ctx context.Context) error {
 	return nil
 }
 
-// Trouble implements link.Cable.
+// Trouble implements link.Stream.
 func (l *Link) Trouble() string {
 	l.mu.Lock()
 	defer l.mu.Unlock()
@@ -158,7 +158,7 @@ func (l *Link) waitFor(deadline time.Time, ready func() bool) {
 	}
 }
 
-// Wait implements link.Link. On the bench's clock the deadline is a time as Now tells
+// Wait implements link.Link. On the testbench's clock the deadline is a time as Now tells
 // it, and Wait may return early: the caller looks at Now and tries again.
 func (l *Link) Wait(deadline time.Time) {
 	l.mu.Lock()
@@ -217,7 +217,7 @@ func (l *Link) admit(envelope packet.Envelope, roce []byte) {
 	}
 	l.inbox = append(l.inbox, link.Datagram{Envelope: envelope, Data: roce, SegmentLen: len(roce), Overflowed: l.overflowed})
 	l.overflowed = 0
-	if !l.bench.running { // otherwise it shows when the bench says at what time it came
+	if !l.testbench.running { // otherwise it shows when the testbench says at what time it came
 		l.visible = len(l.inbox)
 		l.changed.Broadcast()
 	}

@@ -31,7 +31,7 @@ var (
 
 const patience = time.Minute
 
-// A rig is a link, and the socket of a bench that the test plays by hand.
+// A rig is a link, and the socket of a testbench that the test plays by hand.
 type rig struct {
 	*testing.T
 	link *Link
@@ -256,7 +256,7 @@ func TestBarePacketsHaveNoICRC(t *testing.T) {
 	require.True(t, got.Envelope.Verify(got.Data))
 }
 
-func TestTimePassesOnlyAsTheBenchSays(t *testing.T) {
+func TestTimePassesOnlyAsTheTestbenchSays(t *testing.T) {
 	r := newRig(t, ",clock,bth")
 	r.stopAt(100)
 	require.NoError(t, r.link.Await(t.Context()))
@@ -270,7 +270,7 @@ func TestTimePassesOnlyAsTheBenchSays(t *testing.T) {
 	r.expectControl(wordRun, 900)
 	r.put(sendOnly(4))
 	r.link.Wait(epoch.Add(900))
-	require.Empty(t, r.link.Receive(), "a frame has no time until the bench stops")
+	require.Empty(t, r.link.Receive(), "a frame has no time until the testbench stops")
 	r.stopAt(400)
 	r.until(func() bool { return r.now() == 400 })
 	require.Len(t, r.link.Receive(), 1)
@@ -282,7 +282,7 @@ func TestTimePassesOnlyAsTheBenchSays(t *testing.T) {
 	r.until(func() bool {
 		r.link.mu.Lock()
 		defer r.link.mu.Unlock()
-		return r.link.bench.offset == 400
+		return r.link.testbench.offset == 400
 	})
 	r.link.Wait(epoch.Add(time.Hour))
 	r.expectControl(wordRun, uint64(longestRun))
@@ -290,7 +290,7 @@ func TestTimePassesOnlyAsTheBenchSays(t *testing.T) {
 	r.until(func() bool { return r.now() == 430 })
 }
 
-func TestABenchRunsFreeWithoutTheClockOption(t *testing.T) {
+func TestATestbenchRunsFreeWithoutTheClockOption(t *testing.T) {
 	r := newRig(t, "")
 	r.stopAt(0)
 	r.expectControl(wordRun, runFree)

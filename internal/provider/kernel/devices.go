@@ -34,7 +34,7 @@ func (k *Kernel) addDevices(config Config) error {
 		return err
 	}
 	service.SetListenGrace(listenGrace)
-	private := config.Private || config.Devices[0].Info().Cable != nil
+	private := config.Private || config.Devices[0].Info().Stream != nil
 	descriptions := make([]sysfs.Device, len(config.Devices))
 	for i, e := range config.Devices {
 		if descriptions[i], err = describe(i, e, service, private); err != nil {

@@ -99,9 +99,9 @@ func (c *Cluster) add(ctx context.Context, cfg rxe.Config) error {
 	}
 	i := len(c.Devices)
 	c.Devices = append(c.Devices, d)
-	if cable := bridge.Engine(d).Info().Cable; cable != nil {
+	if stream := bridge.Engine(d).Info().Stream; stream != nil {
 		AnnounceStream(c.stderr, string(cfg.Link))
-		if err := cable.Await(ctx); err != nil {
+		if err := stream.Await(ctx); err != nil {
 			return err
 		}
 	}

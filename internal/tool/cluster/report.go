@@ -66,8 +66,8 @@ func (c *Cluster) printHints(device int, counters map[trace.Kind]uint64, failed 
 	for _, h := range hints {
 		hint(h.kind, h.fix)
 	}
-	if cable := e.Info().Cable; cable != nil && cable.Trouble() != "" {
-		c.say(device, "hint: %s", cable.Trouble())
+	if stream := e.Info().Stream; stream != nil && stream.Trouble() != "" {
+		c.say(device, "hint: %s", stream.Trouble())
 	}
 }
 

@@ -40,7 +40,7 @@ func Link(info link.Info, activeMTU, wanted int) []Finding {
 		mtu.Status, mtu.Fix = Warn, fmt.Sprintf("use path MTU %d at both ends; for 4096, give the whole link an MTU of %d or more",
 			activeMTU, packet.MaxPayloadLen+link.Overhead(addr))
 	}
-	if info.Cable != nil { // the host's sockets play no part
+	if info.Stream != nil { // the host's sockets play no part
 		return []Finding{ok("link", "the other end has connected; gorxe is %v", addr), mtu}
 	}
 	return []Finding{ok(PortCheck, "free on %v", addr), buffer, offload, mtu}

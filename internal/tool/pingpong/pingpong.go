@@ -89,7 +89,7 @@ func (p *Player) checkMTU() error {
 	if want <= most {
 		return nil
 	}
-	if bridge.Engine(p.device).Info().Cable != nil {
+	if bridge.Engine(p.device).Info().Stream != nil {
 		return fmt.Errorf("%w: %s %d does not fit the link; use %[2]s %[4]d on both sides, or raise the link's option mtu=", rxe.ErrMTU, flag, want, most)
 	}
 	nic, err := link.InterfaceOf(p.device.Addr())

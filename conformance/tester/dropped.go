@@ -11,14 +11,14 @@ import (
 	"github.com/gorxe/gorxe/packet"
 )
 
-// A stray is a packet of the device's that never reached the case: the link or the host
-// dropped it, or it came from another address or to another port. It explains a failure.
+// A packet that the device sent may never reach the case: the link or the host
+// dropped it, or it came from another address or to another port. That can explain a failure.
 
-// noteStray puts the case's first few strays in its story.
-func (t *T) noteStray(what string) {
+// noteDropped records why a packet was dropped, for the first few reasons in a case.
+func (t *T) noteDropped(what string) {
 	const most = 4
-	if len(t.strays) < most && !slices.Contains(t.strays, what) {
-		t.strays = append(t.strays, what)
+	if len(t.dropReasons) < most && !slices.Contains(t.dropReasons, what) {
+		t.dropReasons = append(t.dropReasons, what)
 		t.record(entry{fromDevice: true, at: t.Now(), event: "a packet is dropped"})
 	}
 }
@@ -31,26 +31,26 @@ func (t *T) noteDrops() {
 	}
 	if count, why := w.stream.Dropped(); count > w.dropped {
 		w.dropped = count
-		t.noteStray(fmt.Sprint("the link dropped a frame of the device's, because ", why))
+		t.noteDropped(fmt.Sprint("the link dropped a frame of the device's, because ", why))
 	}
 }
 
-// explain adds the strays to an ending that may be their doing.
+// explain adds those reasons to an ending that they may have caused.
 func (t *T) explain(end Ending) Ending {
 	if end.Outcome != Fail && end.Err == nil || t.Context.Err() != nil {
 		return end
 	}
 	if sockets := t.Tester.wire.link.Info().Sockets; sockets != nil && slices.Contains(sockets.TakeMisdirected(), t.Route.Dst) {
-		t.noteStray(fmt.Sprint("the device answers to the tester's UDP source port, and not to port ", packet.Port))
+		t.noteDropped(fmt.Sprint("the device answers to the tester's UDP source port, and not to port ", packet.Port))
 	}
-	if len(t.strays) == 0 {
+	if len(t.dropReasons) == 0 {
 		return end
 	}
-	strays := strings.Join(t.strays, "; ")
+	dropReasons := strings.Join(t.dropReasons, "; ")
 	if end.Err != nil {
-		end.Err = fmt.Errorf("%w\nhint: %s", end.Err, strays)
+		end.Err = fmt.Errorf("%w\nhint: %s", end.Err, dropReasons)
 	} else {
-		end.Actual += "; " + strays
+		end.Actual += "; " + dropReasons
 	}
 	return end
 }
