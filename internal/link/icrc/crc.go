@@ -3,35 +3,30 @@ package icrc
 import (
 	"encoding/binary"
 	"hash/crc32"
+
+	"github.com/gorxe/gorxe/packet"
 )
 
 // These functions work on the CRC's register, which is the complement of the CRC so far.
 
-const (
-	polynomial = crc32.IEEE
-	blockLen   = 32
-)
-
-// addBytes is crc32.Update, tuned for packets. The library's vector code does whole blocks, and
-// the rest a byte at a time. A packet is a whole number of words, so here the rest goes by words.
-func addBytes(crc uint32, b []byte) uint32 {
-	for ; len(b)%4 != 0; b = b[1:] {
-		crc = shifted[0][byte(crc)^b[0]] ^ crc>>8
+// addPacketPortably adds a packet, from its BTH up to its ICRC, with the byte that switches may change masked.
+// The library's vector code takes 64 bytes or more, in blocks of 16, and does the rest a byte at a time.
+// A packet is a whole number of words and nearly always has a rest, so that goes by words here.
+func addPacketPortably(crc uint32, b []byte) uint32 {
+	const masked = packet.ICRCMaskedByte // it starts the second word
+	crc = addWord(crc, binary.LittleEndian.Uint32(b))
+	crc = addWord(crc, binary.LittleEndian.Uint32(b[masked:])|0xff)
+	b = b[masked+4:]
+	if len(b) >= 64 {
+		blocks := len(b) &^ 15
+		crc = ^crc32.Update(^crc, crc32.IEEETable, b[:blocks])
+		b = b[blocks:]
 	}
-	rest := len(b) % blockLen
-	return addBlocks(addWords(crc, b[:rest]), b[rest:])
-}
-
-func addBlocksPortably(crc uint32, b []byte) uint32 {
-	if len(b) < 64 { // the least that the library's vector code takes
-		return addWords(crc, b)
-	}
-	return ^crc32.Update(^crc, crc32.IEEETable, b)
-}
-
-func addWords(crc uint32, b []byte) uint32 {
 	for ; len(b) >= 4; b = b[4:] {
 		crc = addWord(crc, binary.LittleEndian.Uint32(b))
+	}
+	for _, next := range b {
+		crc = shifted[0][byte(crc)^next] ^ crc>>8
 	}
 	return crc
 }
@@ -51,3 +46,25 @@ var shifted = func() (tables [4]crc32.Table) {
 	}
 	return tables
 }()
+
+// Polynomials are held as the register holds them, with x^0 in the top bit.
+const (
+	one        = 1 << 31
+	polynomial = crc32.IEEE
+)
+
+func multiply(a, b uint32) (product uint32) {
+	for ; a != 0; a <<= 1 {
+		product ^= b & -(a >> 31)
+		b = b>>1 ^ polynomial&-(b&1) // times x
+	}
+	return product
+}
+
+// overX divides by x.
+func overX(p uint32) uint32 {
+	if p&one != 0 {
+		return (p^polynomial)<<1 | 1
+	}
+	return p << 1
+}

@@ -1,25 +1,29 @@
 package icrc
 
 import (
+	"bytes"
 	"fmt"
 	"hash/crc32"
 	"math/rand/v2"
 	"testing"
 
 	"github.com/stretchr/testify/require"
+
+	"github.com/gorxe/gorxe/packet"
 )
 
 func TestEveryLengthAgreesWithTheLibrary(t *testing.T) {
 	random := rand.NewChaCha8([32]byte{})
-	data := make([]byte, MaxLen+3*blockLen)
+	data := make([]byte, MaxLen+100)
 	_, _ = random.Read(data)
-	for start := range data {
-		b, before := data[start:], uint32(random.Uint64())
-		want := crc32.Update(before, crc32.IEEETable, b)
-		require.Equal(t, want, ^addBytes(^before, b), "%d bytes", len(b))
-		if len(b)%blockLen == 0 {
-			require.Equal(t, want, ^addBlocksPortably(^before, b), "%d bytes", len(b))
-		}
+	for length := packet.BTHLen; length < len(data)-3; length++ {
+		b := data[length%3:][:length] // at any alignment, and with bytes after it that must not count
+		masked := bytes.Clone(b)
+		masked[packet.ICRCMaskedByte] = 0xff
+		before := uint32(random.Uint64())
+		want := crc32.Update(before, crc32.IEEETable, masked)
+		require.Equal(t, want, ^addPacket(^before, b), "%d bytes", length)
+		require.Equal(t, want, ^addPacketPortably(^before, b), "%d bytes", length)
 	}
 }
 

@@ -36,10 +36,7 @@ func (s *Summer) Sum(e *packet.Envelope, id uint16, roce []byte) uint32 {
 	if e.Dst.Is4() {
 		crc ^= idEffect[0][id>>8] ^ idEffect[1][id&0xff]
 	}
-	const masked = packet.ICRCMaskedByte // it starts the BTH's second word
-	crc = addWord(crc, binary.LittleEndian.Uint32(roce))
-	crc = addWord(crc, binary.LittleEndian.Uint32(roce[masked:])|0xff)
-	return ^addBytes(crc, roce[masked+4:len(roce)-packet.ICRCLen])
+	return ^addPacket(crc, roce[:len(roce)-packet.ICRCLen])
 }
 
 func (s *Summer) remember(h *headers, e packet.Envelope, length int) {

@@ -54,9 +54,6 @@ func (s *Summer) UndoRxeFlush(roce []byte) []byte {
 // idToBTH is the distance from the IPv4 ID to the end of the UDP header.
 const idToBTH = 16 + 8
 
-// Polynomials are held as the CRC holds them, with x^0 in the top bit.
-const one = 1 << 31
-
 // divisors holds x^(-8n) at index n.
 var divisors = sync.OnceValue(func() *[idToBTH + MaxLen]uint32 {
 	var table [idToBTH + MaxLen]uint32
@@ -64,20 +61,8 @@ var divisors = sync.OnceValue(func() *[idToBTH + MaxLen]uint32 {
 	for n := range table {
 		table[n] = p
 		for range 8 {
-			if p&one != 0 {
-				p = (p^polynomial)<<1 | 1
-			} else {
-				p <<= 1
-			}
+			p = overX(p)
 		}
 	}
 	return &table
 })
-
-func multiply(a, b uint32) (product uint32) {
-	for ; a != 0; a <<= 1 {
-		product ^= b & -(a >> 31)
-		b = b>>1 ^ polynomial&-(b&1) // times x
-	}
-	return product
-}
