@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"syscall"
 
+	"github.com/gorxe/gorxe/internal/provider/check"
 	"github.com/gorxe/gorxe/internal/provider/control"
 	"github.com/gorxe/gorxe/internal/provider/kernel"
 	"github.com/gorxe/gorxe/internal/provider/status"
@@ -28,10 +29,12 @@ func serveControl(k *kernel.Kernel, config *Config) (stop func()) {
 }
 
 // explainInterrupt says what the programs were waiting for, so that a timeout in CI explains itself.
-func explainInterrupt(k *kernel.Kernel, config *Config) {
-	if r := status.Glance(k.Status(true)); r.HasWork() && len(r.Stuck) > 0 {
+func explainInterrupt(k *kernel.Kernel, checker *check.Checker, config *Config) {
+	r := status.Glance(k.Status(true))
+	if r.HasWork() && len(r.Stuck) > 0 {
 		fmt.Fprintf(config.Findings.Output, "gorxe: the run was interrupted with work outstanding:\n%s", r.Lead())
 	}
+	checker.ExplainHangs(r)
 }
 
 // interrupted reports whether SIGINT or SIGTERM killed the program, or as a shell's status says, a child of it.

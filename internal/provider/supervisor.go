@@ -48,7 +48,7 @@ func Supervise(config Config) (Exit, error) {
 	}
 	defer k.Close()
 	defer serveControl(k, &config)()
-	family.onInterrupt = sync.OnceFunc(func() { explainInterrupt(k, &config) })
+	family.onInterrupt = sync.OnceFunc(func() { explainInterrupt(k, checker, &config) })
 	if family.program, err = startProgram(config.Argv, k.Interceptors); err != nil {
 		return 0, err
 	}
@@ -59,6 +59,9 @@ func Supervise(config Config) (Exit, error) {
 		family.onInterrupt()
 	}
 	allEnded := family.waitForDescendants(time.After(stragglerGrace))
+	if checker.Watching() && (family.exit != 0 || family.interrupted) {
+		checker.ExplainHangs(k.Status(false))
+	}
 	checker.Finish()
 	if shortage := process.Shortage(); shortage != nil && family.exit != 0 {
 		config.Explain(shortage)

@@ -34,18 +34,21 @@ type Checker struct {
 	walker    stack.Walker
 	processes recent[process.Thread, stack.Process]
 
-	mu       sync.Mutex
-	devices  map[netip.Addr]*Device
-	pids     recent[process.Thread, int]
-	locked   map[int]uint64 // bytes that a NIC would pin, by process
-	refusing map[*QP]bool   // those whose refusal waits for its requester to fail
-	lastQP   int
-	scratch  []byte // for hashing
+	mu          sync.Mutex
+	devices     map[netip.Addr]*Device
+	pids        recent[process.Thread, int]
+	locked      map[int]uint64    // bytes that a NIC would pin, by process
+	refusing    map[*QP]bool      // those whose refusal waits for its requester to fail
+	askedLimits recent[int, bool] // the processes that have called ibv_query_device
+	wakers      map[uint32]*CQ    // those with a channel, by their number in a status report
+	hangs       []finding.Finding // that count only if the run fails
+	lastQP      int
+	scratch     []byte // for hashing
 }
 
 // New returns a checker with no devices. steps may be nil.
 func New(log *finding.Log, steps *timeline.Timeline) *Checker {
-	return &Checker{log: log, timeline: steps, devices: map[netip.Addr]*Device{}, locked: map[int]uint64{}, refusing: map[*QP]bool{}}
+	return &Checker{log: log, timeline: steps, devices: map[netip.Addr]*Device{}, locked: map[int]uint64{}, refusing: map[*QP]bool{}, wakers: map[uint32]*CQ{}}
 }
 
 // Watching reports whether each post and poll is to be seen, and not only what fails.

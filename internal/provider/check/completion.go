@@ -4,6 +4,7 @@ package check
 
 import (
 	"fmt"
+	"time"
 
 	"github.com/gorxe/gorxe/internal/draw/ladder"
 	"github.com/gorxe/gorxe/internal/provider/abi"
@@ -30,11 +31,13 @@ type CQ struct {
 
 	waiting                 []completion // in the ring
 	owedSends, owedReceives int          // posted, and not in the ring yet
+	wakeups
 }
 
 type completion struct {
-	qp   *QP
-	post *post
+	qp    *QP
+	post  *post
+	after *ending // of its queue pair, if that came before its poll
 }
 
 const cqFix = "give ibv_create_cq an entry for each signalled send and each receive that can be outstanding at once"
@@ -88,8 +91,12 @@ func (s *sink) Push(c *qp.Completion) bool {
 	}
 	p.step = cq.checker.note(q, p.step, nil, tone, func() string { return fmt.Sprintf("completion: wr_id %d, %s", c.ID, statusName(c.Status)) })
 	pushed := cq.ring.Push(c)
+	if pushed {
+		cq.pushed++
+		cq.stirred = time.Now()
+	}
 	if pushed && !cq.extended {
-		cq.waiting = append(cq.waiting, completion{q, p})
+		cq.waiting = append(cq.waiting, completion{qp: q, post: p})
 	}
 	return pushed
 }
@@ -119,6 +126,7 @@ func (cq *CQ) Polled(call Call) {
 	cq.checker.mu.Lock()
 	defer cq.checker.mu.Unlock()
 	cq.announcesPolls = !cq.extended
+	cq.stirred = time.Now()
 	for _, c := range cq.waiting[:max(0, len(cq.waiting)-cq.ring.Len())] {
 		cq.checker.note(c.qp, c.post.step, call.stack, ladder.Quiet, func() string { return fmt.Sprintf("ibv_poll_cq: wr_id %d", c.post.id) })
 	}
@@ -128,7 +136,10 @@ func (cq *CQ) Polled(call Call) {
 // catchUp retires what the program has polled. Only with inPoll is it sure not to have acted on that yet.
 func (cq *CQ) catchUp(inPoll bool) {
 	for unpolled := cq.ring.Len(); len(cq.waiting) > unpolled; cq.waiting = cq.waiting[1:] {
-		if c := cq.waiting[0]; c.qp != nil && c.post.op != qp.Recv {
+		switch c := cq.waiting[0]; {
+		case c.after != nil:
+			c.reportStale()
+		case c.qp != nil && c.post.op != qp.Recv:
 			c.qp.retire(c.post, inPoll)
 		}
 	}

@@ -5,6 +5,7 @@ package check
 import (
 	"fmt"
 	"net/netip"
+	"slices"
 
 	"github.com/gorxe/gorxe/internal/draw/ladder"
 	"github.com/gorxe/gorxe/internal/engine"
@@ -23,7 +24,7 @@ type Context struct {
 	process stack.Process // that opened it
 	opened  *stack.Stack
 	ownQPs  map[*QP]bool
-	queried bool // the program may have fitted itself to the device's limits
+	queried bool // by the program or by librdmacm, which may have fitted itself to the limits
 	probed  bool // it has had a QP refused, so it may have found them by trial
 }
 
@@ -37,12 +38,6 @@ func (d *Device) Open(call Call) *Context {
 	}
 	return c
 }
-
-// Queried is told of ibv_query_device.
-func (c *Context) Queried() { c.queried = true }
-
-// Probed is told that ibv_create_qp has failed.
-func (c *Context) Probed() { c.probed = true }
 
 // CheckCaller looks for a call from another process than the one that opened the context.
 func (c *Context) CheckCaller(call Call) {
@@ -101,6 +96,7 @@ type connection struct {
 	rts, stoppedAt    *stack.Stack
 	cause             *finding.Finding // of its failure
 	failed            bool
+	stopped           bool             // the program has moved it to ERR
 	refusal           *finding.Finding // of a request from the run, not yet reported
 	refusedPost       *stack.Stack
 	requestsArrived   uint64
@@ -113,6 +109,9 @@ func (q *QP) sideOnPage() *ladder.Side {
 	}
 	return &q.side
 }
+
+// cqs returns its one or two CQs.
+func (q *QP) cqs() []*CQ { return slices.Compact([]*CQ{q.sendCQ, q.recvCQ}) }
 
 func (q *QP) self() endpoint { return endpoint{q.device.addr, q.engine.Number()} }
 
@@ -164,6 +163,7 @@ func (q *QP) Modifying(call Call, in abi.ModifyQP) {
 	q.checker.mu.Lock()
 	defer q.checker.mu.Unlock()
 	if qp.AttrMask(in.Mask) == qp.AttrState && qp.State(in.State) == qp.Error && q.engine.State() != qp.Reset {
+		q.stopped = true
 		q.stoppedAt = call.stack
 	}
 }
@@ -177,6 +177,7 @@ func (q *QP) Modified(call Call, in abi.ModifyQP) {
 		if q.connected {
 			q.left, q.resetAt = q.peer, call.stack
 		}
+		q.checkDrained(&ending{call, "reset"})
 		q.forgetConnection()
 		q.connection = connection{}
 		return
@@ -221,45 +222,11 @@ func (q *QP) forgetConnection() {
 func (q *QP) Destroyed(call Call) {
 	q.checker.mu.Lock()
 	defer q.checker.mu.Unlock()
+	q.checkDrained(&ending{call, "destroyed"})
 	q.forgetConnection()
 	delete(q.context.ownQPs, q)
 	delete(q.device.qps, q.engine.Number())
 	q.device.destroyed.put(q.engine.Number(), &QP{destroyedAt: call.stack})
-}
-
-// What common NICs report. docs/check.md has the sources.
-const (
-	commonSGEs      = 30
-	commonReadDepth = 16
-	commonInline    = 256
-)
-
-// checkLimits waits until a queue pair is put to use, because libraries make some only to see if they can.
-func (q *QP) checkLimits(call Call) {
-	if !q.checker.Watching() {
-		return
-	}
-	beyond := func(field string, value, common uint32, verb, fix string, at *stack.Stack) {
-		if value > common {
-			q.checker.report(q, nil, finding.Finding{
-				Rule: finding.NICLimits, Severity: finding.Warning, Sort: field, Fix: fix,
-				What:   fmt.Sprintf("%s: %s is %d, and common NICs refuse more than %d", verb, field, value, common),
-				Places: []finding.Place{place("called at", at)},
-			})
-		}
-	}
-	if !q.context.probed {
-		beyond("max_inline_data", q.asked.Inline, commonInline, "ibv_create_qp", "ask for less, or try again with less if the call fails", q.created)
-	}
-	if q.context.queried {
-		return
-	}
-	beyond("max_send_sge", q.asked.SendSGE, commonSGEs, "ibv_create_qp", "stay within the max_sge of ibv_query_device", q.created)
-	if !q.receives.shared {
-		beyond("max_recv_sge", q.asked.RecvSGE, commonSGEs, "ibv_create_qp", "stay within the max_sge of ibv_query_device", q.created)
-	}
-	beyond("max_dest_rd_atomic", uint32(q.given.MaxDestReadAtomic), commonReadDepth, "ibv_modify_qp", "stay within the max_qp_rd_atom of ibv_query_device", q.rtr)
-	beyond("max_rd_atomic", uint32(q.given.MaxReadAtomic), commonReadDepth, "ibv_modify_qp", "stay within the max_qp_init_rd_atom of ibv_query_device", call.stack)
 }
 
 // checkAsked looks for use of the room that the device added to what the program asked for.

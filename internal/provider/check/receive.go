@@ -7,6 +7,7 @@ import (
 
 	"github.com/gorxe/gorxe/internal/draw/ladder"
 	"github.com/gorxe/gorxe/internal/provider/abi"
+	"github.com/gorxe/gorxe/internal/provider/check/finding"
 	"github.com/gorxe/gorxe/internal/provider/check/stack"
 	"github.com/gorxe/gorxe/internal/provider/queue"
 	"github.com/gorxe/gorxe/internal/transport/memory"
@@ -28,6 +29,8 @@ type Receives struct {
 	waiting []*post // in the ring
 	taken   []*post // by the engine, and not yet completed
 	peeked  work.Recv
+
+	undrained *finding.Finding // about a queue pair that has left the SRQ, which counts if that is used again
 }
 
 // NewReceives begins the record of a receive queue.
@@ -71,6 +74,7 @@ func (r *Receives) field(of string) string {
 func (r *Receives) Posted(call Call, n abi.Notice) {
 	r.checker.mu.Lock()
 	r.catchUp(call.stack)
+	r.checkCarriesOn()
 	r.checker.mu.Unlock()
 	if n.Errno != 0 {
 		r.refused(call, n)
@@ -85,6 +89,7 @@ func (r *Receives) catchUp(from *stack.Stack) {
 		r.waiting = append(r.waiting, p)
 		r.checker.checkAsked(r.owner, p, r.verb(), r.field("wr"), len(r.waiting), r.asked, uint32(r.ring.Depth()), r.created)
 		r.checker.checkAsked(r.owner, p, r.verb(), r.field("sge"), len(wr.SGEs), r.askedSGEs, r.grantedSGEs, r.created)
+		r.checker.checkEmptySGE(r.owner, p, r.verb(), wr.SGEs)
 		if r.owner != nil {
 			r.owner.recvCQ.owedReceives++
 			r.owner.recvCQ.catchUp(false)
@@ -109,6 +114,7 @@ func (s *recvQueue) Take(into *work.Recv) bool {
 	if len(r.waiting) == 0 || !r.ring.Take(into) {
 		return false
 	}
+	r.checkCarriesOn()
 	r.waiting, r.taken = r.waiting[1:], append(r.taken, r.waiting[0])
 	return true
 }

@@ -67,7 +67,11 @@ func (m *Region) Registered(key packet.Key) {
 	m.checker.mu.Lock()
 	defer m.checker.mu.Unlock()
 	m.key, m.device.regions[key] = key, m
-	if !m.checker.Watching() || m.pinned == 0 {
+	if !m.checker.Watching() {
+		return
+	}
+	m.checkLength()
+	if m.pinned == 0 {
 		return
 	}
 	m.checker.locked[m.pid] += m.pinned

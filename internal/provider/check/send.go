@@ -51,13 +51,14 @@ type sends struct {
 	ring    *queue.Send
 	visible atomic.Int32 // len(queued), for the engine
 	posts   uint64
-	fence   uint64 // the number of the latest READ or atomic with a fence
+	fence   uint64 // the number of the latest request with a fence
 
 	queued     []*post // that the engine has not finished with
 	started    int     // of those
 	sent       []*post // the latest few that it has
 	completing []*post // whose completions are about to be pushed
 	unpolled   []*post // that hold a slot on a NIC
+	fetches    []fetch // among those, since the fence
 	byBuffer   map[buffer]*post
 	owed       int // signalled, and not yet in the CQ
 }
@@ -172,6 +173,10 @@ func (q *QP) Posted(call Call) {
 			q.sendCQ.owedSends++
 			q.sendCQ.checkRoom(q, p, "ibv_post_send")
 		}
+		if wr.Flags&qp.Fence != 0 {
+			q.fence = p.number
+		}
+		q.checkFence(p, wr)
 		q.checkReuse(p)
 		q.checkOwner(call, p)
 		q.checkSlots(p, wr)
@@ -197,6 +202,8 @@ func (q *QP) checkOwner(call Call, p *post) {
 
 func (q *QP) checkSlots(p *post, wr *work.Send) {
 	const verb = "ibv_post_send"
+	q.checkLimit(messageLimit, verb, "the length", p.length, p.stack)
+	q.checker.checkEmptySGE(q, p, verb, wr.SGEs)
 	if wr.IsInline {
 		q.checker.checkAsked(q, p, verb, "max_inline_data", len(wr.Inline), q.asked.Inline, q.granted.Inline, q.created)
 	} else {
@@ -226,9 +233,6 @@ func (q *QP) checkReads(p *post, wr *work.Send) {
 	peer := q.partner()
 	if peer == nil || !work.TraitsOf(p.op).Fetches {
 		return
-	}
-	if wr.Flags&qp.Fence != 0 {
-		q.fence = p.number
 	}
 	allowed, reads := peer.given.MaxDestReadAtomic, 0
 	if allowed == 0 || q.given.MaxReadAtomic <= allowed {
@@ -267,5 +271,6 @@ func (q *QP) retire(last *post, compare bool) {
 func (q *QP) forgetSends() {
 	q.sendCQ.owedSends -= q.owed
 	q.sent, q.completing, q.unpolled, q.owed = nil, nil, nil, 0
+	q.fetches = nil
 	clear(q.byBuffer)
 }

@@ -138,7 +138,7 @@ func (k *Kernel) open(c pathCall) (number int, err error) {
 		err = device.Verbs.Open(c.PID(), give)
 		return number, err
 	case c.path == sysfs.CMPath:
-		err = k.cm.Open(give)
+		err = k.cm.Open(c.Site(), give)
 		return number, err
 	}
 	if flags&unix.O_ACCMODE != unix.O_RDONLY {

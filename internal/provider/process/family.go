@@ -17,6 +17,16 @@ func (t Thread) PID() int { return int(t.readFields("status").number("Tgid", 10)
 // Parent returns the ID of the parent process, or 0 if the thread is gone or has none.
 func (t Thread) Parent() int { return int(t.readFields("status").number("PPid", 10)) }
 
+// Credentials returns a text that changes with the thread's user, groups and capabilities.
+func (t Thread) Credentials() string {
+	status := t.readFields("status")
+	var all strings.Builder
+	for _, name := range []string{"Uid", "Gid", "Groups", "CapInh", "CapPrm", "CapEff", "CapBnd", "CapAmb"} {
+		all.WriteString(status.text(name) + "\n")
+	}
+	return all.String()
+}
+
 // Name returns the thread's name as ps shows it, or "" if it is gone.
 func (t Thread) Name() string { return strings.TrimSuffix(string(t.readFields("comm")), "\n") }
 

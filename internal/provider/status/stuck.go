@@ -104,7 +104,7 @@ func (r *Report) concerns() []Concern {
 		}
 		for _, cq := range p.CQs {
 			if cq.Unpolled > 0 {
-				add(Unpolled, cq.neglect(), cq.Number, cq.Next)
+				add(Unpolled, cq.Neglect(), cq.Number, cq.Next)
 			}
 		}
 		for _, id := range slices.Concat(p.Listeners, p.Connections) {
@@ -132,7 +132,8 @@ func (q *QP) idleness() string {
 	return fmt.Sprintf("waits for a message, with %s posted", receives)
 }
 
-func (cq *CQ) neglect() string {
+// Neglect describes the completions that wait in the CQ.
+func (cq *CQ) Neglect() string {
 	text := fmt.Sprintf("CQ %d holds %s that the program has not polled", cq.Number, count(cq.Unpolled, "completion"))
 	if cq.Armed {
 		text += "; it is armed, but what came before ibv_req_notify_cq raises no event, so poll after arming"

@@ -37,6 +37,8 @@ const (
 	CQOverrun      Rule = "cq-overrun"
 	Flushed        Rule = "flushed"
 	Unacknowledged Rule = "unacknowledged-events"
+	LostWakeup     Rule = "lost-wakeup"
+	WorkDiscarded  Rule = "work-discarded"
 	Injected       Rule = "injected"
 )
 
@@ -54,6 +56,9 @@ const (
 	MoreThanAsked      Rule = "more-than-asked"
 	NICLimits          Rule = "nic-limits"
 	UsedAfterFork      Rule = "used-after-fork"
+	CredentialsChanged Rule = "credentials-changed"
+	MissingFence       Rule = "missing-fence"
+	NotDrained         Rule = "qp-not-drained"
 	Memlock            Rule = "memlock"
 )
 
@@ -63,6 +68,7 @@ var Rules = []Rule{
 	OutOfRange, NoReceive, ShortReceive, WrongDestQP, WrongPSN, WrongMTU, WrongQKey, PeerNotReady, PeerFailed, PeerRefused, NoAnswer, CQOverrun,
 	Flushed, Unacknowledged, Injected, BufferChanged, RegionDeregistered, RegionUnmapped, SendQueueOverflow, CQTooSmall, ReadDepth, RNRRetry,
 	DatagramTooLong, DatagramDropped, MoreThanAsked, NICLimits, UsedAfterFork, Memlock,
+	LostWakeup, WorkDiscarded, CredentialsChanged, MissingFence, NotDrained,
 }
 
 // ParseRule returns the rule with a name.

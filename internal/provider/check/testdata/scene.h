@@ -2,6 +2,7 @@
 #pragma once
 
 #include <arpa/inet.h>
+#include <pthread.h>
 #include <rdma/rdma_cma.h>
 #include <sys/mman.h>
 #include <sys/resource.h>
@@ -25,6 +26,7 @@ static struct ibv_qp_attr attr_a, attr_b;
 static struct ibv_sge sge, rsge;
 static struct ibv_send_wr wr, *bad_wr;
 static struct ibv_recv_wr rwr, *bad_rwr;
+static struct ibv_wc wc;
 
 static struct ibv_qp *create(void) {
     struct ibv_qp_init_attr asked = init;
@@ -146,6 +148,39 @@ static struct ibv_cq *cq_with_event(void) {
     return init.send_cq;
 }
 
+// cq_with_completions returns a CQ that has a channel, and is not armed.
+static struct ibv_cq *cq_with_completions(int count) {
+    init.send_cq = ibv_create_cq(context, 15, NULL, ibv_create_comp_channel(context), 0);
+    recreate();
+    connect_both();
+    wr.opcode = IBV_WR_RDMA_WRITE;
+    for (; count > 0; count--)
+        CHECK(ibv_post_send(a, &wr, &bad_wr) == 0);
+    let_packets_arrive();
+    return init.send_cq;
+}
+
+static void sleep_until_event(struct ibv_cq *queue) {
+    alarm(1);
+    CHECK(ibv_get_cq_event(queue->channel, &queue, &cq_context) == 0);
+    alarm(0);
+    ibv_ack_cq_events(queue, 1);
+}
+
+// use_srq makes the QPs again, on an SRQ, and has b take one message.
+static void use_srq(void) {
+    CHECK(init.srq = ibv_create_srq(pd, &(struct ibv_srq_init_attr){.attr = {.max_wr = 15, .max_sge = 1}}));
+    recreate();
+    connect_both();
+    CHECK(ibv_post_srq_recv(init.srq, &rwr, &bad_rwr) == 0 && ibv_post_send(a, &wr, &bad_wr) == 0);
+    await(2);
+}
+
+static void *idle(void *unused) {
+    pause();
+    return unused;
+}
+
 // Two runs meet through descriptor 3, a socket.
 #define OTHER_RUN 3
 
@@ -200,12 +235,24 @@ static void listen_on(uint16_t port) {
     CHECK(rdma_bind_addr(id, (struct sockaddr *)&any) == 0 && rdma_listen(id, 1) == 0);
 }
 
-static struct rdma_cm_id *resolve(uint16_t port) {
-    struct rdma_cm_id *id = new_id();
+static struct sockaddr_in own_address(uint16_t port) {
     struct sockaddr_in own = {.sin_family = AF_INET, .sin_port = htons(port)};
     memcpy(&own.sin_addr, attr_a.ah_attr.grh.dgid.raw + 12, 4);
+    return own;
+}
+
+// resolve_address returns its event, which has not been acknowledged.
+static struct rdma_cm_event *resolve_address(struct rdma_cm_id *id, uint16_t port) {
+    struct rdma_cm_event *event;
+    struct sockaddr_in own = own_address(port);
     CHECK(rdma_resolve_addr(id, NULL, (struct sockaddr *)&own, 1000) == 0);
-    await_answer();
+    CHECK(rdma_get_cm_event(id->channel, &event) == 0);
+    return event;
+}
+
+static struct rdma_cm_id *resolve(uint16_t port) {
+    struct rdma_cm_id *id = new_id();
+    CHECK(rdma_ack_cm_event(resolve_address(id, port)) == 0);
     CHECK(rdma_resolve_route(id, 1000) == 0);
     await_answer();
     struct ibv_qp_init_attr asked = {.qp_type = IBV_QPT_RC, .cap = {1, 1, 1, 1, 0}};

@@ -3,6 +3,7 @@
 package ucma
 
 import (
+	"cmp"
 	"errors"
 
 	"golang.org/x/sys/unix"
@@ -28,6 +29,7 @@ var calls = map[abi.CMCommand]string{
 
 func (r *request) runChecked(number abi.CMCommand, command func(*request, []byte) error, in []byte) error {
 	name, named := calls[number]
+	r.record.CheckCaller(r.caller.Site(), cmp.Or(name, "a call of librdmacm"))
 	if !named {
 		return command(r, in)
 	}
@@ -62,6 +64,13 @@ func (r *request) isProbe(number abi.CMCommand, in []byte) bool {
 		return i != nil && i.space == mad.PortSpaceIB
 	}
 	return false
+}
+
+// checkEvents comes before librdmacm waits for the acknowledgement of the events that the program has taken.
+func (r *request) checkEvents(a check.Acknowledgement, object uint64, handle, taken uint32) {
+	if checker := r.device.Checker; checker.Watching() {
+		checker.CheckEvents(r.call, a, object, handle, taken)
+	}
 }
 
 func outOfOrder(advice string) error {

@@ -71,11 +71,12 @@ type Channel struct {
 	pipe    *pipe.Pipe // has a byte for each event, and none when there are none
 	events  []event
 	watches []*watch
+	record  *check.Channel
 }
 
 // Open makes a channel and lends its descriptor to give. The channel and its
 // IDs last until every copy of the descriptor is closed.
-func (d *Device) Open(give func(fd int) error) error {
+func (d *Device) Open(site check.Site, give func(fd int) error) error {
 	p, err := pipe.New(func(readEnd int) error {
 		if err := unix.Fchmod(readEnd, process.DevicePermissions); err != nil {
 			return err
@@ -85,7 +86,7 @@ func (d *Device) Open(give func(fd int) error) error {
 	if err != nil {
 		return err
 	}
-	c := &Channel{device: d, pipe: p}
+	c := &Channel{device: d, pipe: p, record: d.Checker.NewChannel(site)}
 	d.Service.Run(func() { d.channels[p.ID] = c })
 	go func() {
 		p.WaitAbandoned()

@@ -124,6 +124,7 @@ func (r *request) destroyID(in abi.IDRequest) error {
 		err = respond(r, in.Response, abi.EventsReported{Count: i.reported})
 	}
 	if err == nil {
+		r.checkEvents(check.IDEvents, i.userHandle, i.handle, i.reported)
 		i.destroy()
 	}
 	return err
@@ -146,6 +147,7 @@ func (r *request) migrateID(in abi.IDRequest) error {
 	if err != nil {
 		return err
 	}
+	r.checkEvents(check.IDEvents, i.userHandle, i.handle, i.reported)
 	i.channel = r.Channel
 	for _, e := range from.withdraw(func(e event) bool { return e.owner == i }) {
 		if e.child != nil {

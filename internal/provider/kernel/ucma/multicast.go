@@ -8,14 +8,16 @@ import (
 	"github.com/gorxe/gorxe/internal/cm"
 	"github.com/gorxe/gorxe/internal/link"
 	"github.com/gorxe/gorxe/internal/provider/abi"
+	"github.com/gorxe/gorxe/internal/provider/check"
 	"github.com/gorxe/gorxe/packet"
 )
 
 // A membership is an ID's place in a multicast group. It only tells the program
 // where to send: packets arrive once the library attaches a QP to the group.
 type membership struct {
-	id       *id
-	reported uint32
+	id         *id
+	userHandle uint64
+	reported   uint32
 }
 
 func (r *request) join(in abi.JoinIPMulticast) error {
@@ -37,7 +39,7 @@ func (r *request) join(in abi.JoinIPMulticast) error {
 	if err != nil {
 		return err
 	}
-	m := &membership{id: i}
+	m := &membership{id: i, userHandle: in.UserHandle}
 	r.device.memberships[handle] = m
 	joined := abi.CMEvent{UserHandle: in.UserHandle, ID: handle, Type: abi.EventMulticastJoin}
 	copy(joined.Param[:], abi.Encode(abi.UDParam{
@@ -60,6 +62,7 @@ func (r *request) leave(in abi.IDRequest) error {
 	if err := respond(r, in.Response, abi.EventsReported{Count: m.reported}); err != nil {
 		return err
 	}
+	r.checkEvents(check.GroupEvents, m.userHandle, in.ID, m.reported)
 	r.withdraw(func(e event) bool { return e.membership == m })
 	delete(r.device.memberships, in.ID)
 	return nil

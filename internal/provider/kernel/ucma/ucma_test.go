@@ -49,8 +49,8 @@ func newRigWith(t *testing.T, private bool, addrs ...netip.Addr) *rig {
 	}
 	checker := check.New(&finding.Log{Checking: true, Output: io.Discard}, nil)
 	r.device = New(Config{Service: driver.NewService(config, r), Ports: ports, Private: private, Checker: checker})
-	require.NoError(t, r.device.Open(r.Keep))
-	require.NoError(t, r.device.Open(r.Keep))
+	require.NoError(t, r.device.Open(r.Site(), r.Keep))
+	require.NoError(t, r.device.Open(r.Site(), r.Keep))
 	t.Cleanup(func() {
 		r.device.Close()
 		r.Exit()

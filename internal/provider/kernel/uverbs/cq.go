@@ -37,9 +37,10 @@ type completionQueue struct {
 
 func (*completionQueue) kind() kind { return kindCQ }
 
-func (q *completionQueue) destroy(*Context) error {
+func (q *completionQueue) destroy(c *Context) error {
 	err := q.Destroy()
 	if err == nil {
+		q.record.Destroyed(c.statusOfCQ(q))
 		q.ring.Free()
 	}
 	return err
@@ -74,13 +75,16 @@ func (r *request) createCQ(in abi.CreateCQ) (out abi.CreateCQResp, err error) {
 			return nil, err
 		}
 		q.record = r.record.NewCQ(r.call, q.ring, handle, in.CQInit)
-		if q.CQ, err = r.device.engine.CreateCQ(engine.CQConfig{Sink: q.record.Sink(), OnNotify: q.channel.notify, OnEvent: q.async.raise}); err != nil {
+		if q.CQ, err = r.device.engine.CreateCQ(engine.CQConfig{Sink: q.record.Sink(), OnNotify: q.record.Notifier(q.channel.notify), OnEvent: q.async.raise}); err != nil {
 			q.ring.Free()
 		}
 		return q, err
 	})
 	if err != nil {
 		return out, err
+	}
+	if q.channel.pipe != nil {
+		q.record.HasChannel(r.origins[q].Number)
 	}
 	r.showContext(in.UserHandle)
 	out.Entries = uint32(q.ring.Depth())
@@ -128,6 +132,7 @@ func (r *request) resizeCQ(in abi.ResizeCQ) (out abi.ResizeCQResp, err error) {
 func (r *request) armCQ(in abi.ReqNotifyCQ) (nothing, error) {
 	q, err := lookup[*completionQueue](r.Context, in.Handle)
 	if err == nil {
+		q.record.Armed(r.call, in.SolicitedOnly != 0)
 		q.Arm(in.SolicitedOnly != 0)
 	}
 	return nothing{}, err

@@ -44,7 +44,7 @@ func (r *request) queryDevice(abi.Empty) (abi.DeviceAttr, error) {
 		ackDelayCode    = 15 // 134 ms: a process can lose the CPU for that long
 		maxGroupMembers = engine.MaxGroups * engine.MaxQPsPerGroup
 	)
-	r.record.Queried()
+	r.record.Queried(r.call)
 	return abi.DeviceAttr{
 		NodeGUID: r.device.guid, SysImageGUID: r.device.guid, VendorID: noVendor, PortCount: 1, MaxPKeys: 1,
 		CapFlags:  Capabilities & math.MaxUint32,

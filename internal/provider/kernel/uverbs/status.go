@@ -67,12 +67,16 @@ func (c *Context) addStatus(r *status.Report) {
 			p.QPs = append(p.QPs, c.statusOf(o))
 		case *completionQueue:
 			p := r.Process(origin.PID)
-			p.CQs = append(p.CQs, status.CQ{Number: origin.Number, Size: o.ring.Depth(), Unpolled: o.ring.Len(), Armed: o.Armed(), Next: o.ring.Consumed()})
+			p.CQs = append(p.CQs, c.statusOfCQ(o))
 		case *sharedQueue:
 			p := r.Process(origin.PID)
 			p.SRQs = append(p.SRQs, status.SRQ{Number: origin.Number, Receives: o.ring.Waiting()})
 		}
 	}
+}
+
+func (c *Context) statusOfCQ(q *completionQueue) status.CQ {
+	return status.CQ{Number: c.origins[q].Number, Size: q.ring.Depth(), Unpolled: q.ring.Len(), Armed: q.Armed(), Next: q.ring.Consumed()}
 }
 
 func (c *Context) statusOf(q *queuePair) status.QP {
