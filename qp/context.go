@@ -48,7 +48,8 @@ type Change struct {
 // Plan returns the attributes as they would be after each of the changes in
 // turn, or the first error. It changes nothing; Modify does.
 func (c *Context) Plan(changes ...Change) ([]Attr, error) {
-	steps, attr := make([]Attr, len(changes)), c.Query()
+	steps := make([]Attr, len(changes))
+	attr := c.Query()
 	for i, change := range changes {
 		var err error
 		attr, err = attr.modified(c.Type, change.Attr, change.Mask)

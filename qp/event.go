@@ -1,6 +1,6 @@
 package qp
 
-// EventKind is a sort of asynchronous event: news that no completion carries.
+// EventKind is a kind of asynchronous event, as ibv_event_type is.
 type EventKind uint8
 
 // The events.

@@ -2,7 +2,7 @@ package qp
 
 import (
 	"errors"
-	"math/bits"
+	"slices"
 	"strings"
 
 	"github.com/gorxe/gorxe/internal/transport/errs"
@@ -11,7 +11,8 @@ import (
 
 // modified returns a with the masked fields of change, or why they cannot be set.
 func (a Attr) modified(t Type, change Attr, mask AttrMask) (Attr, error) {
-	from, to := a.State, a.State
+	from := a.State
+	to := from
 	if mask&AttrState != 0 {
 		to = change.State
 	}
@@ -86,7 +87,8 @@ func take[T any](masked AttrMask, field *T, value T) {
 	}
 }
 
-// check reports each field that is out of range. Fields never set are 0, which most allow.
+// check reports each field that is out of range. A field that was never set is 0, so those for which 0 is invalid are
+// checked only if mask sets them.
 func (a *Attr) check(mask AttrMask) error {
 	problems := []error{
 		within("PKeyIndex", "pkey_index", a.PKeyIndex, 0, 0),
@@ -106,8 +108,8 @@ func (a *Attr) check(mask AttrMask) error {
 		problems = append(problems, invalidf("RoCE has no path migration, so a QP cannot have an alternate path; leave out %v",
 			errs.Named("AttrAltPath", "IBV_QP_ALT_PATH")))
 	}
-	if mtu := a.PathMTU; mask&AttrPathMTU != 0 && (mtu < 256 || mtu > packet.MaxPayloadLen || bits.OnesCount(uint(mtu)) != 1) {
-		problems = append(problems, invalidf("%v is %d; it must be %v", errs.Named("PathMTU", "path_mtu"), mtu,
+	if mask&AttrPathMTU != 0 && !slices.Contains([]int{256, 512, 1024, 2048, 4096}, a.PathMTU) {
+		problems = append(problems, invalidf("%v is %d; it must be %v", errs.Named("PathMTU", "path_mtu"), a.PathMTU,
 			errs.Named("256, 512, 1024, 2048 or 4096", "one of IBV_MTU_256 to IBV_MTU_4096, not a number of bytes")))
 	}
 	// Programs commonly pass a region's flags here too. Those that mean nothing on a QP are harmless.

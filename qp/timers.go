@@ -21,14 +21,20 @@ func (t *Timers) reset(attr *Attr) {
 	t.Refill(attr)
 }
 
-// Refill restores both counts: they limit retries in a row, not in total.
-func (t *Timers) Refill(attr *Attr) { t.retriesLeft, t.rnrRetriesLeft = attr.RetryCount, attr.RNRRetry }
+// Refill restores both retry counts. They limit retries in a row, not in total.
+func (t *Timers) Refill(attr *Attr) {
+	t.retriesLeft = attr.RetryCount
+	t.rnrRetriesLeft = attr.RNRRetry
+}
 
 // Left returns what remains of both counts.
 func (t *Timers) Left() (retries, rnrRetries int) { return int(t.retriesLeft), int(t.rnrRetriesLeft) }
 
 // Stop stops whichever timer runs.
-func (t *Timers) Stop() { t.deadline, t.rnr = clock.Never, false }
+func (t *Timers) Stop() {
+	t.deadline = clock.Never
+	t.rnr = false
+}
 
 // Deadline returns when the running timer expires, or clock.Never.
 func (t *Timers) Deadline() clock.Time { return t.deadline }

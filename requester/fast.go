@@ -11,11 +11,11 @@ import (
 
 // fastRecovery adds four things to the protocol, none of which changes the wire format:
 //   - fast_timing.go measures the round trip.
-//   - fast_probe.go asks after a few round trips, where the protocol would wait for the ACK timer.
+//   - fast_probe.go sends a probe after a few round trips without a response, long before the ACK timeout.
 //   - fast_reorder.go gives a gap time to close, on a path that reorders.
-//   - fast_offload.go learns whether another maker's device can be sent to with GSO.
+//   - fast_offload.go finds out whether GSO works towards a device that is not gorxe.
 //
-// The protocol calls only the methods in this file. On a nil fastRecovery they add nothing.
+// The protocol calls only the methods in this file. On a nil fastRecovery they do nothing.
 type fastRecovery struct {
 	r    *Requester
 	peer *peer.Peer
@@ -28,7 +28,7 @@ type fastRecovery struct {
 }
 
 func newFastRecovery(r *Requester, pool *early.Pool) *fastRecovery {
-	return &fastRecovery{r: r, probe: noProbe, gap: noGap, early: early.Queue{Pool: pool}}
+	return &fastRecovery{r: r, probe: idleProber, gap: noGap, early: early.Queue{Pool: pool}}
 }
 
 func (f *fastRecovery) usePeer(p *peer.Peer) {
@@ -36,7 +36,7 @@ func (f *fastRecovery) usePeer(p *peer.Peer) {
 		return
 	}
 	f.forgetFlight()
-	f.probe = noProbe
+	f.probe = idleProber
 	f.peer = p
 }
 
@@ -83,7 +83,7 @@ func (f *fastRecovery) afterBurst(t *turn.Turn, b burst) {
 	}
 }
 
-// handle has the protocol take a response, and sees what else that shows.
+// handle passes a response to the protocol, and then any buffered responses that it has unblocked.
 func (f *fastRecovery) handle(t *turn.Turn, p *packet.Packet) {
 	f.handleOne(t, p)
 	if !f.early.Empty() {
@@ -93,7 +93,9 @@ func (f *fastRecovery) handle(t *turn.Turn, p *packet.Packet) {
 
 func (f *fastRecovery) handleOne(t *turn.Turn, p *packet.Packet) {
 	r := f.r
-	at, from, asked := r.seqOf(p.PSN), r.unacked, f.awaitedAnswer()
+	at := r.seqOf(p.PSN)
+	from := r.unacked
+	asked := f.awaitedAnswer()
 	watch := f.watch
 	r.handle(t, p)
 	switch {
@@ -103,12 +105,12 @@ func (f *fastRecovery) handleOne(t *turn.Turn, p *packet.Packet) {
 	case at >= r.unacked && at < r.sent:
 		f.noteGap(t, watch)
 		f.keepEarly(t, at, p)
-	case p.Opcode == packet.RCAck && at < r.sent && asked != noQuestion:
+	case p.Opcode == packet.RCAck && at < r.sent && asked != noProbe:
 		f.checkAnswer(t, asked, at, from)
 	}
 }
 
-// afterProgress follows every advance of unacked.
+// afterProgress is called after every advance of unacked.
 func (f *fastRecovery) afterProgress(t *turn.Turn, from work.Seq) {
 	if f == nil {
 		return
@@ -121,17 +123,19 @@ func (f *fastRecovery) afterProgress(t *turn.Turn, from work.Seq) {
 	f.scheduleProbe(t)
 }
 
-// waitsForGap reports whether a sign of loss is being given time, in which case handleTimeout acts on it.
+// waitsForGap reports whether the resend for a gap is put off, in case the gap is only reordering. handleTimeout then
+// resends.
 func (f *fastRecovery) waitsForGap(t *turn.Turn, why string) bool {
 	return f != nil && f.giveGapTime(t, why)
 }
 
-// afterLoss comes before the resend. It reports whether a trial of GSO may have caused the loss, which then costs no retry.
-func (f *fastRecovery) afterLoss(t *turn.Turn) (ownDoing bool) {
-	return f != nil && f.distrustOffload(t)
+// afterLoss is called before a resend. It reports whether a GSO trial may have caused the loss, which then costs no
+// retry.
+func (f *fastRecovery) afterLoss(t *turn.Turn) (causedByTrial bool) {
+	return f != nil && f.suspendOffload(t)
 }
 
-// forgetFlight ends all that concerns the packets on their way.
+// forgetFlight drops all state about the packets in flight.
 func (f *fastRecovery) forgetFlight() {
 	if f == nil {
 		return

@@ -8,13 +8,13 @@ import (
 	"github.com/gorxe/gorxe/trace"
 )
 
-// Another maker's device drops the segments of a GSO send if the path has changed their IPv4 IDs.
-// Only an RC requester can find that out, and repair it:
-//  1. startTrial sends a few packets as one GSO send. A plain packet follows, so that their loss draws a NAK.
-//  2. advanceTrial takes their ACK as proof, and new packets then go by GSO. Resends never do.
-//  3. distrustOffload ends the proof at any loss, so the next trial decides whether GSO was the cause.
+// A device that is not gorxe drops the segments of a GSO send if the path has changed their IPv4 IDs, which the ICRC
+// covers. Only an RC requester can detect that, and resend:
+//  1. startTrial sends a few packets as one GSO send. A plain packet follows, so that their loss causes a NAK.
+//  2. advanceTrial takes their ACK as proof that GSO works, and new packets then go by GSO. Resends never do.
+//  3. suspendOffload stops using GSO at any loss. The next trial decides whether GSO was the cause.
 
-// A trial is the packets whose acknowledgement is awaited.
+// A trial is a range of packets that were sent by GSO, and whose ACK is awaited.
 type trial struct {
 	stage    trialStage
 	from, to work.Seq
@@ -26,13 +26,13 @@ type trialStage uint8
 const (
 	noTrial trialStage = iota
 	trying
-	// confirming follows a proof, until GSO has carried more than a trial does.
+	// confirming comes after a successful trial, and lasts until GSO has carried more packets than a trial does.
 	confirming
 )
 
 func (tr *trial) sentAgain(at work.Seq) { tr.spoiled = tr.spoiled || at >= tr.from }
 
-// offload follows a burst of new packets.
+// offload lets a burst of new packets go by GSO, or starts a trial with it.
 func (f *fastRecovery) offload(t *turn.Turn, b burst) {
 	canRepair := f.r.qp.Attr.RetryCount > 0 && f.r.qp.Attr.Timeout != 0
 	switch proof := &f.peer.Proof; {
@@ -46,7 +46,8 @@ func (f *fastRecovery) offload(t *turn.Turn, b burst) {
 
 func (f *fastRecovery) startTrial(t *turn.Turn, b burst) {
 	packets := t.Out.Packets
-	for from, to := b.first, b.first+peer.TrialPackets; to < len(packets); from, to = from+1, to+1 {
+	for from := b.first; from+peer.TrialPackets < len(packets); from++ {
+		to := from + peer.TrialPackets
 		if haveOneLength(packets[from:to]) {
 			t.Out.AllowGSO(from, to)
 			f.trial = trial{stage: trying, from: f.r.seqOf(packets[from].PSN()), to: f.r.seqOf(packets[to].PSN())}
@@ -66,7 +67,7 @@ func haveOneLength(packets []link.Packet) bool {
 	return true
 }
 
-// advanceTrial follows progress.
+// advanceTrial is called after progress.
 func (f *fastRecovery) advanceTrial() {
 	const enough = 16 // packets
 	switch {
@@ -82,8 +83,8 @@ func (f *fastRecovery) advanceTrial() {
 	}
 }
 
-// distrustOffload follows a loss, and reports whether a trial was under way.
-func (f *fastRecovery) distrustOffload(t *turn.Turn) (wasTrying bool) {
+// suspendOffload is called after a loss. It reports whether a trial was under way.
+func (f *fastRecovery) suspendOffload(t *turn.Turn) (wasTrying bool) {
 	wasTrying = f.trial.stage == trying
 	if wasTrying {
 		f.r.note(t, trace.OffloadTrialLost, f.r.unacked, 0, "")

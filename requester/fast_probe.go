@@ -10,20 +10,20 @@ import (
 	"github.com/gorxe/gorxe/trace"
 )
 
-// Nothing reports the loss of the last packet, of a NAK or of a resend, so the
-// protocol waits for the ACK timer. A probe asks after a few round trips:
+// Nothing reports the loss of the last packet, of a NAK or of a resend, so the protocol waits for the ACK timer. A
+// probe finds such a loss after a few round trips, as TCP's tail loss probe does:
 //  1. scheduleProbe sets the time.
-//  2. sendProbe sends one packet that draws an ACK, if chooseProbe finds one that can do no harm.
+//  2. sendProbe sends one packet that asks for an ACK, if chooseProbe finds one that can do no harm.
 //  3. checkAnswer goes back if that ACK shows a loss.
 //
-// None of this spends a retry or touches the ACK timer, so a dead peer fails when it always would.
+// A probe neither spends a retry nor touches the ACK timer, so a dead peer is reported no sooner and no later.
 
-// A question is a kind of probe.
-type question uint8
+// A probeKind says which packet is sent as a probe.
+type probeKind uint8
 
 const (
-	noQuestion question = iota
-	// oldestAgain is the oldest unacknowledged packet, as a ConnectX may send it early too.
+	noProbe probeKind = iota
+	// oldestAgain is the oldest unacknowledged packet. A ConnectX also resends that before its ACK timeout.
 	oldestAgain
 	// emptyDuplicate is an empty WRITE with a PSN that is already acknowledged, much as TCP makes a
 	// keep-alive. gorxe acknowledges it without running it, and after any response that it owes.
@@ -32,22 +32,22 @@ const (
 
 // A prober is the state of probing.
 type prober struct {
-	at      clock.Time // when to send the next
-	due     bool
-	tries   int      // since the last progress
-	asked   question // by the latest of those
-	covered work.Seq // the packets before this were sent ahead of it
+	at      clock.Time // when to send the next probe
+	due     bool       // that time has come
+	tries   int        // probes since the last progress
+	asked   probeKind  // the kind of the latest probe
+	covered work.Seq   // the packets before this were sent ahead of the latest probe
 
-	losses     int      // that probes have found since the last progress or RNR NAK
-	lastAnswer work.Seq // where the last ACK of a probe alone left unacked
-	sawGap     bool     // at any time on this connection
+	losses     int      // how many losses probes have found since the last progress or RNR NAK
+	lastAnswer work.Seq // unacked, after the last ACK that covered only a probe
+	sawGap     bool     // the responder has dropped a packet at some time on this connection
 }
 
-var noProbe = prober{at: clock.Never}
+var idleProber = prober{at: clock.Never}
 
-// scheduleProbe doubles the wait with each probe that goes unanswered, so a peer
-// that is only slow gets a few packets. It stops doubling at an eighth of the ACK
-// timeout, so that a queue pair has many chances at a peer whose buffer others keep full.
+// scheduleProbe doubles the wait with each probe that goes unanswered, so a peer that is only slow gets few extra
+// packets. The wait is at most an eighth of the ACK timeout, so that a queue pair gets many chances to reach a peer
+// whose buffer others keep full.
 func (f *fastRecovery) scheduleProbe(t *turn.Turn) {
 	const maxDoublings = 16
 	attr := &f.r.qp.Attr
@@ -57,16 +57,16 @@ func (f *fastRecovery) scheduleProbe(t *turn.Turn) {
 		return
 	}
 	first := f.peer.Path.ProbeDelay(t.Now, t.MinTimeout)
-	// A request that is lost time after time is being refused in silence, as a READ of a freed region is.
-	const badLuck = 4
-	doublings := f.probe.tries + max(0, f.probe.losses-badLuck)
+	// A request that is lost more often than this is probably being dropped on purpose, as a READ of a freed region is.
+	const randomLosses = 4
+	doublings := f.probe.tries + max(0, f.probe.losses-randomLosses)
 	delay := first << min(doublings, maxDoublings)
 	switch {
 	case attr.Timeout != 0:
 		f.probe.at = t.Now.Add(min(delay, max(first, attr.Timeout.Duration()/8)))
 	case f.probe.sawGap && f.peer.IsFastGorxe() && doublings < maxDoublings:
-		// With no ACK timer, the queue pair expects a path that loses nothing. But a
-		// responder drops what has only been overtaken, and nothing else would ever send that again.
+		// A queue pair with no ACK timer expects a path that loses nothing. But a responder also drops
+		// packets that were only reordered, and without a probe nothing would send those again.
 		f.probe.at = t.Now.Add(delay)
 	}
 }
@@ -77,10 +77,12 @@ func (f *fastRecovery) ensureProbe(t *turn.Turn) {
 	}
 }
 
-// noteGap follows any sign that the responder has dropped a packet, even one that came too late to act on.
+// noteGap is called for any sign that the responder has dropped a packet, even one that came too late to act on.
 func (f *fastRecovery) noteGap(t *turn.Turn, watch stopwatch) {
-	// Going back stops the stopwatch. With no ACK timer to fall back on, probes need a round trip, and the time until this sign must do.
-	if path := &f.peer.Path; f.r.qp.Attr.Timeout == 0 && !path.Known() && watch.end != 0 {
+	// Going back stops the stopwatch. With no ACK timer to fall back on, probes need some
+	// estimate of the round trip, so the time until this response serves as the first.
+	path := &f.peer.Path
+	if f.r.qp.Attr.Timeout == 0 && !path.Known() && watch.end != 0 {
 		path.Measured(t.Now.Sub(watch.started), watch.probed)
 	}
 	f.probe.sawGap = true
@@ -91,12 +93,13 @@ func (f *fastRecovery) noteGap(t *turn.Turn, watch stopwatch) {
 }
 
 // chooseProbe returns the probe that can do no harm, if there is one.
-func (f *fastRecovery) chooseProbe() question {
+func (f *fastRecovery) chooseProbe() probeKind {
 	r := f.r
 	oldest := r.queue.At(0)
 	switch {
 	case f.mayCostRNRRetry(oldest, r.unacked):
-		// The answer makes the requester send the packet again, so it must not be to an earlier probe.
+		// The ACK makes the requester resend the packet, so it must not be a late ACK of an earlier
+		// probe. That is unlikely only once the round trip is known.
 		if f.peer.IsFastGorxe() && f.peer.Path.Known() {
 			return emptyDuplicate
 		}
@@ -106,11 +109,11 @@ func (f *fastRecovery) chooseProbe() question {
 			return oldestAgain
 		}
 	case work.TraitsOf(oldest.Op).NeedsResource():
-		return emptyDuplicate // a READ is never repeated on a guess
+		return emptyDuplicate // a READ is repeated only when it is known to be lost
 	default:
 		return oldestAgain
 	}
-	return noQuestion
+	return noProbe
 }
 
 // mayCostRNRRetry reports whether a second copy of wr's packet at could draw an RNR NAK that is counted.
@@ -128,7 +131,9 @@ func (f *fastRecovery) mayCostRNRRetry(wr *work.Send, at work.Seq) bool {
 }
 
 func (f *fastRecovery) sendProbe(t *turn.Turn) {
-	r, mark, ask := f.r, len(t.Out.Packets), f.chooseProbe()
+	r := f.r
+	mark := len(t.Out.Packets)
+	ask := f.chooseProbe()
 	switch ask {
 	case oldestAgain:
 		f.addOldestAgain(t)
@@ -149,7 +154,8 @@ func (f *fastRecovery) sendProbe(t *turn.Turn) {
 }
 
 func (f *fastRecovery) addOldestAgain(t *turn.Turn) {
-	r, mark := f.r, len(t.Out.Packets)
+	r := f.r
+	mark := len(t.Out.Packets)
 	keysValid := r.addSegment(t, r.queue.At(0), r.unacked)
 	_, copied := t.Gather.Commit()
 	if !keysValid || !copied {
@@ -161,17 +167,18 @@ func (f *fastRecovery) addOldestAgain(t *turn.Turn) {
 	r.note(t, trace.Retransmitted, r.unacked, 1, "")
 }
 
-// awaitedAnswer returns the probe whose ACK would be news. That of the oldest packet would not be
-// if the packet is being timed, and so asked for one the first time, or if the probe's time was only a guess.
-func (f *fastRecovery) awaitedAnswer() question {
+// awaitedAnswer returns the kind of the outstanding probe, if its ACK can show a loss. An ACK of the oldest packet
+// shows nothing if that packet is being timed, because its first copy asked for an ACK too. Nor does it before the
+// round trip is known, when the probe may have been sent too early.
+func (f *fastRecovery) awaitedAnswer() probeKind {
 	if f.probe.asked == oldestAgain && (f.watch.firstEnd != 0 || !f.peer.Path.Known()) {
-		return noQuestion
+		return noProbe
 	}
 	return f.probe.asked
 }
 
 // checkAnswer takes an ACK for at, which came while the oldest unacknowledged packet was from.
-func (f *fastRecovery) checkAnswer(t *turn.Turn, asked question, at, from work.Seq) {
+func (f *fastRecovery) checkAnswer(t *turn.Turn, asked probeKind, at, from work.Seq) {
 	lost := asked == emptyDuplicate && at == from-1 // the oldest request's own response would have come first
 	if asked == oldestAgain && at == from && f.r.unacked < min(f.r.next, f.probe.covered) {
 		lost = f.restIsLost(from)
@@ -184,18 +191,19 @@ func (f *fastRecovery) checkAnswer(t *turn.Turn, asked question, at, from work.S
 	f.r.note(t, trace.ProbeFoundLoss, f.r.unacked, 0, "")
 	f.r.heard(t)
 	f.r.slowDown(t, congestion.Loss)
-	f.distrustOffload(t)
+	f.suspendOffload(t)
 	f.r.goBack()
 }
 
-// restIsLost judges an ACK of the probed packet alone, while more are in flight. If that packet
-// ended a message, the ACK may be a slow peer's answer to its first copy, and going back is a guess.
+// restIsLost decides whether an ACK of the probed packet alone means that the later packets were lost. In the middle of
+// a message it does. If the packet ended a message, the ACK may be a slow peer's answer to the first copy.
 func (f *fastRecovery) restIsLost(probed work.Seq) bool {
 	r := f.r
 	if r.queue.At(0).First < r.unacked {
 		return true
 	}
-	// gorxe answers messages that arrive together with one ACK. Others answer each, so it takes two such ACKs in a row.
+	// gorxe answers messages that arrive together with one ACK, so one such ACK is enough evidence.
+	// Other devices answer each message, so for them it takes two in a row.
 	likely := f.peer.IsGorxe() || f.probe.lastAnswer == probed
 	return likely && f.resendIsHarmless()
 }
@@ -210,10 +218,10 @@ func (f *fastRecovery) resendIsHarmless() bool {
 	return f.r.awaited == 0
 }
 
-// endProbing follows progress, or a resend.
+// endProbing is called after progress or a resend.
 func (f *fastRecovery) endProbing() {
 	f.probe.at = clock.Never
 	f.probe.due = false
 	f.probe.tries = 0
-	f.probe.asked = noQuestion
+	f.probe.asked = noProbe
 }

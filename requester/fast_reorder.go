@@ -8,23 +8,23 @@ import (
 	"github.com/gorxe/gorxe/trace"
 )
 
-// A packet that was overtaken leaves the same gap as one that was lost. Fast recovery
-// takes a gap for a loss until one closes too soon for the resend to have done it. From
-// then on it gives each a round trip to close, and keeps the responses that come meanwhile.
+// A reordered packet leaves the same gap as a lost one. Fast recovery treats a gap as a loss, until one closes too soon
+// for the resend to have closed it. From then on it waits a round trip before it resends, and buffers the responses
+// that come meanwhile.
 
 // A gap is a sign of loss at the oldest unacknowledged packet.
 type gap struct {
 	why      string
-	resendAt clock.Time // Never unless it is being given time
-	resentAt clock.Time // Never unless it has been taken for a loss
+	resendAt clock.Time // Never unless the resend has been put off
+	resentAt clock.Time // Never unless the resend has been made
 }
 
 var noGap = gap{resendAt: clock.Never, resentAt: clock.Never}
 
 func (g *gap) isGivenTime() bool { return g.resendAt != clock.Never }
 
-// giveGapTime reports whether the gap may yet close by itself. One that a
-// peer has reported can do so only if that peer keeps the requests behind it.
+// giveGapTime puts off the resend if the gap may yet close by itself, and reports whether it did. A gap in the requests
+// can close only if the peer buffers the requests that follow it, as gorxe does.
 func (f *fastRecovery) giveGapTime(t *turn.Turn, why string) bool {
 	delay := f.peer.Path.ReorderDelay()
 	switch {
@@ -38,7 +38,7 @@ func (f *fastRecovery) giveGapTime(t *turn.Turn, why string) bool {
 	return f.gap.isGivenTime()
 }
 
-// closeGap follows progress.
+// closeGap is called after progress. If no resend can have caused that, the path reorders.
 func (f *fastRecovery) closeGap(t *turn.Turn, at work.Seq) {
 	beforeResend := f.gap.resentAt != clock.Never && f.peer.Path.TooSoon(t.Now.Sub(f.gap.resentAt))
 	if f.gap.isGivenTime() || beforeResend {
@@ -48,8 +48,8 @@ func (f *fastRecovery) closeGap(t *turn.Turn, at work.Seq) {
 	f.gap = noGap
 }
 
-// keepEarly keeps a response from beyond a gap, but never once the requester has gone
-// back: a READ must not complete on its first response while its duplicate is still to run.
+// keepEarly buffers a response from beyond a gap. It does not once the requester has gone back, because a READ must not
+// complete on its first response while the responder has yet to run its duplicate.
 func (f *fastRecovery) keepEarly(t *turn.Turn, at work.Seq, p *packet.Packet) {
 	if !f.gap.isGivenTime() {
 		return

@@ -10,12 +10,12 @@ import (
 type stopwatch struct {
 	started  clock.Time
 	end      work.Seq // 0 if it is not running
-	firstEnd work.Seq // of the burst's first packet, if that is being timed too; or else 0
+	firstEnd work.Seq // the end of the burst's first packet, if that is being timed too; or else 0
 	probed   bool
 }
 
-// startTiming follows a burst of new packets. Now and then it times the first of them
-// too, if that queues behind no other, to learn the round trip of the bare path.
+// startTiming times a burst of new packets. Now and then it also times the first packet, if that queues behind no
+// other, to learn the base round trip.
 func (f *fastRecovery) startTiming(t *turn.Turn, b burst) {
 	if f.watch.end != 0 {
 		return
@@ -28,14 +28,14 @@ func (f *fastRecovery) startTiming(t *turn.Turn, b burst) {
 }
 
 func (f *fastRecovery) finishTiming(t *turn.Turn) {
-	w, unacked := &f.watch, f.r.unacked
-	if w.firstEnd != 0 && unacked >= w.firstEnd {
+	w := &f.watch
+	if w.firstEnd != 0 && f.r.unacked >= w.firstEnd {
 		w.firstEnd = 0
 		if !w.probed {
 			f.peer.Path.MeasuredBase(t.Now, t.Now.Sub(w.started))
 		}
 	}
-	if w.end != 0 && unacked >= w.end {
+	if w.end != 0 && f.r.unacked >= w.end {
 		w.end = 0
 		f.peer.Path.Measured(t.Now.Sub(w.started), w.probed)
 	}

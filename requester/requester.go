@@ -9,7 +9,7 @@
 // the InfiniBand specification, as Linux's drivers quote them.
 //
 // The package does no I/O: each method is given a turn, which tells it the time
-// and takes what it yields. Package internal/transport/turn gives the order of the calls.
+// and collects its output. Package internal/transport/turn gives the order of the calls.
 //
 // It is public to be read, not used: a Requester is built from internal types, and
 // may change in any release. Programs use package rxe.
@@ -26,12 +26,12 @@ import (
 	"github.com/gorxe/gorxe/trace"
 )
 
-// A Requester serves one send queue. Its packets lie on one line:
+// A Requester serves one send queue. Four positions divide its PSNs:
 //
 //	acknowledged | in flight | to be sent again | not yet sent |
 //	          unacked       next              sent          assigned
 //
-// Going back N is moving next back to unacked.
+// Go-back-N moves next back to unacked.
 type Requester struct {
 	qp    *qp.Context
 	queue work.SendQueue
@@ -39,15 +39,15 @@ type Requester struct {
 
 	unacked, next, sent, assigned work.Seq
 
-	begun   int // requests at the front of the queue that have their PSNs
+	begun   int // how many of the oldest requests have their PSNs
 	current int // the index in the queue of the request that next lies in
 	awaited int // READs and atomics in flight, each holding a slot of the initiator depth
 	// pieceEnds has the end of each READ request or atomic that has been sent and not answered in full.
 	// A resend keeps to them, because a responder replays a READ only within the bounds that it first had.
 	pieceEnds []work.Seq
 
-	// recovering is set from a resend until it bears fruit. The packets that
-	// were already on their way keep reporting the same loss meanwhile.
+	// recovering is set from a resend until the next progress. Meanwhile the packets that were already on their way
+	// keep reporting the same loss, which must not cause another resend.
 	recovering bool
 
 	flight congestion.Flight // how much may be in flight, which the protocol leaves to each device
@@ -119,7 +119,7 @@ func (r *Requester) abandon() {
 
 func (r *Requester) inFlight() int { return int(r.next - r.unacked) }
 
-// seqOf places a PSN on the line, within half of all PSNs of unacked.
+// seqOf unwraps a PSN, taking it to lie within 2^23 of unacked.
 func (r *Requester) seqOf(psn packet.PSN) work.Seq {
 	return r.unacked + work.Seq(psn.Sub(r.unacked.PSN()))
 }

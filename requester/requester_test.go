@@ -247,7 +247,7 @@ func TestBadLKeyOfAReadOrAnAtomicFailsOnTheResponse(t *testing.T) {
 	}
 }
 
-func TestDefectiveRequestWaitsItsTurnAndSendsNothing(t *testing.T) {
+func TestDefectiveRequestFailsInOrderAndSendsNothing(t *testing.T) {
 	for name, spoil := range map[string]func(*rxetest.Script, *rxe.SendWR){
 		"key":       func(_ *rxetest.Script, wr *rxe.SendWR) { wr.SGEs[0].LKey ^= 1 },
 		"range":     func(s *rxetest.Script, wr *rxe.SendWR) { wr.SGEs[0].Addr += uint64(len(s.MR.Bytes())) - 1 },

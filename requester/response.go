@@ -53,10 +53,9 @@ func (r *Requester) Settle(t *turn.Turn) bool {
 	return ok
 }
 
-// acknowledge takes it that the peer has received everything before end: any
-// response vouches for all earlier packets. That cannot stand in for the result
-// of a READ or an atomic, so finding one of those still open means that its
-// response was lost. It reports whether it got all the way.
+// acknowledge advances unacked to end, since a response also acknowledges all earlier packets. It reports whether it
+// got all the way. It stops at a READ or an atomic that still awaits its result: that result was lost, which is an
+// implied NAK.
 func (r *Requester) acknowledge(t *turn.Turn, end work.Seq) bool {
 	from := r.unacked
 	for r.unacked < end && r.begun > 0 {
@@ -84,7 +83,7 @@ func (r *Requester) acknowledge(t *turn.Turn, end work.Seq) bool {
 
 const laterResponse = "a later response came first"
 
-// progressed follows every advance of unacked.
+// progressed is called after every advance of unacked. It resets the retry counts and the ACK timer.
 func (r *Requester) progressed(t *turn.Turn, from work.Seq) {
 	if r.next < r.unacked {
 		r.rewind() // a response to the first attempt has overtaken the resend
@@ -143,7 +142,7 @@ func (r *Requester) handleResult(t *turn.Turn, at work.Seq, p *packet.Packet) {
 func (r *Requester) handleNAK(t *turn.Turn, at work.Seq, syndrome packet.Syndrome) {
 	status, fatal := fatalStatus[syndrome]
 	if !fatal && !syndrome.IsRNR() && syndrome != packet.NAKSequence {
-		r.note(t, trace.DropReservedNAK, at, 0, syndrome.String()) // with no meaning, it vouches for nothing
+		r.note(t, trace.DropReservedNAK, at, 0, syndrome.String()) // a reserved code acknowledges nothing
 		return
 	}
 	if fatal && r.begun > 0 && at >= r.queue.At(0).First {

@@ -57,8 +57,8 @@ func (r *Requester) HandleTimeout(t *turn.Turn) {
 
 // retry goes back after a loss, or fails if the retry count has run out.
 func (r *Requester) retry(t *turn.Turn, why string) {
-	ownDoing := r.fast.afterLoss(t)
-	if !ownDoing {
+	causedByTrial := r.fast.afterLoss(t)
+	if !causedByTrial {
 		left, ok := r.qp.Timers.SpendRetry()
 		if !ok {
 			r.note(t, trace.RetryExceeded, r.unacked, 0, why)
@@ -71,8 +71,8 @@ func (r *Requester) retry(t *turn.Turn, why string) {
 	r.goBack()
 }
 
-// waitForReceiver acts on an RNR NAK. rxe follows one with a sequence NAK, which
-// must neither cut the wait short nor cost a retry; goBack sees to that.
+// waitForReceiver acts on an RNR NAK. Linux's rxe sends a sequence NAK after one, which must neither cut the wait short
+// nor cost a retry. goBack sets recovering, so handleGap ignores it.
 func (r *Requester) waitForReceiver(t *turn.Turn, wait packet.RNRTimer) {
 	if r.qp.Timers.WaitingForRNR() {
 		r.note(t, trace.DropStaleResponse, r.unacked, 0, "")
@@ -113,14 +113,14 @@ func (r *Requester) HandleCongestion(t *turn.Turn) {
 	}
 }
 
-func (r *Requester) slowDown(t *turn.Turn, why congestion.Trouble) {
+func (r *Requester) slowDown(t *turn.Turn, why congestion.Signal) {
 	shrunk := r.flight.Shrink(t.Now, why)
 	if shrunk {
 		r.noteShrunk(t)
 	}
 }
 
-// heard follows any response that shows the peer to be alive.
+// heard is called for any response that shows the peer to be alive.
 func (r *Requester) heard(t *turn.Turn) {
 	shrunk := r.flight.Heard(t.Now)
 	if shrunk {

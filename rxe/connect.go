@@ -42,7 +42,7 @@ func (q *QP) Init() error { return q.advance(q.defaults(), StateInit) }
 // It uses the smaller of the two MTUs, an ACK timeout of 67 ms with 7 retries,
 // and RNR retries for ever at 0.64 ms, and lets the peer use whatever rights the
 // regions grant. Each adjust function may then change any attribute that the
-// three transitions require (for the alternate path, call Modify afterwards):
+// three transitions require:
 //
 //	q.Connect(peer, func(a *rxe.Attr) { a.PathMTU, a.SendPSN = 1024, 0 })
 func (q *QP) Connect(peer Endpoint, adjust ...func(*Attr)) error {

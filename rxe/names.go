@@ -55,11 +55,11 @@ type State = qp.State
 //	MinRNRTimer     RNRTimer        how long the peer must wait when no receive is posted
 //	InitiatorDepth  uint8           READs and atomics that may be outstanding towards the peer
 //	ResponderDepth  uint8           those that the peer may have outstanding here
-//	AltPath         Path            this and the next four are only kept
+//	AltPath         Path            RoCE has no path migration, so setting this or the next three is refused
 //	AltPKeyIndex    uint16
 //	AltPort         uint8
 //	AltTimeout      Timeout
-//	MigrationState  MigrationState
+//	MigrationState  MigrationState  only kept
 //	RateLimit       uint32          always 0
 type Attr = qp.Attr
 
@@ -73,7 +73,7 @@ type AttrMask = qp.AttrMask
 //	TrafficClass  uint8       the DSCP in the top six bits
 //	HopLimit      uint8       64 if 0
 //	FlowLabel     uint32      20 bits
-//	ServiceLevel  uint8       only kept
+//	ServiceLevel  uint8       the socket priority of its packets, up to 6
 //	StaticRate    uint8       only kept
 type Path = qp.Path
 
@@ -128,7 +128,7 @@ type Completion = qp.Completion
 // Status is how a work request ended, such as [StatusFlushed]. It is an error, for errors.Is. See [qp.Status].
 type Status = qp.Status
 
-// EventKind is a sort of asynchronous event, such as [EventPortError]. See [qp.EventKind].
+// EventKind is a kind of asynchronous event, such as [EventPortError]. See [qp.EventKind].
 type EventKind = qp.EventKind
 
 // Limits.

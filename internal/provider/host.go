@@ -39,7 +39,7 @@ func Requirements() []Requirement {
 
 // describeInterceptor says which interceptor the host's own programs get, judging by one that every host has.
 func describeInterceptor(glibc bool, noFilter error) Requirement {
-	r := Requirement{Name: "interceptor"}
+	r := Requirement{Name: "front"} // the name that `gorxe doctor --json` was released with
 	switch {
 	case glibc && noFilter == nil:
 		r.Provides = "the preloaded library, since /usr/bin/env loads glibc; the seccomp filter for static and Go programs"

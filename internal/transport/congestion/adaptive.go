@@ -7,16 +7,16 @@ import (
 	"github.com/gorxe/gorxe/internal/transport/clock"
 )
 
-// An adaptive window is that of fast recovery. It starts small, doubles in each
-// round trip until the first loss or CNP, and then follows its Path.
+// adaptive is the window policy of fast recovery. The window starts small, and doubles in each round trip until the
+// first loss or CNP. After that it grows slowly, and only while the path shows no queue.
 type adaptive struct {
 	path    *Path
 	ceiling int
 
-	starting     bool // it has met no trouble yet
-	sinceLoss    int  // bytes acknowledged since the last loss
-	lossInterval int  // the average of that, from loss to loss
-	crowdedUntil clock.Time
+	starting       bool // in slow start: there has been no loss or CNP yet
+	sinceLoss      int  // bytes acknowledged since the last loss
+	lossInterval   int  // the average number of bytes between two losses
+	congestedUntil clock.Time
 }
 
 // Sizes, in full packets.
@@ -46,8 +46,8 @@ func (a *adaptive) delivered(w *Window, bytes int) {
 	case a.starting:
 		w.grow(w.earned, ceiling)
 	case w.earned >= w.limit:
-		// A long path would take minutes to refill a packet at a time. The root
-		// keeps a small window gaining on a large one, which is what makes them fair.
+		// A long path would take minutes to refill a packet at a time. With the square root, a small
+		// window still grows faster for its size than a large one, so the two converge on fair shares.
 		packets := int(math.Sqrt(float64(w.limit/fullPacket))) / 4
 		w.grow(max(1, packets)*fullPacket, ceiling)
 	}
@@ -58,36 +58,36 @@ func (a *adaptive) couldUseMore(w *Window) bool {
 	return w.limit < 3*w.peak && (w.limit < shortPathLimit || !a.path.queueing())
 }
 
-func (a *adaptive) troubled(now clock.Time, why Trouble) {
-	const crowdMemory = 500 * time.Millisecond
+func (a *adaptive) signalled(now clock.Time, why Signal) {
+	const congestionMemory = 500 * time.Millisecond
 	a.starting = false
 	if why == Congestion {
-		a.crowdedUntil = now.Add(crowdMemory)
+		a.congestedUntil = now.Add(congestionMemory)
 	} else {
 		a.path.lost(now)
 	}
 }
 
-// floor keeps random loss from closing the window. A loss costs a window of resends,
-// so it allows a quarter of what gets through between two. Where the sender itself is
-// the cause, losses come every round trip or two, and so this floor gives way.
-func (a *adaptive) floor(why Trouble) int {
+// floor keeps random loss from closing the window. Each loss costs a window of resends, so the floor is a quarter of
+// what gets through between two losses. If the sender itself causes the losses, they come every round trip or two, and
+// the floor falls.
+func (a *adaptive) floor(why Signal) int {
 	if why != Loss {
 		return fullPacket
 	}
-	const enough = 16 * lossFloor // packets; a long calm must not outweigh what follows it
+	const enough = 16 * lossFloor // packets; one long time without loss must not dominate the average
 	a.lossInterval += (min(a.sinceLoss, enough*fullPacket) - a.lossInterval) / 4
 	a.sinceLoss = 0
 	return max(fullPacket, min(lossFloor*fullPacket, a.lossInterval/4))
 }
 
-func (a *adaptive) patience() time.Duration {
-	return max(minPatience, 2*a.path.smooth+4*a.path.deviation)
+func (a *adaptive) silenceTimeout() time.Duration {
+	return max(minSilenceTimeout, 2*a.path.smooth+4*a.path.deviation)
 }
 
-func (a *adaptive) crowded(now clock.Time) bool { return now < a.crowdedUntil }
+func (a *adaptive) congested(now clock.Time) bool { return now < a.congestedUntil }
 
-// silentLimit is one packet where the silence may come of many queue pairs overrunning one buffer.
+// silentLimit is one packet if the cause may be that many queue pairs are overrunning one buffer.
 func (*adaptive) silentLimit(sentBefore int, widespread bool) int {
 	if widespread {
 		return 1

@@ -15,8 +15,8 @@ const (
 	// shortPath. More only spills out of the CPU's caches.
 	shortPathLimit = 1 << 20
 	shortPath      = 400 * time.Microsecond
-	// minPatience is longer than a busy host usually leaves a thread waiting.
-	minPatience = 20 * time.Millisecond
+	// minSilenceTimeout is longer than a busy host usually leaves a thread waiting.
+	minSilenceTimeout = 20 * time.Millisecond
 )
 
 // NewWindow returns a classic window for a peer with a socket buffer of the
@@ -35,13 +35,13 @@ func (c classic) delivered(w *Window, _ int) {
 	}
 }
 
-func (classic) troubled(clock.Time, Trouble) {}
+func (classic) signalled(clock.Time, Signal) {}
 
-func (c classic) floor(Trouble) int { return min(8*fullPacket, c.ceiling) }
+func (c classic) floor(Signal) int { return min(8*fullPacket, c.ceiling) }
 
-func (classic) patience() time.Duration { return minPatience }
+func (classic) silenceTimeout() time.Duration { return minSilenceTimeout }
 
-func (classic) crowded(clock.Time) bool { return false }
+func (classic) congested(clock.Time) bool { return false }
 
-// silentLimit lets a timeout send everything again, as Linux's rxe does, but little that is new.
+// silentLimit lets a timeout resend everything, as Linux's rxe does, but allows few new packets.
 func (classic) silentLimit(sentBefore int, _ bool) int { return max(16, sentBefore) }

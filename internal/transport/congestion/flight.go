@@ -4,20 +4,27 @@ import "github.com/gorxe/gorxe/internal/transport/clock"
 
 // A Flight is the packets that one RC queue pair has sent and had no response to. It says when more may go.
 //
-// The packets count against the peer's window, and READs against the device's READ window too. Two rules keep
-// queue pairs whose peers are dead from holding up the others:
-//   - One that hears no response for long is silent. It then neither counts
-//     against the windows nor waits for them, and sends little that is new.
-//   - Those that were waiting behind it may be dead too. Each is suspect, and has
-//     only one packet in flight until it hears a response.
+// For each burst, the requester calls:
+//  1. Quantum, for how many bytes the burst may have.
+//  2. Admit, for each request, and Sent when it has built the packets.
+//  3. EndBurst, which puts the queue pair in line if it found no room.
+//
+// Then Acknowledged gives room back as responses come, and Clear gives all of it back before a resend.
+//
+// The packets count against the peer's window, and READs also against the device's READ window. Two rules keep queue
+// pairs whose peers are dead from holding up the others:
+//   - A queue pair that gets no response for a long time is silent. It neither counts against the windows nor waits for
+//     them, and it sends few new packets.
+//   - The queue pairs that were waiting behind it may have dead peers too. Each is suspect, and has only one packet in
+//     flight until it gets a response.
 type Flight struct {
 	window, reads share
 	cost          int // of one packet
 	wanted        room
 
 	packets   int
-	uncounted int  // the oldest of them, which were sent before or during a silence, and do not count
-	reading   bool // some of them ask for data
+	uncounted int  // the oldest of them, sent before or during a silence, which do not count against the windows
+	reading   bool // some of them are READs or atomics
 
 	silent   bool
 	silentAt clock.Time
@@ -50,8 +57,8 @@ func (f *Flight) Window() (limit, used int) {
 // Alone reports whether no other queue pair has anything in flight to the peer.
 func (f *Flight) Alone() bool { return f.window.window.used == f.window.held }
 
-// Quantum returns how many bytes may go before the next queue pair sends. Every quantum costs an ACK and its
-// system calls, so a queue pair takes a quarter of the window, or at most fairShare if others wait.
+// Quantum returns how many bytes a queue pair may send before the next one is served. Each quantum costs an ACK and its
+// system calls, so it is a quarter of the window, or at most fairShare if others wait.
 func (f *Flight) Quantum(fairShare int) int {
 	if f.window.othersWait() {
 		return min(f.window.window.limit/4, fairShare)
@@ -64,8 +71,8 @@ func (f *Flight) Unanswered() bool { return f.silent || f.timedOut }
 
 func (f *Flight) suspect() bool { return f.window.suspect || f.reads.suspect }
 
-// ReadPiece returns how many packets to ask for at a time, of a READ with so many.
-// Nothing acknowledges READ responses, so only the asking can pace them.
+// ReadPiece returns how many response packets to ask for at a time, for a READ of the given number. Nothing
+// acknowledges READ responses, so the requester can pace them only by asking for fewer.
 func (f *Flight) ReadPiece(packets int) int {
 	switch window := f.window.window.limit / f.cost; {
 	case f.suspect():
@@ -79,7 +86,7 @@ func (f *Flight) ReadPiece(packets int) int {
 // A Request asks for room in the windows.
 type Request struct {
 	Packets     int  // that are ready to go
-	Whole       bool // one packet asks for all of them, so they cannot go in part
+	Whole       bool // a READ or an atomic: one packet asks for all the PSNs, so all must fit
 	Read        bool
 	StartsBurst bool
 	SentBefore  int // packets that have been sent at least once, and not acknowledged
@@ -105,7 +112,7 @@ func (f *Flight) Admit(r Request) int {
 	ownRoom := limit - f.packets
 	tooLittle := need > ownRoom || r.StartsBurst && !f.silent && ownRoom < limit/4
 	if f.packets > 0 && tooLittle {
-		return 0 // its own next ACK will bring it back
+		return 0 // its own next ACK makes room, so it need not wait in line
 	}
 	packets := max(1, min(r.Packets, ownRoom))
 	if f.silent {
@@ -124,7 +131,8 @@ func (f *Flight) Admit(r Request) int {
 	return 0
 }
 
-// EndBurst follows the calls to Admit. A queue pair keeps its place in a line only if it sent nothing and still wants room.
+// EndBurst is called after a burst's calls to Admit. A queue pair keeps its place in line only if it sent nothing and
+// still wants room.
 func (f *Flight) EndBurst(sent bool) {
 	wanted := f.wanted
 	f.wanted = room{}
@@ -143,7 +151,7 @@ func (f *Flight) EndBurst(sent bool) {
 	}
 }
 
-// Sent follows the sending of packets, or their being taken back, and is told how many are in flight now.
+// Sent records how many packets are in flight, after some have been sent or taken back.
 func (f *Flight) Sent(now clock.Time, inFlight int, reading bool) {
 	if f.silentAt == clock.Never && !f.silent {
 		f.awaitResponse(now)
@@ -151,7 +159,7 @@ func (f *Flight) Sent(now clock.Time, inFlight int, reading bool) {
 	f.hold(inFlight, reading)
 }
 
-// Acknowledged follows a response that covers so many more packets.
+// Acknowledged records a response that covers the given number of packets, and how many are still in flight.
 func (f *Flight) Acknowledged(now clock.Time, packets, inFlight int, reading bool) {
 	f.silentAt = clock.Never
 	if inFlight > 0 {
@@ -163,7 +171,7 @@ func (f *Flight) Acknowledged(now clock.Time, packets, inFlight int, reading boo
 }
 
 func (f *Flight) awaitResponse(now clock.Time) {
-	f.silentAt = now.Add(f.window.window.policy.patience())
+	f.silentAt = now.Add(f.window.window.policy.silenceTimeout())
 }
 
 func (f *Flight) hold(packets int, reading bool) {
@@ -181,15 +189,15 @@ func (f *Flight) hold(packets int, reading bool) {
 	f.reads.hold(bytes)
 }
 
-// Heard ends a silence, and reports whether that cut the window. Only now is a timeout
-// known to have been a loss, and not a dead peer, which says nothing about the path that others share.
+// Heard records that the peer has responded, and reports whether that cut the window. A timeout cuts the window only
+// now, when it is known to have been a loss. A dead peer says nothing about the path that others share.
 func (f *Flight) Heard(now clock.Time) (shrunk bool) {
 	shrunk = f.timedOut && f.Shrink(now, Timeout)
-	f.trust()
+	f.endSilence()
 	return shrunk
 }
 
-func (f *Flight) trust() {
+func (f *Flight) endSilence() {
 	f.silent = false
 	f.timedOut = false
 	f.window.suspect = false
@@ -197,7 +205,7 @@ func (f *Flight) trust() {
 }
 
 // Shrink halves the peer's window unless it has just been halved, and reports whether it did.
-func (f *Flight) Shrink(now clock.Time, why Trouble) bool { return f.window.window.shrink(now, why) }
+func (f *Flight) Shrink(now clock.Time, why Signal) bool { return f.window.window.shrink(now, why) }
 
 // Deadline returns when HandleTimeout must next be called, or clock.Never.
 func (f *Flight) Deadline() clock.Time { return f.silentAt }
@@ -209,16 +217,16 @@ func (f *Flight) HandleTimeout(now clock.Time) {
 	}
 }
 
-// AckTimedOut follows the expiry of the ACK timer.
+// AckTimedOut records that the ACK timer has expired.
 func (f *Flight) AckTimedOut(now clock.Time) {
 	f.fallSilent(now)
 	f.timedOut = true
 }
 
-// fallSilent follows a long wait. Where the path is crowded, the queue pair keeps to the
-// window instead: if each made way for the next, all would soon be sending, and timing out.
+// fallSilent makes the queue pair silent, unless the path is congested. Then it keeps to the window: if each queue pair
+// gave up its room to the next, all would soon be sending, and timing out.
 func (f *Flight) fallSilent(now clock.Time) {
-	f.silent = !f.window.window.policy.crowded(now)
+	f.silent = !f.window.window.policy.congested(now)
 	f.silentAt = clock.Never
 	if !f.silent {
 		f.awaitResponse(now)
@@ -232,7 +240,7 @@ func (f *Flight) fallSilent(now clock.Time) {
 	f.hold(f.packets, f.reading)
 }
 
-// Clear follows a go-back: nothing counts as in flight until it is sent again.
+// Clear is called when the requester goes back. Nothing counts as in flight until it is sent again.
 func (f *Flight) Clear() {
 	f.silentAt = clock.Never
 	f.window.stopWaiting()
@@ -243,5 +251,5 @@ func (f *Flight) Clear() {
 // Reset is Clear for a queue pair that will not send those packets again.
 func (f *Flight) Reset() {
 	f.Clear()
-	f.trust()
+	f.endSilence()
 }

@@ -44,7 +44,7 @@ func (p *Pacer) rateAt(now clock.Time) float64 {
 	return rate
 }
 
-// Cut follows a CNP.
+// Cut halves the rate, after a CNP.
 func (p *Pacer) Cut(now clock.Time) {
 	rate := p.rateAt(now)
 	switch {
@@ -79,7 +79,7 @@ func (p *Pacer) count(now clock.Time, bytes int) {
 	p.sentNow += bytes
 }
 
-// Allow returns how many of so many packets of a path MTU may go now.
+// Allow returns how many of the packets, each of mtu bytes, may go now.
 func (p *Pacer) Allow(now clock.Time, packets, mtu int) int {
 	switch rate := p.rateAt(now); {
 	case rate == 0:
@@ -91,7 +91,7 @@ func (p *Pacer) Allow(now clock.Time, packets, mtu int) int {
 	}
 }
 
-// Sent follows the sending of so many bytes.
+// Sent records bytes that have been sent.
 func (p *Pacer) Sent(now clock.Time, bytes int) {
 	p.count(now, bytes)
 	if rate := p.rateAt(now); rate > 0 {

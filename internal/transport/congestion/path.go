@@ -6,7 +6,7 @@ import (
 	"github.com/gorxe/gorxe/internal/transport/clock"
 )
 
-// A Path is what has been learnt of the way to one peer, and how long to wait because of it.
+// A Path holds the round-trip estimates for one peer, and derives the delays of fast recovery from them.
 type Path struct {
 	base              time.Duration // the shortest round trip; 0 until one is measured
 	baseExpires       clock.Time
@@ -28,14 +28,14 @@ const (
 // WantsBase reports whether it is time to measure the round trip of a packet that queues behind no other.
 func (p *Path) WantsBase(now clock.Time) bool { return now >= p.baseExpires }
 
-// MeasuredBase takes such a round trip.
+// MeasuredBase records the round trip of a packet that queued behind no other.
 func (p *Path) MeasuredBase(now clock.Time, rtt time.Duration) {
 	p.base = rtt
 	p.baseExpires = now.Add(baseLifetime)
 }
 
-// Measured takes the time from the sending of a burst to the response to its end.
-// If a probe went in between, the response may be to that, so the time counts only in part.
+// Measured records the time from sending a burst to the response to its last packet. If a probe was sent in between,
+// the response may be to the probe, so the sample is capped.
 func (p *Path) Measured(rtt time.Duration, probed bool) {
 	if p.base == 0 || rtt < p.base {
 		p.base = rtt
@@ -56,12 +56,11 @@ func (p *Path) Measured(rtt time.Duration, probed bool) {
 // Known reports whether a round trip has been measured.
 func (p *Path) Known() bool { return p.smooth > 0 }
 
-// queueing reports whether packets spend more than half a bare round trip in queues.
+// queueing reports whether packets spend more than half the base round trip in queues.
 func (p *Path) queueing() bool { return p.latest > p.base+p.base/2 }
 
-// ProbeDelay returns how long a response may take before it is worth a probe. On
-// a path that has lost nothing lately, a late response most likely means that the
-// peer is waiting for a CPU, which can take as long as stall.
+// ProbeDelay returns how long to wait for a response before sending a probe. On a path that has lost nothing lately, a
+// late response most likely means that the peer is waiting for a CPU, which can take as long as stall.
 func (p *Path) ProbeDelay(now clock.Time, stall time.Duration) time.Duration {
 	delay := firstProbeDelay
 	if p.Known() {
@@ -78,8 +77,8 @@ func (p *Path) lost(now clock.Time) {
 	p.gapsToWait = max(0, p.gapsToWait-1)
 }
 
-// Reordered reports a gap that closed without a resend. The responder may have
-// dropped what followed it, so probes come as promptly as after a loss.
+// Reordered records that a gap closed without a resend. The responder may have dropped the packets after the gap, so
+// probes are then sent as early as after a loss.
 func (p *Path) Reordered(now clock.Time) {
 	p.lossyUntil = now.Add(lossMemory)
 	p.gapsToWait = maxGapsToWait

@@ -1,11 +1,12 @@
 // Package congestion limits how much is in flight to one peer.
 //
-// RoCE assumes a network that loses nothing, and recovers from a loss by sending
-// everything after it again. A socket buffer that overflows is such a loss, so
-// all the queue pairs that talk to one address share a window that fits its buffer.
+// RoCE assumes a network that loses nothing, and recovers from a loss by sending everything after it again. A socket
+// buffer that overflows is such a loss, so all the queue pairs that talk to one address share a window that fits its
+// buffer.
 //
-// flight.go is what a requester sees. window.go shares a window out, classic.go and
-// adaptive.go are the two policies for its size, and path.go turns round trips into waits.
+// Start with flight.go, which is what a requester calls. window.go divides a window among queue pairs. classic.go and
+// adaptive.go are the two policies for its size. path.go estimates the round trip, and pacer.go limits the rate of READ
+// responses.
 package congestion
 
 import (
@@ -25,41 +26,41 @@ var fullPacket = Cost(packet.MaxPayloadLen)
 // its length, and Linux frees a buffer in quarters.
 func usable(socketBuffer int) int { return max(2*fullPacket, socketBuffer/8*3) }
 
-// A Window is an allowance, in bytes of Cost.
+// A Window limits the bytes in flight, counted as Cost counts them.
 type Window struct {
 	policy      policy
 	limit, used int
-	first, last *share // the line of those that wait for room
+	first, last *share // the list of queue pairs that wait for room, oldest first
 
 	earned   int // bytes acknowledged towards the next growth
 	settling int // bytes still in flight from before the last cut
-	peak     int // the most that has been in flight since then
+	peak     int // the most that has been in flight since the last cut
 }
 
-// A policy decides how large a window is, and what a silence means.
+// A policy decides how large a window is, and how to treat a queue pair that gets no response.
 type policy interface {
 	// delivered is told of acknowledged bytes, and grows the window if it is time.
 	delivered(w *Window, bytes int)
-	// troubled is told of every trouble.
-	troubled(now clock.Time, why Trouble)
-	// floor returns the least that a cut may leave.
-	floor(why Trouble) int
-	// patience returns how long a queue pair can go without a response and still be taken to be alive.
-	patience() time.Duration
-	// crowded reports whether silence now means a full buffer, and not a dead queue pair.
-	crowded(now clock.Time) bool
-	// silentLimit returns how many packets a silent queue pair may have in flight, of those that it has sent before.
-	// It is told whether a timeout or a line for the window suggests that many queue pairs are in trouble.
+	// signalled is told of every signal, even one that does not cut the window.
+	signalled(now clock.Time, why Signal)
+	// floor returns the smallest size that a cut may leave.
+	floor(why Signal) int
+	// silenceTimeout returns how long a queue pair may go without a response before its peer is suspected dead.
+	silenceTimeout() time.Duration
+	// congested reports whether a lack of responses now points to a full buffer, and not to a dead peer.
+	congested(now clock.Time) bool
+	// silentLimit returns how many packets a silent queue pair may have in flight, given how many it has sent
+	// before. widespread says that a timeout, or other queue pairs waiting, suggests that it is not the only one.
 	silentLimit(sentBefore int, widespread bool) int
 }
 
-// A Trouble is a reason to send less.
-type Trouble uint8
+// A Signal is a reason to send less.
+type Signal uint8
 
-// The troubles.
+// The signals.
 const (
-	Loss       Trouble = iota // which may be congestion, or just a bad link
-	Congestion                // the network or the peer has said so
+	Loss       Signal = iota // which may be congestion, or just a bad link
+	Congestion               // a CNP, or an ECN mark
 	Timeout
 )
 
@@ -74,10 +75,10 @@ func (w *Window) grow(bytes, ceiling int) {
 	w.limit = min(ceiling, w.limit+bytes)
 }
 
-// shrink halves the window, and reports whether it did. One burst of trouble
-// draws many signals, so only a timeout can cut it twice in one round trip.
-func (w *Window) shrink(now clock.Time, why Trouble) bool {
-	w.policy.troubled(now, why)
+// shrink halves the window, and reports whether it did. One episode of congestion causes many signals, so only a
+// timeout can cut the window twice in one round trip.
+func (w *Window) shrink(now clock.Time, why Signal) bool {
+	w.policy.signalled(now, why)
 	if w.settling > 0 && why != Timeout {
 		return false
 	}
@@ -101,7 +102,8 @@ func (w *Window) wakeFirst() {
 	}
 }
 
-// suspectWaiters marks all that wait as suspect. Those behind a suspect one are the only ones that may not be.
+// suspectWaiters marks every waiting queue pair as suspect. It can stop at the first one that is already marked,
+// because all those ahead of that were marked with it.
 func (w *Window) suspectWaiters() {
 	for s := w.last; s != nil && !s.suspect; s = s.prev {
 		s.suspect = true
@@ -117,7 +119,7 @@ type share struct {
 
 	held       int
 	need       int  // what it is waiting for; 0 if it is not in line
-	suspect    bool // it waited behind a queue pair that turned out to be dead
+	suspect    bool // it waited behind a queue pair that got no response
 	prev, next *share
 }
 
@@ -146,10 +148,10 @@ func (s *share) hold(bytes int) {
 	w.wakeFirst()
 }
 
-// neverWoken is the need of a queue pair that something else holds up, and will wake.
+// neverWoken is the need of a queue pair that keeps its place here while it waits for the READ window, which wakes it.
 const neverWoken = -1
 
-// wait keeps the share's place in line, or takes the last, until need bytes are free.
+// wait has the share woken when need bytes are free. It joins the end of the line, unless it is in line already.
 func (s *share) wait(need int) {
 	w := s.window
 	if s.need == 0 {

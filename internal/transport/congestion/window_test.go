@@ -12,8 +12,7 @@ var buffer = 256 * fullPacket
 
 func TestWindowFitsTheSocketBuffer(t *testing.T) {
 	for socketBuffer, want := range map[int]int{0: 2 * fullPacket, 256 << 10: 96 << 10, 1 << 30: shortPathLimit} {
-		s := share{window: NewWindow(socketBuffer)}
-		require.Equal(t, want, s.window.limit)
+		require.Equal(t, want, NewWindow(socketBuffer).limit)
 	}
 }
 

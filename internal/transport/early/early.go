@@ -1,4 +1,4 @@
-// Package early keeps packets that have overtaken an earlier one, until it comes.
+// Package early buffers packets that arrive out of order, until the missing packet comes.
 package early
 
 import (
@@ -56,7 +56,9 @@ type Queue struct {
 // Keep copies p, which came while awaited was expected. It reports whether it did:
 // it does not if it has that PSN already, or no room.
 func (q *Queue) Keep(p *packet.Packet, awaited packet.PSN) bool {
-	if ahead := p.PSN.Sub(awaited); q.Pool == nil || ahead <= 0 || ahead > reach || len(p.Payload) > packet.MaxPayloadLen {
+	ahead := p.PSN.Sub(awaited)
+	inReach := ahead > 0 && ahead <= reach
+	if q.Pool == nil || !inReach || len(p.Payload) > packet.MaxPayloadLen {
 		return false
 	}
 	i, found := slices.BinarySearchFunc(q.slots, p.PSN, func(s *slot, psn packet.PSN) int { return s.packet.PSN.Sub(psn) })

@@ -10,8 +10,9 @@ const (
 	longestGap  = 100 * time.Millisecond
 )
 
-// Closed takes the time from a sequence NAK to the packet that it asked for. The estimate takes a fixed
-// step towards it, and so follows the slower gaps but not the slowest: that packet may be from a sender that started much later.
+// Closed records the time from a sequence NAK to the packet that it asked for. The estimate moves by a bounded step,
+// faster up than down. So it follows the slower gaps, but not an outlier such as a packet from a sender that started
+// much later.
 func (g *Gaps) Closed(took time.Duration) {
 	usual := max(g.usual, shortestGap)
 	g.usual = min(max(took, usual*15/16), usual*3/2, longestGap)

@@ -1,6 +1,6 @@
-// Package errs holds the errors that both a device and its connection manager
-// return, so that errors.Is matches either without one importing the other,
-// and the messages that the Go API and `gorxe run` each word in their own terms.
+// Package errs holds the errors that both a device and its connection manager return, so that errors.Is matches either
+// without one importing the other. It also has [Message], an error text that the Go API and `gorxe run` each word with
+// their own names.
 package errs
 
 import (

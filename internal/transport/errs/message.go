@@ -10,13 +10,13 @@ func Named(api, verbs string) Term { return Term{api, verbs} }
 
 func (t Term) String() string { return t.api }
 
-// A Message keeps its facts apart from its words, so that each front end can name them as its users do.
+// A Message keeps its format and its arguments apart, so that each Term among them can be shown under either name.
 type Message struct {
 	format string
 	facts  []any
 }
 
-// Say returns a message with the verbs of package fmt.
+// Say returns a message with a format and arguments as for fmt.Sprintf.
 func Say(format string, facts ...any) Message { return Message{format, facts} }
 
 func (m Message) String() string { return fmt.Sprintf(m.format, m.facts...) }

@@ -46,7 +46,7 @@ type Incident struct {
 	Completion *qp.Completion
 
 	Cause      Cause
-	Why        string // the responder's own words
+	Why        string // the responder's reason, for a cause that has no fuller explanation
 	Target     Target
 	Recv       *work.Recv
 	RecvDomain *protection.Domain
@@ -70,7 +70,7 @@ type Cause uint8
 // The causes.
 const (
 	BadRequest Cause = iota
-	BadKey           // a key, before Explain has found which of the next five
+	BadKey           // a bad key; Explain narrows that down to one of the next five
 	UnknownKey
 	OtherDomain
 	RegionRights
@@ -134,7 +134,9 @@ func (i *Incident) explainFailure() Reason {
 	if i.Send.Injected {
 		return reasonf(Injected, "the fault \"fail\" chose this request")
 	}
-	wr, attr, traits := i.Send, &i.QP.Attr, work.TraitsOf(i.Send.Op)
+	wr := i.Send
+	attr := &i.QP.Attr
+	traits := work.TraitsOf(wr.Op)
 	peer := fmt.Sprintf("QP %v at %v", attr.DestQPN, i.QP.Route.Dst)
 	switch i.Status {
 	case qp.LocalProtectionError:

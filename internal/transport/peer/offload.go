@@ -8,7 +8,8 @@ import (
 	"github.com/gorxe/gorxe/internal/transport/clock"
 )
 
-// A peer gets at most TrialPackets * trialsInPeriod packets that may be bad in each trialPeriod.
+// A trial is a small GSO send that tests the path. Its packets may arrive with bad ICRCs, so a peer gets at most
+// trialsInPeriod failed trials in each trialPeriod.
 const (
 	TrialPackets   = 3
 	trialsInPeriod = 5
@@ -29,7 +30,7 @@ type Proof struct {
 // Holds reports whether GSO may be used for what can be sent again without it.
 func (p *Proof) Holds() bool { return p.holds.Load() }
 
-// Withdraw follows a loss.
+// Withdraw stops the use of GSO, after a loss.
 func (p *Proof) Withdraw() {
 	if p.Holds() {
 		p.holds.Store(false)
@@ -49,13 +50,13 @@ func (p *Proof) StartTrial(now clock.Time) {
 	p.blockedUntil[trialsInPeriod-1] = now.Add(trialPeriod)
 }
 
-// EndTrial gives the trial's result.
+// EndTrial records whether the trial's packets arrived.
 func (p *Proof) EndTrial(arrived bool) {
 	p.trying = false
 	p.holds.Store(arrived)
 }
 
-// Confirm reports that GSO has worked beyond a trial, so the trials that failed before met ordinary loss.
+// Confirm records that GSO has carried more than a trial, so any trials that failed before met ordinary loss.
 func (p *Proof) Confirm() { p.blockedUntil = [trialsInPeriod]clock.Time{} }
 
 // A Way is how a peer is reached, and why.

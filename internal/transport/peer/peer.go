@@ -14,7 +14,7 @@ import (
 	"github.com/gorxe/gorxe/packet"
 )
 
-// A Peer is the device at one address. The methods that only ask may be called from either task.
+// A Peer is the device at one address. The methods that only read may be called from either task.
 type Peer struct {
 	// These belong to the requester task.
 	Window *congestion.Window
@@ -47,12 +47,13 @@ func (p *Peer) IsFastGorxe() bool { return p.maker.Load() == fastGorxe }
 // IsForeign reports whether it has sent a packet that gorxe's udp link would not have.
 func (p *Peer) IsForeign() bool { return p.maker.Load() == foreign }
 
-// Observe takes note of a sound packet from the peer. A mark on its port is not enough, since another
-// device may have one by chance. One packet that contradicts it makes the peer foreign until Forget.
+// Observe classifies the peer by a valid packet from it. gorxe's mark in the UDP source port is not enough, since
+// another device may use such a port by chance. One packet that gorxe would not have sent makes the peer foreign until
+// Forget.
 func (p *Peer) Observe(mark link.Mark, e *packet.Envelope, header *packet.Packet) {
 	maker := uint32(classicGorxe)
 	switch {
-	case mark == link.Unmarked || !hasGorxesHabits(e, header):
+	case mark == link.Unmarked || !looksLikeGorxe(e, header):
 		maker = foreign
 	case mark == link.FastGorxe:
 		maker = fastGorxe
@@ -62,17 +63,18 @@ func (p *Peer) Observe(mark link.Mark, e *packet.Envelope, header *packet.Packet
 	}
 }
 
-// hasGorxesHabits tells gorxe from a ConnectX, whose IDs count up and whose ACKs mostly
+// looksLikeGorxe tells gorxe from a ConnectX, whose IDs count up and whose ACKs mostly
 // give credits, and from Linux's rxe, whose IDs count up and which clears MigReq.
-func hasGorxesHabits(e *packet.Envelope, p *packet.Packet) bool {
+func looksLikeGorxe(e *packet.Envelope, p *packet.Packet) bool {
 	givesCredits := p.Opcode.Has(packet.HasAETH) && p.AETH.Syndrome.IsAck() && p.AETH.Syndrome != packet.Ack
 	return icrc.IsSegmentID(e) && !givesCredits && (p.MigReq || p.Opcode == packet.CongestionNotification)
 }
 
-// Forget follows a new connection, which may be to another device at the same address.
+// Forget is called for each new connection, which may be to another device at the same address.
 func (p *Peer) Forget() { p.maker.Store(unheard) }
 
-// Restart follows the first connection after a time with none. All that it keeps is how often the peer has had a trial.
+// Restart is called for the first connection after a time with none. It forgets everything but the times of the GSO
+// trials.
 func (p *Peer) Restart() {
 	p.Path = congestion.Path{}
 	p.IDs = icrc.History{}
