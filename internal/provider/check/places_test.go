@@ -50,3 +50,52 @@ func TestAFindingNamesEachProcessThatMadeTheMistake(t *testing.T) {
 		assert.Regexp(t, `in process +`+children[0][1]+` "scene", `+children[1][1]+` "scene"`, r.output, flags)
 	}
 }
+
+// refusal is C and C++ for a function whose verb fails.
+const refusal = "static inline void refuse(void) { ibv_reg_mr(ibv_alloc_pd(ibv_open_device(*ibv_get_device_list(0))), 0, 1, IBV_ACCESS_REMOTE_WRITE); }"
+
+func TestAGoProgramHasPlacesInItsGoAndInItsC(t *testing.T) {
+	t.Parallel()
+	source := write(t, "main.go", `package main
+		// #cgo LDFLAGS: -libverbs
+		// #cgo CFLAGS: -O0 -g
+		// #include <infiniband/verbs.h>
+		// `+refusal+`
+		import "C"
+		//go:noinline
+		func create() {
+			C.ibv_create_cq(C.ibv_open_device(*C.ibv_get_device_list(nil)), -1, nil, nil, 0)
+		}
+		func main() {
+			create()
+			C.refuse()
+		}`)
+	path := filepath.Join(t.TempDir(), "cgo")
+	for flag, inC := range map[string]string{"-ldflags=": "refuse main.go:5, from main.main main.go:13\n", "-ldflags=-s -w": "main.main main.go:13\n"} {
+		mustRun("go", "build", flag, "-o", path, source)
+		output := run(t, "--check", path).output
+		assert.Regexp(t, "called at +(main.create.func1 main.go:9, from )?main.create main.go:9, from main.main main.go:12\n", output, flag)
+		assert.Regexp(t, "called at +"+inC, output, flag)
+	}
+}
+
+func TestCPlusPlusNamesAreDemangled(t *testing.T) {
+	t.Parallel()
+	source := write(t, "queue.cc", "#include <infiniband/verbs.h>\n"+refusal+`
+		namespace net { template <class T> struct Queue { void post(T) { refuse(); } }; }
+		namespace { void start() { net::Queue<int>().post(1); } }
+		int main() { start(); }`)
+	path := filepath.Join(t.TempDir(), "queue")
+	for _, flag := range []string{"-g", "-g0"} {
+		mustRun("g++", flag, "-o", path, source, "-libverbs")
+		assert.Regexp(t, `called at +refuse \S+, from net::Queue::post \S+, from \(anonymous namespace\)::start \S+`, run(t, "--check", path).output, flag)
+	}
+}
+
+func TestPlacesOutlastManyProgramsAndTheirFiles(t *testing.T) {
+	t.Parallel()
+	sound := buildScene(t, "int main(void) { ibv_open_device(*ibv_get_device_list(0)); }")
+	wrong := buildScene(t, refusal+"\nint main(int argc, char **argv) { unlink(*argv); refuse(); }")
+	const script = `for i in $(seq 300); do cp $1 $1.$i; $1.$i; done; cp $2 $1.300; $1.300`
+	assert.Regexp(t, `called at +refuse scene.c:1, from main scene.c:2`, run(t, "--check", "sh", "-ec", script, "sh", sound, wrong).output)
+}

@@ -10,6 +10,7 @@ import (
 
 // This file reads .eh_frame, which is DWARF's call frame information. It follows only the stack
 // pointer, the frame pointer and the return address, since compiled code finds its frame by no others.
+// Delve has a package for this, but that stops at the first function that signs its return address on arm64.
 
 // A rule says how to get from an instruction to its function's caller. The frame's address is the
 // caller's stack pointer, and the function saves registers at offsets from that.

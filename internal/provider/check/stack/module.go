@@ -2,17 +2,22 @@ package stack
 
 import (
 	"debug/elf"
-	"os"
 	"path/filepath"
+	"runtime/debug"
 	"slices"
 	"sort"
 	"strings"
 	"sync"
+
+	"golang.org/x/exp/mmap"
 )
 
-// A module is a program or a library. Its file stays open, for it may be gone by the time that names are wanted.
+// A module is a program or a library. Its file may be gone by the time that names are wanted, and a run may have
+// thousands. So it is mapped, which takes no descriptor, until no stack refers to it.
 type module struct {
-	name      string
+	path      string // as its process knows it
+	inRDMA    bool
+	isGo      bool
 	file      *elf.File
 	functions []function
 	rules     map[uint64]rule
@@ -22,17 +27,21 @@ type module struct {
 	places map[uint64][]place
 }
 
-// openModule returns nil for what is not a sound ELF file.
-func openModule(path string) *module {
-	if info, err := os.Stat(path); err != nil || !info.Mode().IsRegular() {
-		return nil
-	}
-	defer ignorePanic()
-	file, err := elf.Open(path)
+// openModule opens the file at path, which its process knows by another. It returns nil for what is not a sound ELF file.
+func openModule(path, knownAs string) *module {
+	defer ignorePanic(debug.SetPanicOnFault(true))
+	mapped, err := mmap.Open(path)
 	if err != nil {
 		return nil
 	}
-	m := &module{name: filepath.Base(path), file: file, rules: map[uint64]rule{}, places: map[uint64][]place{}}
+	file, err := elf.NewFile(mapped)
+	if err != nil {
+		return nil
+	}
+	m := &module{path: knownAs, file: file, isGo: goTable(file) != nil, rules: map[uint64]rule{}, places: map[uint64][]place{}}
+	m.inRDMA = slices.ContainsFunc([]string{"libgorxe.", "libibverbs.", "librdmacm.", "librxe-rdmav"}, func(prefix string) bool {
+		return strings.HasPrefix(m.name(), prefix)
+	})
 	if section := file.Section(".eh_frame"); section != nil {
 		data, _ := section.Data() // with none, a walk ends here
 		m.functions = readFunctions(data, section.Addr)
@@ -41,13 +50,13 @@ func openModule(path string) *module {
 }
 
 // ignorePanic is deferred around debug/elf and debug/dwarf, which say that a malformed file may make them panic.
-func ignorePanic() { _ = recover() }
-
-func (m *module) isRDMALibrary() bool {
-	return slices.ContainsFunc([]string{"libgorxe.", "libibverbs.", "librdmacm.", "librxe-rdmav"}, func(prefix string) bool {
-		return strings.HasPrefix(m.name, prefix)
-	})
+// So does reading a mapped file that has been cut short.
+func ignorePanic(panickedOnFault bool) {
+	_ = recover()
+	debug.SetPanicOnFault(panickedOnFault)
 }
+
+func (m *module) name() string { return filepath.Base(m.path) }
 
 // addressOf turns an offset in the file into the address that its tables use.
 func (m *module) addressOf(offset uint64) (uint64, bool) {
@@ -57,6 +66,16 @@ func (m *module) addressOf(offset uint64) (uint64, bool) {
 		}
 	}
 	return 0, false
+}
+
+// unwind returns the registers of the caller of the function at addr, or zeros.
+func (m *module) unwind(addr uint64, r Registers, read func(uint64) uint64) Registers {
+	u := m.ruleAt(addr)
+	if u == (rule{}) && m.isGo {
+		// Go's functions are not in .eh_frame. They keep frame pointers, which also lead from C's stack to the goroutine's.
+		return Registers{PC: read(r.FP + 8), SP: r.FP + 16, FP: read(r.FP)}
+	}
+	return u.unwind(r, read)
 }
 
 func (m *module) ruleAt(addr uint64) rule {
