@@ -48,7 +48,10 @@ type Checker struct {
 
 // New returns a checker with no devices. steps may be nil.
 func New(log *finding.Log, steps *timeline.Timeline) *Checker {
-	return &Checker{log: log, timeline: steps, devices: map[netip.Addr]*Device{}, locked: map[int]uint64{}, refusing: map[*QP]bool{}, wakers: map[uint32]*CQ{}}
+	return &Checker{
+		log: log, timeline: steps, walker: stack.Walker{Whole: len(log.Suppressions) > 0},
+		devices: map[netip.Addr]*Device{}, locked: map[int]uint64{}, refusing: map[*QP]bool{}, wakers: map[uint32]*CQ{},
+	}
 }
 
 // Watching reports whether each post and poll is to be seen, and not only what fails.

@@ -186,7 +186,10 @@ func readReport(t *testing.T, path string) []entry {
 	t.Helper()
 	text, err := os.ReadFile(path)
 	require.NoError(t, err)
-	var report struct{ Findings []entry }
+	var report struct {
+		Findings   []entry
+		Suppressed int
+	}
 	decoder := json.NewDecoder(bytes.NewReader(text))
 	decoder.DisallowUnknownFields()
 	require.NoError(t, decoder.Decode(&report))

@@ -212,11 +212,11 @@ func TestBadFlagsLoseNothing(t *testing.T) {
 	old, fresh := filepath.Join(dir, "old"), filepath.Join(dir, "new")
 	require.NoError(t, os.WriteFile(old, []byte("kept"), 0o644))
 	for want, args := range map[string][]string{
-		`there is no rule "buffer"; the rules are bad-address, `: {"--check-off=buffer", "--html", old, "true"},
-		"--html: open " + dir + "/no/page":                       {"--check-report", old, "--html", dir + "/no/page", "true"},
-		"give each a file of its own":                            {"--check-report", fresh, "--html", fresh, "true"},
-		"program not found":                                      {"--check-report", old, "--html", fresh, dir + "/missing"},
-		"the file of --check-report is incomplete":               {"--check-report", "/dev/full", "true"},
+		`there is no rule "memloc"; did you mean "memlock"?`: {"--check-off=memloc", "--html", old, "true"},
+		"--html: open " + dir + "/no/page":                   {"--check-report", old, "--html", dir + "/no/page", "true"},
+		"give each a file of its own":                        {"--check-report", fresh, "--html", fresh, "true"},
+		"program not found":                                  {"--check-report", old, "--html", fresh, dir + "/missing"},
+		"the file of --check-report is incomplete":           {"--check-report", "/dev/full", "true"},
 	} {
 		r := run(t, args...)
 		assert.NotZero(t, r.status)

@@ -28,6 +28,8 @@ type Finding struct {
 	Count   int
 	Flushed int           // requests that were flushed because of it
 	Lost    time.Duration // in waits, over all repeats
+
+	suppression func() *Suppression // slow the first time; it returns nil if none matches
 }
 
 // A Place is a call that bears on a finding.

@@ -10,22 +10,25 @@ import (
 	"slices"
 	"strings"
 	"sync"
+	"sync/atomic"
 
 	"github.com/gorxe/gorxe/internal/provider/check/stack"
 )
 
 // A Log holds the findings of a run. Set its fields before any is added.
 type Log struct {
-	Checking bool // print each finding as it occurs
-	Off      []Rule
-	Output   io.Writer
+	Checking     bool // print each finding as it occurs
+	Off          []Rule
+	Suppressions []*Suppression
+	Output       io.Writer
 
-	mu       sync.Mutex
-	findings []*Finding
-	byStack  map[key[stack.Key]]*Finding
-	leftOut  int
-	errors   bool
-	opened   bool
+	mu           sync.Mutex
+	findings     []*Finding
+	byStack      map[key[stack.Key]]*Finding
+	leftOut      int
+	errorLeftOut bool
+	suppressed   atomic.Int64 // those of the findings that are known to be
+	opened       bool
 
 	// Looking up a line can take seconds, and the engine must not wait for that. So each
 	// finding is printed by a goroutine, which waits for the one before.
@@ -38,21 +41,25 @@ type key[Where comparable] struct {
 	severity Severity
 	sort     string
 	where    Where
+	stacks   uint64 // a hash of all of them, if the rule has suppressions
 }
 
 func keyOf[Where comparable](f *Finding, where Where) key[Where] {
-	return key[Where]{f.Rule, f.Severity, f.Sort, where}
+	return key[Where]{rule: f.Rule, severity: f.Severity, sort: f.Sort, where: where}
 }
 
-// mostFindings bounds the findings that are kept.
-const mostFindings = 1000
+// The findings that are kept, without and with those that are suppressed.
+const (
+	mostFindings       = 1000
+	mostWithSuppressed = 20_000
+)
 
 // Repeat counts a finding that has been added before, and reports whether it has or is turned off.
 // That spares the caller its text.
 func (l *Log) Repeat(rule Rule, severity Severity, sort string, origin *stack.Stack) bool {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	first := l.byStack[key[stack.Key]{rule, severity, sort, origin.Key()}]
+	first := l.byStack[key[stack.Key]{rule: rule, severity: severity, sort: sort, where: origin.Key()}]
 	if first != nil {
 		first.Count++
 		first.addProcess(origin.Process())
@@ -70,23 +77,27 @@ func (l *Log) Add(f Finding) (_ *Finding, isNew bool) {
 	if l.byStack == nil {
 		l.byStack, l.printed = map[key[stack.Key]]*Finding{}, map[key[string]]bool{}
 	}
-	l.errors = l.errors || f.Severity == Error
 	origin := Origin(f.Places)
 	f.Count = 1
 	if p := origin.Process(); p.PID != 0 {
 		f.Processes = []stack.Process{p}
 	}
 	k := keyOf(&f, origin.Key())
+	if l.mayBeSuppressed(f.Rule) {
+		k.stacks = hashStacks(f.Places)
+	}
 	if first := l.byStack[k]; first != nil {
 		first.absorb(&f)
 		return first, false
 	}
-	if len(l.findings) >= mostFindings {
+	if len(l.findings)-int(l.suppressed.Load()) >= mostFindings || len(l.findings) >= mostWithSuppressed {
 		l.leftOut++
+		l.errorLeftOut = l.errorLeftOut || f.Severity == Error
 		return nil, false
 	}
+	f.suppression = sync.OnceValue(func() *Suppression { return l.suppressionOf(f.Rule, f.Places) })
 	l.findings, l.byStack[k] = append(l.findings, &f), &f
-	if l.Checking && f.Severity != Note {
+	if l.Checking {
 		l.printSoon(f)
 	}
 	return &f, true
@@ -99,6 +110,9 @@ func (l *Log) printSoon(f Finding) {
 		defer close(done)
 		if previous != nil {
 			<-previous
+		}
+		if f.suppression() != nil || f.Severity == Note {
+			return
 		}
 		if k := keyOf(&f, f.location()); !l.printed[k] {
 			l.printed[k] = true
@@ -139,11 +153,15 @@ func (l *Log) Opened() bool {
 	return l.opened
 }
 
-// HasErrors reports whether any finding is an error.
+// HasErrors reports whether any finding is an error that is not suppressed.
 func (l *Log) HasErrors() bool {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	return l.errors
+	return l.hasErrors()
+}
+
+func (l *Log) hasErrors() bool {
+	return l.errorLeftOut || slices.ContainsFunc(l.findings, func(f *Finding) bool { return f.Severity == Error && f.suppression() == nil })
 }
 
 // Copy returns f as it is now.
@@ -155,10 +173,20 @@ func (l *Log) Copy(f *Finding) Finding {
 
 // shown returns copies of the findings that the user should see, with one for each line of the source
 // however it was reached. Notes count only for a failure that no error explains.
-func (l *Log) shown(failed bool) (shown []*Finding) {
+func (l *Log) shown(failed bool) []*Finding {
+	withNotes := failed && !l.hasErrors()
+	return l.merged(func(f *Finding) bool { return (f.Severity != Note || withNotes) && f.suppression() == nil })
+}
+
+// hidden returns the errors and warnings that were suppressed, in the same way.
+func (l *Log) hidden() []*Finding {
+	return l.merged(func(f *Finding) bool { return f.Severity != Note && f.suppression() != nil })
+}
+
+func (l *Log) merged(wanted func(*Finding) bool) (list []*Finding) {
 	byPlace := map[key[string]]*Finding{}
 	for _, f := range l.findings {
-		if f.Severity == Note && (!failed || l.errors) {
+		if !wanted(f) {
 			continue
 		}
 		k := keyOf(f, f.location())
@@ -166,10 +194,10 @@ func (l *Log) shown(failed bool) (shown []*Finding) {
 			first.absorb(f)
 		} else {
 			byPlace[k] = new(*f)
-			shown = append(shown, byPlace[k])
+			list = append(list, byPlace[k])
 		}
 	}
-	return shown
+	return list
 }
 
 // Conclude prints what is left to say once the program has ended.
@@ -198,7 +226,7 @@ func (l *Log) Conclude(failed bool) {
 // Short of an error, the last thing that went wrong is the likeliest to have ended the program.
 func (l *Log) explain(findings []*Finding) {
 	const few = 3
-	if l.errors {
+	if l.hasErrors() {
 		findings = slices.DeleteFunc(findings, func(f *Finding) bool { return f.Severity != Error })
 	} else {
 		slices.Reverse(findings)
@@ -216,29 +244,41 @@ func (l *Log) summarize(findings []*Finding) {
 	for _, f := range findings {
 		counts[f.Severity]++
 	}
-	fmt.Fprintf(l.Output, "gorxe: --check found %s and %s\n", Count(counts[Error], "error"), Count(counts[Warning], "warning"))
+	hidden := l.hidden()
+	total := fmt.Sprintf("gorxe: --check found %s and %s", Count(counts[Error], "error"), Count(counts[Warning], "warning"))
+	if len(l.Suppressions) > 0 {
+		total += fmt.Sprintf("; %d suppressed", len(hidden))
+	}
+	fmt.Fprintln(l.Output, total)
 	for _, f := range findings {
-		if f.Severity == Note {
-			continue
+		if f.Severity != Note {
+			fmt.Fprintf(l.Output, "  %s %s\n", f.Severity, f.brief())
 		}
-		line := fmt.Sprintf("  %s [%s]%s", f.Severity, f.Rule, repeats(f))
-		if f.Lost > 0 {
-			line += fmt.Sprintf(", %v lost", f.Lost)
-		}
-		if f.Flushed > 0 {
-			line += ", " + Count(f.Flushed, "request") + " flushed"
-		}
-		if len(f.Processes) > 0 {
-			line += ", in process " + f.processes()
-		}
-		if location := f.location(); location != "" {
-			line += ": " + strings.Map(printable, location)
-		}
-		fmt.Fprintln(l.Output, line)
+	}
+	for _, f := range hidden {
+		fmt.Fprintf(l.Output, "  suppressed by %s %s\n", strings.Map(printable, f.suppression().source), f.brief())
 	}
 	if l.leftOut > 0 {
 		fmt.Fprintf(l.Output, "  and %d more, beyond the %d that are kept\n", l.leftOut, mostFindings)
 	}
+}
+
+// brief returns the finding as the summary has it.
+func (f *Finding) brief() string {
+	line := fmt.Sprintf("[%s]%s", f.Rule, repeats(f))
+	if f.Lost > 0 {
+		line += fmt.Sprintf(", %v lost", f.Lost)
+	}
+	if f.Flushed > 0 {
+		line += ", " + Count(f.Flushed, "request") + " flushed"
+	}
+	if len(f.Processes) > 0 {
+		line += ", in process " + f.processes()
+	}
+	if location := f.location(); location != "" {
+		line += ": " + strings.Map(printable, location)
+	}
+	return line
 }
 
 // WriteReport writes the findings as JSON.
@@ -260,5 +300,8 @@ func (l *Log) WriteReport(w io.Writer, failed bool) error {
 	encoder := json.NewEncoder(w)
 	encoder.SetIndent("", "  ")
 	encoder.SetEscapeHTML(false)
-	return encoder.Encode(map[string][]entry{"findings": entries})
+	return encoder.Encode(struct {
+		Findings   []entry `json:"findings"`
+		Suppressed int     `json:"suppressed"`
+	}{entries, len(l.hidden())})
 }

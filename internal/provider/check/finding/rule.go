@@ -4,9 +4,11 @@ import (
 	"fmt"
 	"slices"
 	"strings"
+
+	"github.com/gorxe/gorxe/internal/spelling"
 )
 
-// A Rule is a kind of finding. Its name is stable, and has an entry in docs/check.md.
+// A Rule is a kind of finding. Its name is stable, and has an entry in docs/check-rules.md.
 type Rule string
 
 // Why something failed.
@@ -80,7 +82,7 @@ func ParseRule(name string) (Rule, error) {
 	for _, r := range slices.Sorted(slices.Values(Rules)) {
 		names = append(names, string(r))
 	}
-	return "", fmt.Errorf("there is no rule %q; the rules are %s", name, strings.Join(names, ", "))
+	return "", fmt.Errorf("there is no rule %.80q; %s (docs/check-rules.md has them all)", name, spelling.Suggest(strings.ToLower(name), names))
 }
 
 // Severity says how sure a finding is to be a fault of the program.
