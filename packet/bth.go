@@ -52,7 +52,9 @@ func (h *BTH) DecodeFromBytes(b []byte, df gopacket.DecodeFeedback) error {
 	if padAt < BTHLen {
 		return truncated(df)
 	}
-	copy(h.pad[:], b[padAt:icrcAt])
+	if h.PadCount > 0 {
+		copy(h.pad[:], b[padAt:icrcAt])
+	}
 	h.ICRC = binary.LittleEndian.Uint32(b[icrcAt:])
 	h.layerBytes = layerBytes{b[:BTHLen], b[BTHLen:padAt]}
 	return nil

@@ -156,7 +156,7 @@ func (f *fastRecovery) sendProbe(t *turn.Turn) {
 func (f *fastRecovery) addOldestAgain(t *turn.Turn) {
 	r := f.r
 	mark := len(t.Out.Packets)
-	keysValid := r.addSegment(t, r.queue.At(0), r.unacked)
+	keysValid := r.addSegments(t, r.queue.At(0), r.unacked, r.unacked+1)
 	_, copied := t.Gather.Commit()
 	if !keysValid || !copied {
 		t.Out.Truncate(mark) // the ACK may yet come; if not, the retry fails the request

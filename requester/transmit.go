@@ -15,7 +15,7 @@ import (
 // An outgoing request:
 //  1. nextRequest takes it from the send queue, and has begin give it PSNs.
 //  2. sendBurst asks admit how many of its packets may go now.
-//  3. send builds them: with addSegment if they carry its data, and with
+//  3. send builds them: with addSegments if they carry its data, and with
 //     addReadOrAtomic if one packet asks for all its PSNs.
 
 // Transmit sends up to one burst of what is ready to go, or flushes the queue of
@@ -132,9 +132,7 @@ func (r *Requester) send(t *turn.Turn, wr *work.Send, packets int) int {
 		to = r.pieceEnd(wr, from)
 		keysValid = r.addReadOrAtomic(t, wr, from, to)
 	default:
-		for at := from; at < to && keysValid; at++ {
-			keysValid = r.addSegment(t, wr, at)
-		}
+		keysValid = r.addSegments(t, wr, from, to)
 	}
 	mayWait := keysValid && r.copyMayWait(wr)
 	if !mayWait && !r.finishCopies(t, mark, keysValid) {
@@ -171,13 +169,32 @@ func (r *Requester) awaitResponse(t *turn.Turn, traits *work.Traits) {
 	r.flight.Sent(t.Now, r.inFlight(), r.awaited > 0)
 }
 
-// addSegment builds one packet of a SEND or a WRITE.
-func (r *Requester) addSegment(t *turn.Turn, wr *work.Send, at work.Seq) bool {
-	traits, index := work.TraitsOf(wr.Op), int(at-wr.First)
-	position := packet.PositionOf(index, int(wr.Packets))
+// addSegments builds the packets of a SEND or a WRITE between from and to. It returns false if a key is not valid.
+func (r *Requester) addSegments(t *turn.Turn, wr *work.Send, from, to work.Seq) bool {
+	previous := packet.Only
+	for at := from; at < to; at++ {
+		position := packet.PositionOf(int(at-wr.First), int(wr.Packets))
+		offset, length := r.segment(wr, at)
+		var payload []byte
+		if position == packet.Middle && previous == packet.Middle {
+			payload = t.Out.AddMiddle()
+		} else {
+			payload = r.addSegment(t, wr, position, at.PSN(), length)
+		}
+		if !r.gather(t, wr, offset, payload, at.PSN()) {
+			return false
+		}
+		previous = position
+	}
+	return true
+}
+
+// addSegment writes the headers of one packet, and returns the place for its payload.
+func (r *Requester) addSegment(t *turn.Turn, wr *work.Send, position packet.Position, psn packet.PSN, length uint32) []byte {
+	traits := work.TraitsOf(wr.Op)
 	opcode, _ := packet.FindOpcode(r.qp.Type.Transport(), traits.Wire, position, traits.Extra)
 
-	h := t.Header(r.qp, opcode, at.PSN())
+	h := t.Header(r.qp, opcode, psn)
 	// Short messages arrive together and share an ACK anyway. Long ones make do with that of their burst.
 	h.AckReq = r.qp.Type == qp.RC && opcode.EndsMessage() && wr.Length < turn.BurstBytes/2
 	consumesReceive := traits.Wire == packet.OpSend || opcode.Has(packet.HasImmDt)
@@ -198,8 +215,7 @@ func (r *Requester) addSegment(t *turn.Turn, wr *work.Send, at work.Seq) bool {
 			h.DETH.QKey = r.qp.Attr.QKey // the top bit asks for the queue pair's own key (10.2.5)
 		}
 	}
-	offset, length := r.segment(wr, at)
-	return r.gather(t, wr, offset, t.Out.Add(route, h, int(length)), h.PSN)
+	return t.Out.Add(route, h, int(length))
 }
 
 // addReadOrAtomic builds the one packet that asks for the PSNs between from and to:

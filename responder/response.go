@@ -74,27 +74,28 @@ func (r *Responder) sendResponse(t *turn.Turn, res *resource, n, total int) {
 
 // addResponse builds the next n of a response's total packets.
 func (r *Responder) addResponse(t *turn.Turn, res *resource, n, total int) *refusal {
-	mtu, mark := uint32(r.qp.Attr.PathMTU), len(t.Out.Packets)
+	mtu := uint32(r.qp.Attr.PathMTU)
+	mark := len(t.Out.Packets)
+	previous := packet.Only
 	var refused *refusal
 	for i := res.sent; i < res.sent+n && refused == nil; i++ {
-		// FLUSH and ATOMIC WRITE get the response to a READ of nothing (for FLUSH, oA19-14 and oA19-15).
-		opcode, _ := packet.FindOpcode(packet.RC, packet.OpReadResponse, packet.PositionOf(i, total), 0)
-		if res.op == packet.OpCompareSwap || res.op == packet.OpFetchAdd {
-			opcode = packet.RCAtomicAck
-		}
-		h := t.Header(r.qp, opcode, res.sending.psn.Add(i))
-		h.AETH.Syndrome = packet.Ack
-		h.AETH.MSN = res.msn
-		h.AtomicAckETH.Original = res.original
+		position := packet.PositionOf(i, total)
+		psn := res.sending.psn.Add(i)
 		offset := uint32(i) * mtu
 		length := min(mtu, res.sending.length-offset)
-		payload := t.Out.Add(&r.qp.Route, h, int(length))
+		var payload []byte
+		if position == packet.Middle && previous == packet.Middle {
+			payload = t.Out.AddMiddle()
+		} else {
+			payload = r.addResponsePacket(t, res, position, psn, length)
+		}
+		previous = position
 		if length > 0 {
 			// The key may have been revoked since the request came.
 			place, denied := t.Keys.Remote(r.qp, res.key, res.sending.addr+uint64(offset), length, qp.RemoteRead)
 			refused = checkAccess(denied)
 			if refused == nil {
-				t.Gather.Add(place, payload, h.PSN)
+				t.Gather.Add(place, payload, psn)
 			}
 		}
 	}
@@ -106,4 +107,18 @@ func (r *Responder) addResponse(t *turn.Turn, res *resource, n, total int) *refu
 		t.Out.Truncate(mark)
 	}
 	return refused
+}
+
+// addResponsePacket writes the headers of one packet, and returns the place for its payload.
+func (r *Responder) addResponsePacket(t *turn.Turn, res *resource, position packet.Position, psn packet.PSN, length uint32) []byte {
+	// FLUSH and ATOMIC WRITE get the response to a READ of nothing (for FLUSH, oA19-14 and oA19-15).
+	opcode, _ := packet.FindOpcode(packet.RC, packet.OpReadResponse, position, 0)
+	if res.op == packet.OpCompareSwap || res.op == packet.OpFetchAdd {
+		opcode = packet.RCAtomicAck
+	}
+	h := t.Header(r.qp, opcode, psn)
+	h.AETH.Syndrome = packet.Ack
+	h.AETH.MSN = res.msn
+	h.AtomicAckETH.Original = res.original
+	return t.Out.Add(&r.qp.Route, h, int(length))
 }

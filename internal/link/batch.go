@@ -29,9 +29,15 @@ func (p *Packet) Envelope() packet.Envelope {
 	return e
 }
 
+// The last word of a BTH holds AckReq and the PSN.
+const (
+	psnOffset = 8
+	ackReqBit = 0x80
+)
+
 // PSN returns the PSN in the packet's BTH.
 func (p *Packet) PSN() packet.PSN {
-	return packet.PSN(binary.BigEndian.Uint32(p.Data[8:])) & packet.MaxPSN
+	return packet.PSN(binary.BigEndian.Uint32(p.Data[psnOffset:])) & packet.MaxPSN
 }
 
 // NewBatch returns a batch with room for at most so many packets and bytes.
@@ -62,20 +68,37 @@ func (b *Batch) Add(route *packet.Envelope, p *packet.Packet, payloadLen int) []
 	p.PadCount = uint8(packet.PadLen(payloadLen))
 	start := p.Opcode.HeaderLen()
 	end := start + payloadLen
-	data := b.extend(route, end+int(p.PadCount)+packet.ICRCLen)
+	b.use(route)
+	data := b.extend(end + int(p.PadCount) + packet.ICRCLen)
 	p.PutHeaders(data)
 	*(*[4]byte)(data[end:]) = [4]byte{} // the padding; the ICRC overwrites the rest
 	return data[start:end]
 }
 
 // AddBytes appends a copy of a whole packet, from BTH to ICRC. There must be Room.
-func (b *Batch) AddBytes(route *packet.Envelope, roce []byte) { copy(b.extend(route, len(roce)), roce) }
+func (b *Batch) AddBytes(route *packet.Envelope, roce []byte) {
+	b.use(route)
+	copy(b.extend(len(roce)), roce)
+}
 
-func (b *Batch) extend(route *packet.Envelope, n int) []byte {
-	// Neighbours with equal routes share one copy, so comparing pointers finds runs.
+// AddMiddle appends a packet that differs from the last one, a Middle, only in having the next PSN.
+// It returns the place for its payload. There must be Room.
+func (b *Batch) AddMiddle() []byte {
+	last := &b.Packets[len(b.Packets)-1]
+	data := b.extend(len(last.Data))
+	copy(data[:psnOffset], last.Data[:psnOffset])
+	binary.BigEndian.PutUint32(data[psnOffset:], uint32(last.PSN().Add(1)))
+	return data[packet.BTHLen : len(data)-packet.ICRCLen]
+}
+
+// use makes route that of the next packets. Neighbours with equal routes share one copy, so comparing pointers finds runs.
+func (b *Batch) use(route *packet.Envelope) {
 	if last := len(b.routes) - 1; last < 0 || b.routes[last] != *route {
 		b.routes = append(b.routes, *route)
 	}
+}
+
+func (b *Batch) extend(n int) []byte {
 	start := len(b.buf)
 	b.buf = b.buf[:start+n]
 	data := b.buf[start:]
@@ -85,8 +108,7 @@ func (b *Batch) extend(route *packet.Envelope, n int) []byte {
 
 // RequestAck sets AckReq on the i-th packet, before the batch is sealed.
 func (b *Batch) RequestAck(i int) {
-	const at, bit = 8, 0x80
-	b.Packets[i].Data[at] |= bit
+	b.Packets[i].Data[psnOffset] |= ackReqBit
 }
 
 // AllowGSO sets GSO on the packets between from and to, before the batch is sealed.
@@ -105,4 +127,8 @@ func (b *Batch) Truncate(n int) {
 }
 
 // Reset empties the batch.
-func (b *Batch) Reset() { b.Packets, b.buf, b.routes = b.Packets[:0], b.buf[:0], b.routes[:0] }
+func (b *Batch) Reset() {
+	b.Packets = b.Packets[:0]
+	b.buf = b.buf[:0]
+	b.routes = b.routes[:0]
+}

@@ -14,7 +14,6 @@ type Copier struct {
 	scatter  bool
 	space    Space
 	spans    []Span
-	psns     []packet.PSN // the packet behind each span
 	failed   bool
 	failedAt packet.PSN
 	gone     bool
@@ -32,7 +31,7 @@ func (c *Copier) Add(place Place, buf []byte, psn packet.PSN) {
 		c.run()
 		c.space = place.Space
 	}
-	c.spans, c.psns = append(c.spans, Span{place.Addr, buf}), append(c.psns, psn)
+	c.spans = append(c.spans, Span{place.Addr, buf, psn})
 }
 
 // AddList queues a copy between buf and the bytes of a scatter/gather list from
@@ -55,7 +54,8 @@ func (c *Copier) AddList(domain *protection.Domain, list []qp.SGE, offset uint64
 		n := min(uint64(len(buf)), uint64(sge.Length)-offset)
 		place.Addr += offset
 		c.Add(place, buf[:n], psn)
-		buf, offset = buf[n:], 0
+		buf = buf[n:]
+		offset = 0
 	}
 	return true
 }
@@ -64,7 +64,9 @@ func (c *Copier) AddList(domain *protection.Domain, list []qp.SGE, offset uint64
 // returns false with the PSN of its packet.
 func (c *Copier) Commit() (failedAt packet.PSN, ok bool) {
 	c.run()
-	ok, c.failed, c.space = !c.failed, false, nil
+	ok = !c.failed
+	c.failed = false
+	c.space = nil
 	return c.failedAt, ok
 }
 
@@ -80,10 +82,12 @@ func (c *Copier) run() {
 			done = c.space.Gather(c.spans)
 		}
 		if done < len(c.spans) {
-			c.failed, c.failedAt, c.gone = true, c.psns[done], c.space.Gone()
+			c.failed = true
+			c.failedAt = c.spans[done].psn
+			c.gone = c.space.Gone()
 		}
 	}
-	c.spans, c.psns = c.spans[:0], c.psns[:0]
+	c.spans = c.spans[:0]
 }
 
 // ListLen returns the number of bytes in a scatter/gather list.

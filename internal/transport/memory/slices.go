@@ -19,7 +19,8 @@ func NewSlices(parts ...[]byte) *Slices {
 	s := new(Slices)
 	for _, part := range parts {
 		if len(part) > 0 {
-			s.parts, s.ends = append(s.parts, part), append(s.ends, s.Len()+uint64(len(part)))
+			s.ends = append(s.ends, s.Len()+uint64(len(part)))
+			s.parts = append(s.parts, part)
 		}
 	}
 	return s
@@ -45,8 +46,8 @@ func (s *Slices) from(addr uint64) []byte {
 
 // Gather implements Space.
 func (s *Slices) Gather(spans []Span) int {
-	for _, span := range spans {
-		for done := 0; done < len(span.Buf); {
+	for i := range spans {
+		for span, done := &spans[i], 0; done < len(span.Buf); {
 			done += copy(span.Buf[done:], s.from(span.Addr+uint64(done)))
 		}
 	}
@@ -55,8 +56,8 @@ func (s *Slices) Gather(spans []Span) int {
 
 // Scatter implements Space.
 func (s *Slices) Scatter(spans []Span) int {
-	for _, span := range spans {
-		for done := 0; done < len(span.Buf); {
+	for i := range spans {
+		for span, done := &spans[i], 0; done < len(span.Buf); {
 			done += copy(s.from(span.Addr+uint64(done)), span.Buf[done:])
 		}
 	}
@@ -77,7 +78,7 @@ func (s *Slices) Update(addr uint64, op Atomic) (uint64, bool) {
 		}
 	}
 	var word [8]byte
-	span := []Span{{addr, word[:]}}
+	span := []Span{{Addr: addr, Buf: word[:]}}
 	s.Gather(span)
 	original := binary.NativeEndian.Uint64(word[:])
 	binary.NativeEndian.PutUint64(word[:], op.Apply(original))

@@ -1,6 +1,8 @@
 // Package memory is registered memory: the keys that guard it and the copying in and out of it.
 package memory
 
+import "github.com/gorxe/gorxe/packet"
+
 // A Space is memory that regions lie in: a Go slice, a list of pages, or another
 // process. It copies in batches, since each call may cost a system call. It must
 // be comparable, and both tasks may use it at once.
@@ -20,6 +22,7 @@ type Space interface {
 type Span struct {
 	Addr uint64
 	Buf  []byte
+	psn  packet.PSN
 }
 
 // An Atomic is an operation on one word.

@@ -85,6 +85,8 @@ func (o *Object) replace(g *grant) {
 // A Table finds objects by key. Objects are added and removed only while no task runs.
 type Table struct {
 	objects map[uint32]*Object
+	// newest spares most packets the map. Each entry is the last object that was added with those low bits.
+	newest [256]*Object
 }
 
 // NewTable returns an empty table.
@@ -96,15 +98,26 @@ func index(key packet.Key) uint32 { return uint32(key >> 8) }
 func (t *Table) Len() int { return len(t.objects) }
 
 // Find returns the object that the top 24 bits of key select, or nil.
-func (t *Table) Find(key packet.Key) *Object { return t.objects[index(key)] }
+func (t *Table) Find(key packet.Key) *Object {
+	if o := t.newest[byte(index(key))]; o != nil && index(o.Key) == index(key) {
+		return o
+	}
+	return t.objects[index(key)]
+}
 
 // Add adds an object whose key Find does not know yet.
-func (t *Table) Add(o *Object) { t.objects[index(o.Key)] = o }
+func (t *Table) Add(o *Object) {
+	t.objects[index(o.Key)] = o
+	t.newest[byte(index(o.Key))] = o
+}
 
 // Remove revokes an object's key and forgets it.
 func (t *Table) Remove(o *Object) {
 	o.replace(nil)
 	delete(t.objects, index(o.Key))
+	if newest := &t.newest[byte(index(o.Key))]; *newest == o {
+		*newest = nil
+	}
 }
 
 func (t *Table) valid(domain *protection.Domain, key packet.Key) (*Object, *grant) {
