@@ -32,7 +32,7 @@ func (f *checkFlags) register(flags *pflag.FlagSet) {
 	flags.StringSliceVar(&f.off, "check-off", nil, "turn off each `RULE` in a list with commas (may be repeated)")
 	flags.StringArrayVar(&f.suppress, "check-suppress", nil, "hide the findings that `FILE` lists, each by a rule and a function, source file or library; implies --check")
 	flags.StringVar(&f.report, "check-report", "", "save the findings as JSON to `FILE`; implies --check")
-	flags.StringVar(&f.html, "html", "", "save the start of the run to `FILE`, as a ladder of verbs, packets, completions and findings")
+	flags.StringVar(&f.html, "html", "", "save the run to `FILE`, as a ladder of verbs, packets, completions and findings")
 }
 
 // A review is what is said about a program once it has ended.

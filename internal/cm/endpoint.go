@@ -143,6 +143,9 @@ func (e *Endpoint) Phase() (words string, inHandshake bool) {
 // QPN returns the QP that was given to Connect or Accept, or 0.
 func (e *Endpoint) QPN() packet.QPN { return e.qpn }
 
+// CommIDs returns the IDs by which messages name the endpoint and its peer. One that is not known yet is 0.
+func (e *Endpoint) CommIDs() (own, peer mad.CommID) { return e.id, e.peerID.id }
+
 // LocalAddr returns the address that Bind or Resolve chose, or that a request came to.
 func (e *Endpoint) LocalAddr() netip.AddrPort { return e.local }
 

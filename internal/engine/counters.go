@@ -21,14 +21,29 @@ func (d *Device) Note(e trace.Event) {
 
 // NoteFault records the deliberate harm done to a packet that the device sent.
 func (d *Device) NoteFault(action fault.Action, roce []byte) {
-	d.noteHarm(inject.Describe(action), roce)
+	d.noteHarm(action, roce, false)
 }
 
 func (d *Device) noteFaultIn(action fault.Action, roce []byte) {
-	d.noteHarm(inject.Describe(action)+" on arrival", roce)
+	d.noteHarm(action, roce, true)
 }
 
-func (d *Device) noteHarm(harm string, roce []byte) {
+// WatchFaults has f told of each packet that is harmed on purpose. Both tasks may call it at once.
+func (d *Device) WatchFaults(f func(action fault.Action, roce []byte, arriving bool)) error {
+	return d.Exclusive(func() error {
+		d.onFault = f
+		return nil
+	})
+}
+
+func (d *Device) noteHarm(action fault.Action, roce []byte, arriving bool) {
+	if d.onFault != nil {
+		d.onFault(action, roce, arriving)
+	}
+	harm := inject.Describe(action)
+	if arriving {
+		harm += " on arrival"
+	}
 	var p packet.Packet
 	if err := p.Decode(roce); err != nil {
 		d.Note(trace.Event{Kind: trace.FaultInjected, Detail: harm + ": a malformed packet"})

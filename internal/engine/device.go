@@ -115,6 +115,7 @@ type Device struct {
 	groups      map[netip.Addr][]*QP
 	established func(packet.QPN)
 	onIncident  func(*incident.Incident)
+	onFault     func(action fault.Action, roce []byte, arriving bool)
 
 	failures sync.Map // *Failure by QPN, for the queue pairs that have one
 	stops    sync.Map // error by QPN, for the queue pairs that Stop has stopped

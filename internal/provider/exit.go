@@ -3,6 +3,8 @@
 package provider
 
 import (
+	"cmp"
+	"fmt"
 	"runtime"
 	"syscall"
 	"unsafe"
@@ -14,6 +16,25 @@ import (
 type Exit syscall.WaitStatus
 
 func exitWith(status int) Exit { return Exit(status << 8) }
+
+// describe ends a sentence about the program.
+func (e Exit) describe() string {
+	const timedOut = 124
+	name := func(s syscall.Signal) string {
+		return fmt.Sprintf("%s (%v)", cmp.Or(unix.SignalName(s), "a signal"), s)
+	}
+	status := syscall.WaitStatus(e)
+	if status.Signaled() {
+		return "was killed by " + name(status.Signal())
+	}
+	text := fmt.Sprint("exited with status ", status.ExitStatus())
+	if signal := syscall.Signal(status.ExitStatus() - 128); unix.SignalName(signal) != "" {
+		text += ", which a shell gives for a command that was killed by " + name(signal)
+	} else if status.ExitStatus() == timedOut {
+		text += ", which timeout(1) gives for a command that it has ended"
+	}
+	return text
+}
 
 // Mirror returns the program's exit status. If a signal killed the program,
 // it kills this process too, for a shell treats that differently from any status.

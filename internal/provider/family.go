@@ -118,6 +118,18 @@ func (f *family) noteSignal(s os.Signal) {
 	}
 }
 
+// ending says how the run ended.
+func (f *family) ending(allEnded bool) string {
+	text := "The program " + f.exit.describe() + "."
+	if f.interrupted {
+		text = "The run was interrupted, and the program " + f.exit.describe() + "."
+	}
+	if !allEnded {
+		text += " It left processes running."
+	}
+	return text
+}
+
 // waitForDescendants reports whether they all ended before the deadline, which may be nil.
 func (f *family) waitForDescendants(deadline <-chan time.Time) bool {
 	for f.reap() {

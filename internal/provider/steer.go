@@ -31,9 +31,14 @@ func serveControl(k *kernel.Kernel, config *Config) (stop func()) {
 // explainInterrupt says what the programs were waiting for, so that a timeout in CI explains itself.
 func explainInterrupt(k *kernel.Kernel, checker *check.Checker, config *Config) {
 	r := status.Glance(k.Status(true))
+	var outstanding []string
 	if r.HasWork() && len(r.Stuck) > 0 {
 		fmt.Fprintf(config.Findings.Output, "gorxe: the run was interrupted with work outstanding:\n%s", r.Lead())
+		for _, concern := range r.Stuck {
+			outstanding = append(outstanding, concern.Text)
+		}
 	}
+	config.Timeline.Interrupt(outstanding)
 	checker.ExplainHangs(r)
 }
 

@@ -13,6 +13,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/gorxe/gorxe/internal/provider/check"
+	"github.com/gorxe/gorxe/internal/provider/check/timeline"
 	"github.com/gorxe/gorxe/internal/provider/control"
 	"github.com/gorxe/gorxe/internal/provider/kernel"
 	"github.com/gorxe/gorxe/internal/provider/process"
@@ -66,7 +67,9 @@ func Supervise(config Config) (Exit, error) {
 	if shortage := process.Shortage(); shortage != nil && family.exit != 0 {
 		config.Explain(shortage)
 	}
-	if status := config.Conclude(family.exit != 0 || family.interrupted); family.exit == 0 {
+	failed := family.exit != 0 || family.interrupted
+	config.Timeline.End(timeline.Ending{How: family.ending(allEnded), Failed: failed})
+	if status := config.Conclude(failed); family.exit == 0 {
 		family.exit = exitWith(status)
 	}
 	if !allEnded {

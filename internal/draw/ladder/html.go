@@ -34,7 +34,7 @@ var pageTemplate = template.Must(template.New("page").Funcs(template.FuncMap{
 		return [...]string{"arrow", "lost", "missing", "local", "heading", "skipped", "renaming"}[k]
 	},
 	"tone": func(t Tone) string { return [...]string{"plain", "quiet", "warning", "fault"}[t] },
-	"side": func(s Side) string { return [...]string{"left", "right"}[s] },
+	"side": Ladder.sideOf,
 }).Parse(pageHTML))
 
 // WriteHTML writes the page. All but its figures is escaped.
@@ -42,6 +42,22 @@ func (p *Page) WriteHTML(w io.Writer) error { return pageTemplate.Execute(w, p) 
 
 // stepID names a step in the page's addresses.
 func stepID(index int, s Step) string { return cmp.Or(s.ID, fmt.Sprint("step", index)) }
+
+// sideOf returns the side from which a step's words and its arrow start.
+func (l Ladder) sideOf(s Step) string {
+	right := s.From != Left
+	switch {
+	case l.Rails == nil:
+	case s.Kind == Local || s.From == s.To:
+		right = 2*int(s.From) >= len(l.Rails)
+	default:
+		right = s.To < s.From
+	}
+	if right {
+		return "right"
+	}
+	return "left"
+}
 
 // policy lets the browser run the page's own script and style. It may fetch
 // nothing, unless it has further scripts, and then only from its own site.

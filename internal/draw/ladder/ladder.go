@@ -15,8 +15,15 @@ import (
 type Ladder struct {
 	Left, Right string // the names over the rails
 	Steps       []Step
-	Groups      []Group // only HTML has them
+
+	// Only HTML has these.
+	Groups []Group
+	// Rails, if set, replaces Left and Right with up to MostRails names. A Side is then an index, and an arrow needs its To.
+	Rails []string
 }
+
+// MostRails is as many as leave room for labels.
+const MostRails = 6
 
 // A Group is steps that the reader may choose to see alone.
 type Group struct{ Name, Left, Right string }
@@ -74,6 +81,7 @@ type Step struct {
 	Number int // of a packet, drawn before the label unless it is 0
 
 	// Only HTML has these.
+	To     Side    // where an arrow ends, if the ladder has Rails
 	Tag    string  // a few words after the label
 	Group  int     // which of the Groups it is in, from 1; 0 for none
 	ID     string  // lets a Link to "#ID" choose the step; unique in the page

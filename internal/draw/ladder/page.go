@@ -50,6 +50,7 @@ type Entry struct {
 	Title string
 	Facts []Link // beside the title; one with no URL is plain text
 	Lines []string
+	Links []Link // a line each, after Lines; likewise
 }
 
 // Folded returns the entries that are shown at first, and the rest.

@@ -179,7 +179,7 @@ function followHash() {
   }
   if (target.closest("li[hidden]")) showOnly("");
   if (top) scrollBy(0, target.getBoundingClientRect().top - Number(top));
-  if (target.matches(".step")) go(target, top ? "nearest" : "start");
+  if (target.matches(".step")) go(target, top ? "nearest" : target.dataset.from ? "center" : "start");
   else target.focus();
 }
 
@@ -229,10 +229,20 @@ addEventListener("hashchange", followHash);
 // Back may bring a page as it was left, with a list that shows the setting of the page after it.
 addEventListener("pageshow", () => all("form").forEach((form) => form.reset()));
 
+// placeOnRails hands the numbers to page.css, since the page's policy allows no style attribute.
+function placeOnRails(ladder) {
+  ladder.style.setProperty("--gaps", Math.max(1, ladder.dataset.rails - 1));
+  for (const step of all(".step", ladder)) {
+    step.style.setProperty("--from", step.dataset.from);
+    step.style.setProperty("--to", step.dataset.to);
+  }
+}
+
 function showPage() {
   const { address } = document.body.dataset;
   if (address) history.replaceState(null, "", address + location.hash);
   catalog = JSON.parse(byID("catalog").textContent);
+  all("[data-rails]").forEach(placeOnRails);
   readGlossary();
   for (const text of all(".prose, label span")) markTerms(text, true);
   const introduced = glossary.filter((term) => all("#words dt").some((dt) => dt.textContent === term.name));

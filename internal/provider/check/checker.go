@@ -5,7 +5,7 @@
 // It keeps a record of each object (objects.go). From those it always explains the verbs that fail
 // (verbs.go, cm.go) and the engine's incidents (incident.go, silence.go), which costs the packet path
 // nothing. When it is watching, it also stands between the engine and the program's queues (send.go,
-// receive.go, completion.go) and memory (region.go, buffer.go), and follows the packets (packets.go).
+// receive.go, completion.go) and memory (region.go, buffer.go), and follows the packets (packets.go, handshake.go).
 //
 // The engine's tasks take the checker's lock, so nothing that holds it may call a control verb.
 package check
@@ -13,6 +13,7 @@ package check
 import (
 	"net/netip"
 	"sync"
+	"time"
 
 	"github.com/gorxe/gorxe/internal/draw/ladder"
 	"github.com/gorxe/gorxe/internal/engine"
@@ -44,6 +45,9 @@ type Checker struct {
 	hangs       []finding.Finding // that count only if the run fails
 	lastQP      int
 	scratch     []byte // for hashing
+
+	handshakes recent[commID, handshake]
+	cmMessages recent[cmMessage, struct{}]
 }
 
 // New returns a checker with no devices. steps may be nil.
@@ -81,6 +85,11 @@ func (c *Checker) Add(e *engine.Device) (*Device, error) {
 	if c.Watching() {
 		tracer = d.handleEvent
 	}
+	if c.timeline != nil {
+		if err := e.WatchFaults(d.handleFault); err != nil {
+			return nil, err
+		}
+	}
 	return d, e.Watch(d.handleIncident, tracer)
 }
 
@@ -109,12 +118,14 @@ type Call struct {
 	site  Site
 	verb  string
 	stack *stack.Stack // nil unless the checker is watching
+	began time.Time    // zero likewise
 }
 
 // Begin is told of a call before it is carried out.
 func (c *Checker) Begin(site Site, verb string) Call {
 	call := Call{site: site, verb: verb}
 	if c.Watching() {
+		call.began = time.Now()
 		call.stack = c.walk(site, false)
 	}
 	return call
@@ -140,12 +151,29 @@ func processOf(thread process.Thread) stack.Process {
 
 // Succeeded puts a call on the timeline.
 func (c *Checker) Succeeded(call Call) {
-	c.note(nil, nil, call.stack, ladder.Quiet, func() string { return call.verb })
+	if c.timeline != nil {
+		lasting := call.verb != "ibv_req_notify_cq" // which comes as often as completions do
+		c.timeline.Add(nil, timeline.Step{Label: call.verb, Tone: ladder.Quiet, At: call.began, From: railFor(nil, nil, call.stack), Stack: call.stack, Lasting: lasting})
+	}
 }
 
 // note puts something that happens at one end on the timeline. q and cause may be nil.
 func (c *Checker) note(q *QP, cause *timeline.Step, from *stack.Stack, tone ladder.Tone, label func() string) *timeline.Step {
-	return c.timeline.Add(cause, func() timeline.Step { return timeline.Local(q.sideOnPage(), from, tone, label()) })
+	if c.timeline == nil {
+		return nil
+	}
+	return c.timeline.Add(cause, timeline.Step{Label: label(), Tone: tone, From: railFor(q, cause, from), Stack: from})
+}
+
+// railFor returns the rail for what happens at one end. Any of its arguments may be nil.
+func railFor(q *QP, cause *timeline.Step, call *stack.Stack) *timeline.Rail {
+	switch {
+	case q != nil && q.context != nil && (call == nil || call.Process() == q.context.process):
+		return q.rail
+	case call == nil && cause != nil:
+		return cause.From
+	}
+	return &timeline.Rail{Process: call.Process()}
 }
 
 // report adds a finding, and returns the one that stands for it, or nil. q and cause may be nil.
@@ -155,7 +183,7 @@ func (c *Checker) report(q *QP, cause *timeline.Step, f finding.Finding) *findin
 	}
 	kept, isNew := c.log.Add(f)
 	if isNew {
-		c.timeline.AddFinding(cause, q.sideOnPage(), kept)
+		c.timeline.AddFinding(cause, railFor(q, cause, finding.Origin(f.Places)), kept)
 	}
 	return kept
 }

@@ -10,6 +10,7 @@ import (
 	"github.com/gorxe/gorxe/internal/cm"
 	"github.com/gorxe/gorxe/internal/draw/ladder"
 	"github.com/gorxe/gorxe/internal/provider/check/finding"
+	"github.com/gorxe/gorxe/internal/provider/check/timeline"
 	"github.com/gorxe/gorxe/packet/mad"
 )
 
@@ -48,7 +49,7 @@ func (c *Checker) CMEvent(call Call, e cm.Event) {
 
 func (c *Checker) reportEvent(call Call, event, why, fix string) {
 	what := "RDMA_CM_EVENT_" + event
-	step := c.note(nil, nil, nil, ladder.Fault, func() string { return what })
+	step := c.timeline.Add(nil, timeline.Step{Label: what, Tone: ladder.Fault, From: railFor(nil, nil, call.stack)})
 	if call.verb != "" {
 		what = call.verb + " ended in " + what
 	}

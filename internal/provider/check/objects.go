@@ -7,11 +7,11 @@ import (
 	"net/netip"
 	"slices"
 
-	"github.com/gorxe/gorxe/internal/draw/ladder"
 	"github.com/gorxe/gorxe/internal/engine"
 	"github.com/gorxe/gorxe/internal/provider/abi"
 	"github.com/gorxe/gorxe/internal/provider/check/finding"
 	"github.com/gorxe/gorxe/internal/provider/check/stack"
+	"github.com/gorxe/gorxe/internal/provider/check/timeline"
 	"github.com/gorxe/gorxe/packet"
 	"github.com/gorxe/gorxe/qp"
 )
@@ -77,7 +77,7 @@ type QP struct {
 	asked, granted abi.QPCaps
 	sendCQ, recvCQ *CQ
 	receives       *Receives
-	side           ladder.Side
+	rail           *timeline.Rail
 
 	created, destroyedAt *stack.Stack
 	left                 endpoint // the peer that it had until resetAt
@@ -101,13 +101,7 @@ type connection struct {
 	refusedPost       *stack.Stack
 	requestsArrived   uint64
 	takenForDuplicate bool // its first request was
-}
-
-func (q *QP) sideOnPage() *ladder.Side {
-	if q == nil {
-		return nil
-	}
-	return &q.side
+	traffic
 }
 
 // cqs returns its one or two CQs.
@@ -140,7 +134,7 @@ func (c *Context) NewQP(call Call, in abi.QPInit, granted abi.QPCaps, sendCQ, re
 		recvCQ.learnKind(call.site)
 	}
 	return &QP{
-		checker: c.checker, device: c.device, context: c,
+		checker: c.checker, device: c.device, context: c, rail: &timeline.Rail{Process: c.process},
 		qpType: qp.Type(in.Type), signalAll: in.SignalAll != 0, asked: in.Caps, granted: granted,
 		sendCQ: sendCQ, recvCQ: recvCQ, receives: receives, created: call.stack,
 	}
@@ -204,9 +198,6 @@ func (q *QP) connect(call Call, in abi.ModifyQP) {
 	q.peer = endpoint{netip.AddrFrom16(in.Dest.DGID).Unmap(), packet.QPN(in.DestQPN) & packet.MulticastQPN}
 	q.given.RecvPSN, q.given.PathMTU = in.RecvPSN&uint32(packet.MaxPSN), in.PathMTU
 	q.connected, q.rtr, q.device.byPeer[q.peer] = true, call.stack, q
-	if peer := q.checker.find(q.peer); peer != nil && peer.order < q.order {
-		q.side = ladder.Right
-	}
 }
 
 func (q *QP) forgetConnection() {

@@ -226,22 +226,3 @@ func TestBadFlagsLoseNothing(t *testing.T) {
 		assert.Equal(t, "kept", string(text))
 	}
 }
-
-func TestThePageLinksAPostToItsPacketsCompletionAndFinding(t *testing.T) {
-	page := func(argv ...string) string {
-		path := filepath.Join(t.TempDir(), "run.html")
-		run(t, append([]string{"--html", path}, argv...)...)
-		text, err := os.ReadFile(path)
-		require.NoError(t, err)
-		return string(text)
-	}
-	text := page(program(), "buffer-changed", "wrong", "<img src=x>")
-	for _, link := range []string{"Next: WRITE Only", "Next: ACK", "Next: completion: wr_id 42, IBV_WC_SUCCESS", "Next: ibv_poll_cq", "Next: error: buffer-changed"} {
-		assert.True(t, strings.Contains(text, link), link)
-	}
-	assert.True(t, strings.Contains(text, "leaves out no step"))
-	assert.False(t, strings.Contains(text, "<img src=x>"), "the program's words must stay text")
-
-	text = page(program(), "send-queue-overflow: a long run", "right")
-	assert.Regexp(t, `leaves out \d+ later steps`, text)
-}

@@ -164,11 +164,11 @@ func (l *Log) hasErrors() bool {
 	return l.errorLeftOut || slices.ContainsFunc(l.findings, func(f *Finding) bool { return f.Severity == Error && f.suppression() == nil })
 }
 
-// Copy returns f as it is now.
-func (l *Log) Copy(f *Finding) Finding {
+// Shown returns copies of the findings that the user should see, once the program has ended.
+func (l *Log) Shown(failed bool) []*Finding {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	return *f
+	return l.shown(failed)
 }
 
 // shown returns copies of the findings that the user should see, with one for each line of the source

@@ -1,152 +1,162 @@
 // Package timeline draws a program's run as a ladder: its verbs, the packets that they became,
 // their completions and the findings about them.
+//
+// A run may have millions of steps, so this file chooses those to keep as they come. At the end,
+// rails.go gives each process a rail, and page.go writes the page.
 package timeline
 
 import (
-	"fmt"
-	"io"
-	"slices"
-	"strings"
+	"iter"
 	"sync"
 	"time"
 
-	"github.com/gorxe/gorxe/internal/draw/anatomy"
-	"github.com/gorxe/gorxe/internal/draw/ladder"
 	"github.com/gorxe/gorxe/internal/provider/check/finding"
 	"github.com/gorxe/gorxe/internal/provider/check/stack"
-	"github.com/gorxe/gorxe/packet"
 )
 
+// What is kept. The findings are bounded by their log.
 const (
-	mostSteps = 2000 // besides findings, which their log bounds
-	snapLen   = 320  // of a packet: a CM message fits
+	firstSteps = 1000
+	lastSteps  = 1000
+	// The first few findings of each severity keep the steps around them, and so does an interrupt.
+	stepsBefore, stepsAfter = 80, 20
+	mostSurrounded          = 20
+	// A finding can lead back to any of this many control verbs, however many steps ago they were.
+	lastControlVerbs = 4096
 )
 
-// A Timeline holds the first steps of a run. Its zero value is ready to use, and nil takes none.
+// A Timeline holds the steps of a run that its page will show. Its zero value is ready to use, and nil takes none.
 type Timeline struct {
-	mu      sync.Mutex
-	start   time.Time
-	steps   []*Step
-	leftOut int
+	mu           sync.Mutex
+	count        int
+	kept         []*Step // in no order
+	keepUntil    int     // the number of a step
+	latest       ring
+	controlVerbs ring
+	surrounded   map[finding.Severity]int
+	processes    []*process // the first mostProcesses
+	ending       Ending
+	outstanding  []string
 }
 
-// A Step is one thing that happened.
-type Step struct {
-	ladder.Step
-	// Side is read when the page is written, for a QP's side is known only once it is connected. Nil is the left.
-	Side    *ladder.Side
-	Stack   *stack.Stack
-	Finding *finding.Finding
-
-	envelope packet.Envelope
-	packet   []byte
-	length   int
-	related  []ladder.Link
-}
-
-// Packet returns the step for a packet.
-func Packet(side *ladder.Side, e packet.Envelope, p *packet.Packet, roce []byte) Step {
-	return Step{Step: ladder.Packet(0, ladder.Left, p), Side: side, envelope: e, packet: slices.Clone(roce[:min(len(roce), snapLen)]), length: len(roce)}
-}
-
-// Local returns the step for something that happens at one end.
-func Local(side *ladder.Side, from *stack.Stack, tone ladder.Tone, label string) Step {
-	return Step{Step: ladder.Step{Kind: ladder.Local, Label: label, Tone: tone}, Side: side, Stack: from}
-}
-
-// Add adds the step that build returns, as the sequel of cause, which may be nil. If there is no room, it returns nil.
-func (t *Timeline) Add(cause *Step, build func() Step) *Step {
+// Add adds a step, as the sequel of cause, which may be nil.
+func (t *Timeline) Add(cause *Step, s Step) *Step {
 	if t == nil {
 		return nil
 	}
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	if t.leavesOut() {
-		return nil
+	return t.add(cause, &s)
+}
+
+func (t *Timeline) add(cause, s *Step) *Step {
+	t.count++
+	s.number = t.count
+	if s.At.IsZero() {
+		s.At = time.Now()
 	}
-	return t.add(cause, build())
-}
-
-// LeavesOut reports whether there is no room for another step, and if so counts one as left out.
-func (t *Timeline) LeavesOut() bool {
-	t.mu.Lock()
-	defer t.mu.Unlock()
-	return t.leavesOut()
-}
-
-func (t *Timeline) leavesOut() bool {
-	full := len(t.steps) >= mostSteps
-	if full {
-		t.leftOut++
+	s.first = s
+	if cause != nil {
+		s.first = cause.first
 	}
-	return full
+	t.latest.add(s, lastSteps)
+	if s.Lasting {
+		t.controlVerbs.add(s, lastControlVerbs)
+	}
+	if s.number <= max(firstSteps, t.keepUntil) {
+		t.keep(s)
+	}
+	if s.Stack != nil {
+		t.noteCall(s)
+	}
+	return s
 }
 
-// AddFinding adds a finding, for which there is always room.
-func (t *Timeline) AddFinding(cause *Step, side *ladder.Side, f *finding.Finding) {
+// keep keeps a step, and the post that it came from.
+func (t *Timeline) keep(s *Step) {
+	for _, each := range []*Step{s, s.first} {
+		if !each.kept {
+			each.kept = true
+			t.kept = append(t.kept, each)
+		}
+	}
+}
+
+// surround keeps the steps before and after this moment.
+func (t *Timeline) surround() {
+	for s := range t.latest.backward() {
+		if t.count-s.number > stepsBefore {
+			break
+		}
+		t.keep(s)
+	}
+	t.keepUntil = t.count + stepsAfter
+}
+
+// AddFinding adds a finding, and keeps the calls that it names.
+func (t *Timeline) AddFinding(cause *Step, at *Rail, f *finding.Finding) {
 	if t == nil {
 		return
 	}
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	step := Local(side, nil, ladder.Warning, fmt.Sprintf("%s: %s", f.Severity, f.Rule))
-	if f.Severity == finding.Error {
-		step.Tone = ladder.Fault
+	t.keep(t.add(cause, &Step{From: at, finding: identify(f)}))
+	for _, place := range f.Places {
+		if s := t.madeBy(place.Stack); s != nil {
+			t.keep(s)
+		}
 	}
-	step.Finding = f
-	t.add(cause, step)
+	if t.surrounded == nil {
+		t.surrounded = map[finding.Severity]int{}
+	}
+	t.surrounded[f.Severity]++
+	if t.surrounded[f.Severity] <= mostSurrounded {
+		t.surround()
+	}
 }
 
-func (t *Timeline) add(cause *Step, s Step) *Step {
-	if t.start.IsZero() {
-		t.start = time.Now()
+// madeBy returns the step of a call, or nil. Each call has a Stack of its own.
+func (t *Timeline) madeBy(call *stack.Stack) *Step {
+	if call == nil {
+		return nil
 	}
-	s.Time, s.ID = time.Since(t.start), fmt.Sprint("step", len(t.steps))
-	if cause != nil {
-		cause.related = append(cause.related, ladder.Link{Text: "Next: " + s.Label, URL: "#" + s.ID})
-		s.related = append(s.related, ladder.Link{Text: "Before: " + cause.Label, URL: "#" + cause.ID})
+	for _, r := range []*ring{&t.latest, &t.controlVerbs} {
+		for s := range r.backward() {
+			if s.first.Stack == call {
+				return s.first
+			}
+		}
 	}
-	t.steps = append(t.steps, &s)
-	return &s
+	return nil
 }
 
-// WriteHTML writes the page for a run of argv.
-func (t *Timeline) WriteHTML(w io.Writer, argv []string, log *finding.Log) error {
+// Place puts the steps at r on another rail, including those that have been added.
+func (t *Timeline) Place(r *Rail, to Rail) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	page := ladder.Page{Title: strings.Join(argv, " "), Ladder: ladder.Ladder{Left: "the program", Right: "its peer"}}
-	findings := ladder.Block{Title: "Findings"}
-	for _, s := range t.steps {
-		step := s.Step
-		step.Code, step.Detail = s.Stack.Location(), &ladder.Detail{Related: s.related, Code: s.Stack.String()}
-		if s.Side != nil {
-			step.From = *s.Side
-		}
-		if s.packet != nil {
-			step.Detail.Headers = anatomy.Dissect(s.envelope, s.packet, s.length)
-		}
-		if s.Finding != nil {
-			f := log.Copy(s.Finding)
-			step.Note, step.Detail.Code = strings.Join(append([]string{f.What}, f.Why...), "; "), strings.Join(f.Lines(), "\n")
-			findings.Entries = append(findings.Entries, ladder.Entry{
-				Tone: step.Tone, Title: step.Label, Lines: f.Lines(),
-				Facts: []ladder.Link{{Text: finding.Count(f.Count, "time")}, {Text: "show where", URL: "#" + step.ID}},
-			})
-		}
-		page.Ladder.Steps = append(page.Ladder.Steps, step)
+	*r = to
+}
+
+// A ring holds the latest steps.
+type ring struct {
+	steps []*Step
+	added int
+}
+
+func (r *ring) add(s *Step, size int) {
+	if len(r.steps) < size {
+		r.steps = append(r.steps, nil)
 	}
-	if findings.Entries == nil {
-		findings.Paragraphs = []string{"There are none."}
+	r.steps[r.added%size] = s
+	r.added++
+}
+
+func (r *ring) backward() iter.Seq[*Step] {
+	return func(yield func(*Step) bool) {
+		for age := range len(r.steps) {
+			if !yield(r.steps[(r.added-1-age)%len(r.steps)]) {
+				return
+			}
+		}
 	}
-	bound := fmt.Sprintf("A page holds the first %d steps of a run and all its findings, and %d bytes of each packet. ", mostSteps, snapLen)
-	if t.leftOut > 0 {
-		bound += fmt.Sprintf("This one leaves out %s.", finding.Count(t.leftOut, "later step"))
-	} else {
-		bound += "This one leaves out no step."
-	}
-	page.Above = []ladder.Block{{Paragraphs: []string{
-		"Each verb that the program called, the packets that it became and its completion. Choose a step to follow it to the next. " +
-			"A peer's own calls are shown only if it is in the same run.", bound,
-	}}, findings}
-	return page.WriteHTML(w)
 }

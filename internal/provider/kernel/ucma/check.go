@@ -30,15 +30,12 @@ var calls = map[abi.CMCommand]string{
 func (r *request) runChecked(number abi.CMCommand, command func(*request, []byte) error, in []byte) error {
 	name, named := calls[number]
 	r.record.CheckCaller(r.caller.Site(), cmp.Or(name, "a call of librdmacm"))
-	if !named {
+	if !named || r.isLibrarysOwn(number, in) {
 		return command(r, in)
 	}
 	checker := r.device.Checker
 	r.call = checker.Begin(r.caller.Site(), name)
-	var err error
-	if !r.isProbe(number, in) {
-		err = r.device.Calls.Count(name, callfault.AnyDevice)
-	}
+	err := r.device.Calls.Count(name, callfault.AnyDevice)
 	if err == nil {
 		err = command(r, in)
 	}
@@ -53,10 +50,12 @@ func (r *request) runChecked(number abi.CMCommand, command func(*request, []byte
 	return err
 }
 
-// isProbe reports whether a command is about an ID of RDMA_PS_IB. librdmacm makes one for
-// itself when it starts, and a fault that struck that would never reach the program.
-func (r *request) isProbe(number abi.CMCommand, in []byte) bool {
+// isLibrarysOwn reports whether librdmacm gives a command for itself, so that the program has made no such call.
+// It makes an ID of RDMA_PS_IB when it starts, and a client's library accepts the server's reply.
+func (r *request) isLibrarysOwn(number abi.CMCommand, in []byte) bool {
 	switch number {
+	case abi.CMAccept:
+		return abi.Decode[abi.Accept](in).Param.Valid == 0
 	case abi.CMCreateID:
 		return mad.PortSpace(abi.Decode[abi.CreateID](in).PortSpace) == mad.PortSpaceIB
 	case abi.CMDestroyID:

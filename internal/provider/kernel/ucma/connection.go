@@ -21,6 +21,7 @@ func (r *request) listen(in abi.IDValue) error {
 	if i.state == abi.CMAddrQuery {
 		return unix.EINVAL
 	}
+	i.lastCall = r.call
 	return i.enter(abi.CMListening, i.Listen(int(int32(in.Value))))
 }
 
@@ -33,7 +34,11 @@ func (r *request) connect(in abi.Connect) error {
 		return outOfOrder("call rdma_resolve_route first, and wait for its event")
 	}
 	i.lastCall = r.call
-	return i.enter(abi.CMConnected, i.Connect(paramsOf(in)))
+	err = i.Connect(paramsOf(in))
+	if err == nil {
+		r.device.Checker.CMConnecting(r.call, i.Endpoint)
+	}
+	return i.enter(abi.CMConnected, err)
 }
 
 func (r *request) accept(in abi.Accept) error {

@@ -34,6 +34,7 @@ func (d *Device) handleEvent(e cm.Event) {
 		return
 	}
 	listener := d.byEndpoint[e.Listener]
+	d.Checker.CMRequested(listener.lastCall, e.Endpoint)
 	if child, err := listener.channel.newID(e.Endpoint, 0); err == nil {
 		child.state, child.pid, child.space = abi.CMConnected, listener.pid, listener.space
 		child.localAlias, child.remoteAlias = child.Loopback, child.Loopback
