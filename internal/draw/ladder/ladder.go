@@ -18,6 +18,7 @@ type Ladder struct {
 
 	// Only HTML has these.
 	Groups []Group
+	Chosen string // the ID of the step that is chosen at first, if it is not the first packet
 	// Rails, if set, replaces Left and Right with up to MostRails names. A Side is then an index, and an arrow needs its To.
 	Rails []string
 }

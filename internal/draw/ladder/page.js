@@ -249,7 +249,7 @@ function showPage() {
   for (const meaning of all("#words dd")) markTerms(meaning, true, introduced);
   for (const text of all(".part, .note, .ends b")) markTerms(text, false);
   chosen = undefined;
-  choose(document.querySelector(".step:not(.local)") ?? document.querySelector(".step"));
+  choose(byID(document.querySelector(".ladder")?.dataset.chosen) ?? document.querySelector(".step:not(.local)") ?? document.querySelector(".step"));
   followHash();
 }
 

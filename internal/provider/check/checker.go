@@ -11,6 +11,7 @@
 package check
 
 import (
+	"fmt"
 	"net/netip"
 	"sync"
 	"time"
@@ -118,14 +119,20 @@ type Call struct {
 	site  Site
 	verb  string
 	stack *stack.Stack // nil unless the checker is watching
-	began time.Time    // zero likewise
+
+	// These are for the timeline, if there is one.
+	began   time.Time
+	outcome *string // a few words on what the verb did
 }
 
 // Begin is told of a call before it is carried out.
 func (c *Checker) Begin(site Site, verb string) Call {
 	call := Call{site: site, verb: verb}
-	if c.Watching() {
+	if c.timeline != nil {
 		call.began = time.Now()
+		call.outcome = new(string)
+	}
+	if c.Watching() {
 		call.stack = c.walk(site, false)
 	}
 	return call
@@ -153,7 +160,16 @@ func processOf(thread process.Thread) stack.Process {
 func (c *Checker) Succeeded(call Call) {
 	if c.timeline != nil {
 		lasting := call.verb != "ibv_req_notify_cq" // which comes as often as completions do
-		c.timeline.Add(nil, timeline.Step{Label: call.verb, Tone: ladder.Quiet, At: call.began, From: railFor(nil, nil, call.stack), Stack: call.stack, Lasting: lasting})
+		c.timeline.Add(nil, timeline.Step{
+			Label: call.verb + *call.outcome, Tone: ladder.Quiet, At: call.began, From: railFor(nil, nil, call.stack), Stack: call.stack, Lasting: lasting,
+		})
+	}
+}
+
+// did adds to the call's label on the timeline.
+func (call Call) did(format string, args ...any) {
+	if call.outcome != nil {
+		*call.outcome = ": " + fmt.Sprintf(format, args...)
 	}
 }
 

@@ -86,7 +86,8 @@ func (s *sink) Push(c *qp.Completion) bool {
 		q.completeSend(p)
 	}
 	tone := ladder.Plain
-	if c.Status != qp.Success {
+	endOfConnection := c.Status == qp.Flushed && c.Op >= qp.Recv
+	if c.Status != qp.Success && !endOfConnection {
 		tone = ladder.Fault
 	}
 	p.step = cq.checker.note(q, p.step, nil, tone, func() string { return fmt.Sprintf("completion: wr_id %d, %s", c.ID, statusName(c.Status)) })

@@ -193,13 +193,10 @@ func (q *QP) flushed(i *incident.Incident) {
 		f := injected("a fault has removed its device")
 		f.What = fmt.Sprintf("the work of QP %v ended in %s", i.QP.Number, statusName(qp.Flushed))
 		q.cause = q.checker.report(q, p.step, f)
+	case i.Send == nil: // receives are posted ahead, so every connection ends with some
 	case !q.failed && !q.checker.log.Repeat(finding.Flushed, finding.Note, "", p.stack):
-		what := describeSend
-		if i.Send == nil {
-			what = q.describeReceive
-		}
 		q.checker.report(q, p.step, finding.Finding{
-			Rule: finding.Flushed, Severity: finding.Note, What: what(i) + " ended in " + statusName(qp.Flushed),
+			Rule: finding.Flushed, Severity: finding.Note, What: describeSend(i) + " ended in " + statusName(qp.Flushed),
 			Why:    []string{fmt.Sprintf("the program had moved QP %v to ERR, by ibv_modify_qp or rdma_disconnect", i.QP.Number)},
 			Fix:    "wait for completions before that, or take this status as the end of the connection",
 			Places: []finding.Place{place("posted at", p.stack), place("moved to ERR at", q.stoppedAt)},

@@ -167,6 +167,9 @@ func (q *QP) Modified(call Call, in abi.ModifyQP) {
 	q.checker.mu.Lock()
 	defer q.checker.mu.Unlock()
 	has := func(bits qp.AttrMask) bool { return qp.AttrMask(in.Mask)&bits != 0 }
+	if has(qp.AttrState) {
+		call.did("QP %v to %v", q.engine.Number(), qp.State(in.State))
+	}
 	if has(qp.AttrState) && qp.State(in.State) == qp.Reset {
 		if q.connected {
 			q.left, q.resetAt = q.peer, call.stack

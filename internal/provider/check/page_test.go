@@ -114,7 +114,7 @@ func rpingHasTwoRails(t *testing.T, r reader) {
 	for words, ends := range map[string][2]string{
 		"rdma_listen": {server}, "rdma_accept": {server}, "rdma_resolve_route": {client}, "rdma_connect": {client},
 		"CM REQ": {client, server}, "CM REP": {server, client}, "CM RTU": {client, server},
-		"READ_REQUEST": {server, client}, "READ_RESPONSE": {client, server},
+		"READ  psn": {server, client}, "READ_RESPONSE": {client, server},
 	} {
 		found := with(rows, words)
 		assert.NotEmpty(t, found, words)
@@ -132,9 +132,13 @@ func rpingHasTwoRails(t *testing.T, r reader) {
 	assert.Less(t, at("rdma_accept"), at("CM REP"), "a call comes before its packet")
 	assert.Contains(t, r.Text("#findings"), "There are none.")
 	assert.NotContains(t, r.Text("main"), "flushed")
+	assert.Contains(t, r.Text(".ladder"), "IBV_WC_WR_FLUSH_ERR")
 	r.look("rping")
 	r.Click(".step", "CM REP")
 	r.look("rping-handshake")
+
+	r.show("sh", "-c", pair+"; exit 1", "1", "rping -s -C 1 -a 127.0.0.1", "rping -c -C 1 -a 127.0.0.1")
+	assert.NotRegexp(t, `ibv_post_recv.*FLUSH`, r.Text("#findings"), "nor do its flushed receives explain another's failure")
 }
 
 func refusalHasADirection(t *testing.T, r reader) {

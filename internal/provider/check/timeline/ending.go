@@ -5,6 +5,7 @@ import (
 	"slices"
 
 	"github.com/gorxe/gorxe/internal/draw/ladder"
+	"github.com/gorxe/gorxe/internal/provider/check/finding"
 )
 
 const mostOutstanding = 10
@@ -37,22 +38,30 @@ func (t *Timeline) End(e Ending) {
 	t.ending = e
 }
 
-func (t *Timeline) endingBlock(shown []*Step) ladder.Block {
-	b := ladder.Block{ID: "ending", Boxed: true, Tone: ladder.Quiet, Title: t.ending.How}
-	if t.ending.Failed {
+func (p *page) endingBlock() ladder.Block {
+	b := ladder.Block{ID: "ending", Boxed: true, Tone: ladder.Quiet, Title: p.ending.How}
+	counts := map[finding.Severity]int{}
+	for _, f := range p.findings {
+		counts[f.Severity]++
+	}
+	if counts[finding.Error]+counts[finding.Warning] > 0 {
+		b.Title += fmt.Sprintf(" gorxe found %s and %s.", finding.Count(counts[finding.Error], "error"), finding.Count(counts[finding.Warning], "warning"))
+		b.Tone = ladder.Warning
+	}
+	if p.ending.Failed || counts[finding.Error] > 0 {
 		b.Tone = ladder.Fault
 	}
-	if len(t.outstanding) > 0 {
+	if len(p.outstanding) > 0 {
 		b.Paragraphs = []string{"This work was outstanding:"}
-		b.Items = slices.Clone(t.outstanding[:min(len(t.outstanding), mostOutstanding)])
+		b.Items = slices.Clone(p.outstanding[:min(len(p.outstanding), mostOutstanding)])
 	}
-	if more := len(t.outstanding) - mostOutstanding; more > 0 {
+	if more := len(p.outstanding) - mostOutstanding; more > 0 {
 		b.Items = append(b.Items, fmt.Sprintf("and %d more", more))
 	}
 	// What follows an interrupt is only the programs' way out.
 	var last *Step
 	text := "Go to the last step"
-	for _, s := range shown {
+	for _, s := range p.steps {
 		if s.heading {
 			text += " before the interrupt"
 			break

@@ -37,7 +37,7 @@ func (t *Timeline) WriteHTML(w io.Writer, argv []string, log *finding.Log) error
 	p.layout = t.layOut(p.steps)
 	html := ladder.Page{
 		Title:  shorten(strings.Join(argv, " "), longestTitle),
-		Above:  []ladder.Block{t.endingBlock(p.steps), p.findingsBlock(), p.processesBlock(), p.stepsBlock()},
+		Above:  []ladder.Block{p.endingBlock(), p.findingsBlock(), p.processesBlock(), p.stepsBlock()},
 		Ladder: p.ladder(),
 	}
 	return html.WriteHTML(w)
@@ -87,8 +87,6 @@ func (s *Step) label() string {
 	return s.Label
 }
 
-var severities = []finding.Severity{finding.Error, finding.Warning, finding.Note}
-
 func toneOf(f *finding.Finding) ladder.Tone {
 	if f.Severity == finding.Error {
 		return ladder.Fault
@@ -119,17 +117,26 @@ func (p *page) places(s *Step) (links []ladder.Link) {
 	return links
 }
 
-func (p *page) findingsBlock() ladder.Block {
-	b := ladder.Block{ID: "findings", Title: "Findings", Unfolded: 5}
-	for _, severity := range severities {
+// findingSteps returns the steps of the findings, the gravest first.
+func (p *page) findingSteps() (steps []*Step) {
+	for _, severity := range []finding.Severity{finding.Error, finding.Warning, finding.Note} {
 		for _, s := range p.steps {
-			if f := p.findings[s.finding]; f != nil && f.Severity == severity {
-				b.Entries = append(b.Entries, ladder.Entry{
-					Tone: toneOf(f), Title: s.label(), Lines: words(*f), Links: p.places(s),
-					Facts: []ladder.Link{{Text: finding.Count(f.Count, "time")}, s.link("show the steps before it")},
-				})
+			if s.isFinding() && s.finding.severity == severity {
+				steps = append(steps, s)
 			}
 		}
+	}
+	return steps
+}
+
+func (p *page) findingsBlock() ladder.Block {
+	b := ladder.Block{ID: "findings", Title: "Findings", Unfolded: 5}
+	for _, s := range p.findingSteps() {
+		f := p.findings[s.finding]
+		b.Entries = append(b.Entries, ladder.Entry{
+			Tone: toneOf(f), Title: s.label(), Lines: words(*f), Links: p.places(s),
+			Facts: []ladder.Link{{Text: finding.Count(f.Count, "time")}, s.link("show the steps before it")},
+		})
 	}
 	switch {
 	case b.Entries != nil:
@@ -171,6 +178,9 @@ func (p *page) stepsBlock() ladder.Block {
 
 func (p *page) ladder() ladder.Ladder {
 	l := ladder.Ladder{Rails: p.layout.names}
+	if first := append(p.findingSteps(), p.steps...); len(first) > 0 {
+		l.Chosen = first[0].id()
+	}
 	type drawn struct {
 		step   *Step
 		detail *ladder.Detail
@@ -224,16 +234,16 @@ func (p *page) draw(s *Step) ladder.Step {
 
 // place puts a step on its rails. If it shares one with others, it says whose it is.
 func (p *page) place(step *ladder.Step, ends []Rail) {
-	from, ownFrom := p.layout.sideOf(ends[0])
-	to, ownTo := p.layout.sideOf(ends[len(ends)-1])
-	step.From = from
-	step.To = to
-	if ownFrom && ownTo {
-		return
-	}
 	var names []string
-	for _, r := range ends {
-		names = append(names, p.nameOf(r))
+	for i, r := range ends {
+		side, own := p.layout.sideOf(r)
+		if i == 0 {
+			step.From = side
+		}
+		step.To = side
+		if !own {
+			names = append(names, p.nameOf(r))
+		}
 	}
 	step.Tag = strings.TrimSpace(step.Tag + "  " + strings.Join(names, " → "))
 }

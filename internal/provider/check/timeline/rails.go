@@ -111,9 +111,15 @@ func (t *Timeline) layOut(steps []*Step) layout {
 	const hasCalls, hasPackets, hasFindings = 1, 2, 3
 	var rails []Rail
 	weight := map[Rail]int{}
+	blamed := map[*Step]bool{} // the work requests of the findings, by their first steps
+	for _, s := range steps {
+		if s.isFinding() {
+			blamed[s.first] = true
+		}
+	}
 	for _, s := range steps {
 		w := hasCalls
-		if s.isFinding() {
+		if blamed[s.first] {
 			w = hasFindings
 		} else if s.To != nil {
 			w = hasPackets
