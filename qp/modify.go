@@ -30,7 +30,8 @@ func (a Attr) modified(t Type, change Attr, mask AttrMask) (Attr, error) {
 		return Attr{Capacity: a.Capacity}, nil
 	}
 	a.set(change, mask)
-	a.State, a.CurrentState = to, to
+	a.State = to
+	a.CurrentState = to
 	a.Draining = from == RTS && to == SQD
 	if a.Draining {
 		a.NotifyDrain = mask&AttrNotifyDrain != 0 && change.NotifyDrain

@@ -69,6 +69,7 @@ func (t *Timers) StartRNR(now clock.Time, attr *Attr, wait packet.RNRTimer) bool
 		t.rnrRetriesLeft--
 	}
 	t.retriesLeft = attr.RetryCount // the peer has responded, so the path works
-	t.deadline, t.rnr = now.Add(wait.Duration()), true
+	t.deadline = now.Add(wait.Duration())
+	t.rnr = true
 	return true
 }

@@ -27,7 +27,8 @@ func (e *Endpoint) Connect(p Params) error {
 		return fmt.Errorf("%w: resolve the peer's address before connecting", ErrInvalid)
 	}
 	responseTimeout := cmp.Or(e.ResponseTimeout, defaultResponseTimeout)
-	e.interval, e.maxRetries = responseTimeout.Duration(), maxRetries
+	e.interval = responseTimeout.Duration()
+	e.maxRetries = maxRetries
 	e.planPath()
 	if e.transport == packet.UD {
 		return e.lookUp(p)
@@ -64,7 +65,8 @@ func wireTransport(t packet.Transport) mad.Transport {
 func (e *Endpoint) sendREQ(req mad.REQ, eceOptions uint32) {
 	e.register()
 	e.transaction = e.m.config.Rand.Uint64()
-	req.LocalID, req.MTU = e.id, mad.MTUOf(e.qp.MTU)
+	req.LocalID = e.id
+	req.MTU = mad.MTUOf(e.qp.MTU)
 	e.sendUntilAnswered(reqSent, mad.MAD{TransactionID: e.transaction, Modifier: eceOptions, Message: &req})
 }
 
@@ -82,7 +84,8 @@ func (m *Machine) handleREP(d Datagram, rep *mad.REP) {
 		}
 		return
 	}
-	id, qp := peerID{addr: d.Remote, id: rep.LocalID}, peerQP{d.Remote, rep.GUID, rep.QPN}
+	id := peerID{addr: d.Remote, id: rep.LocalID}
+	qp := peerQP{d.Remote, rep.GUID, rep.QPN}
 	stale := m.dropStale(id, qp)
 	if stale {
 		reject(mad.ReasonStaleConnection)
@@ -106,7 +109,7 @@ func (e *Endpoint) handleDuplicateREP() {
 	switch {
 	case e.state == repReceived:
 		e.sendMRA(mad.SubjectREP)
-	case e.request.Message != nil: // a passive side is sent no REP
+	case e.request.Message != nil: // this is the passive side, which expects no REP
 	case e.state == established, e.state == dreqSent, rejected:
 		e.send(e.last) // the RTU, or whatever has come after it, was lost
 	}
@@ -118,7 +121,8 @@ func (e *Endpoint) Confirm() error {
 	if e.state != repReceived {
 		return e.wrongState("confirm")
 	}
-	e.state, e.connected = established, true
+	e.state = established
+	e.connected = true
 	e.stopTimer()
 	e.sendAndKeep(e.wrap(&mad.RTU{LocalID: e.id, RemoteID: e.peerID.id}))
 	return nil
@@ -130,14 +134,20 @@ func (e *Endpoint) sendMRA(subject mad.Subject) {
 }
 
 func (m *Machine) handleMRA(d Datagram, mra *mad.MRA) {
-	e, waiting := m.addressee(d, mra.RemoteID), reqSent
-	if mra.Subject == mad.SubjectREP {
-		e, waiting = m.connection(d, mra.RemoteID, mra.LocalID), repSent
+	var e *Endpoint
+	var waiting state
+	switch mra.Subject {
+	case mad.SubjectREQ:
+		e = m.addressee(d, mra.RemoteID)
+		waiting = reqSent
+	case mad.SubjectREP:
+		e = m.connection(d, mra.RemoteID, mra.LocalID)
+		waiting = repSent
 	}
-	if e == nil || e.state != waiting || mra.Subject > mad.SubjectREP || e.extended {
+	if e == nil || e.state != waiting || e.extended {
 		return
 	}
-	// Go on resending meanwhile: a lost REJ is repeated only in answer to a duplicate.
+	// Keep resending during the extra time, because the peer repeats a lost REJ only in answer to a duplicate.
 	e.extended = true
 	e.retriesLeft += int(min(mra.ServiceTimeout, serviceTimeout).Duration()/e.interval) + 1
 }

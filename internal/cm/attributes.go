@@ -7,9 +7,10 @@ import (
 
 	"github.com/gorxe/gorxe/packet"
 	"github.com/gorxe/gorxe/packet/mad"
+	"github.com/gorxe/gorxe/qp"
 )
 
-// What Linux assumes of a RoCE path, and what rxe says of itself.
+// The values that Linux assumes for a RoCE path, and the ACK delay that its rxe announces.
 const (
 	hopLimit                   = 64
 	packetLifetime mad.Timeout = 16 // 268 ms
@@ -29,9 +30,8 @@ type Path struct {
 // the names of qp.Attr. The kernel also sets the minimum RNR timer to code 0.
 type QPAttributes struct {
 	// For INIT. A QP that is not connected yet allows nothing.
-	RemoteWrite      bool
-	RemoteReadAtomic bool
-	QKey             packet.QKey // UD only
+	Access qp.Access
+	QKey   packet.QKey // UD only
 
 	// For RTR. Path is set from Resolve on; the rest once HasPeer is.
 	HasPeer bool
@@ -57,7 +57,10 @@ func (e *Endpoint) QPAttributes() QPAttributes {
 		a.HasPeer = true
 		fallthrough
 	case reqSent:
-		a.RemoteWrite, a.RemoteReadAtomic = true, a.ResponderDepth > 0
+		a.Access = qp.RemoteWrite
+		if a.ResponderDepth > 0 {
+			a.Access |= qp.RemoteRead | qp.RemoteAtomic
+		}
 	}
 	if e.transport == packet.UD {
 		a.QKey = DefaultQKey
@@ -87,7 +90,7 @@ func (e *Endpoint) maxMTU(local netip.Addr) int {
 	return mad.MTUOf(min(most, cmp.Or(e.MTU, most))).Bytes()
 }
 
-// sumOf returns the code nearest to the sum of two times. Each code is twice the one before.
+// sumOf returns the code nearest to the sum of two times. Each code stands for twice the time of the one before.
 func sumOf(a, b mad.Timeout) mad.Timeout {
 	longer := max(a, b)
 	if longer-min(a, b) <= 1 {
@@ -96,14 +99,16 @@ func sumOf(a, b mad.Timeout) mad.Timeout {
 	return min(longer, 31)
 }
 
-// applyPeerParams takes the peer's half of the handshake, with the depths turned round.
+// applyPeerParams records the peer's half of the handshake. Its depths are already swapped to this side's view.
 func (e *Endpoint) applyPeerParams(peer Params, psn packet.PSN) {
-	e.qp.DestQPN, e.qp.SendPSN, e.qp.RNRRetry = peer.QPN, psn, peer.RNRRetryCount
+	e.qp.DestQPN = peer.QPN
+	e.qp.SendPSN = psn
+	e.qp.RNRRetry = peer.RNRRetryCount
 	e.qp.ResponderDepth = min(peer.ResponderResources, e.m.config.MaxDepth)
 	e.qp.InitiatorDepth = min(peer.InitiatorDepth, e.m.config.MaxDepth)
 }
 
-// applyOwnParams takes this side's half of the handshake.
+// applyOwnParams checks and records this side's half of the handshake.
 func (e *Endpoint) applyOwnParams(p Params, dataLimit int) error {
 	if err := CheckPrivateData(p.PrivateData, dataLimit); err != nil {
 		return err
@@ -111,6 +116,8 @@ func (e *Endpoint) applyOwnParams(p Params, dataLimit int) error {
 	if depth := max(p.ResponderResources, p.InitiatorDepth); depth > e.m.config.MaxDepth {
 		return fmt.Errorf("%w: a READ depth of %d, but the device allows %d", ErrInvalid, depth, e.m.config.MaxDepth)
 	}
-	e.qpn, e.qp.ResponderDepth, e.qp.InitiatorDepth = p.QPN&packet.MulticastQPN, p.ResponderResources, p.InitiatorDepth
+	e.qpn = p.QPN & packet.MulticastQPN
+	e.qp.ResponderDepth = p.ResponderResources
+	e.qp.InitiatorDepth = p.InitiatorDepth
 	return nil
 }

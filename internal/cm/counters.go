@@ -6,7 +6,7 @@ import (
 	"github.com/gorxe/gorxe/packet/mad"
 )
 
-// A Fate is what can be counted about a message.
+// A Fate is what happened to a message. Linux has a group of counters for each.
 type Fate uint8
 
 // The fates. A message that is Resent is also Sent, and a Duplicate is also Received.

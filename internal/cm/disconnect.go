@@ -5,7 +5,7 @@ import "github.com/gorxe/gorxe/packet/mad"
 // Either side ends a connection:
 //  1. Disconnect sends a DREQ, and the timer resends it.
 //  2. The peer's handleDREQ reports Disconnected, and its owner's Disconnect sends the DREP.
-//  3. handleDREP reports Disconnected. Both sides then sit out time-wait.
+//  3. handleDREP reports Disconnected. Both sides then stay in time-wait for a while.
 
 // Disconnect sends a DREQ, or the DREP that a Disconnected event calls for. The
 // QP should be in ERR first. It does nothing once the connection is over.
@@ -46,7 +46,7 @@ func (m *Machine) handleDREQ(d Datagram, dreq *mad.DREQ) {
 		e.establish()
 		fallthrough
 	case established:
-		// The owner gets until the peer's first resend to stop its QP.
+		// The owner has until the peer's first resend to stop its QP. After that, handleTimeout sends the DREP.
 		e.transaction = d.MAD.TransactionID
 		e.awaitOwner(dreqReceived, e.interval, Event{Kind: Disconnected})
 	case dreqSent: // both sides disconnected at once

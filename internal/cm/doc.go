@@ -20,7 +20,6 @@
 // A UD endpoint goes through the first two lines only, with SIDR messages, and
 // the active side gets Established.
 //
-// Read endpoint.go for the states, then follow a connection through port.go,
-// active.go, passive.go and disconnect.go. Then reject.go and timer.go say what
-// happens when it goes wrong, attributes.go what it settles, and sidr.go how UD differs.
+// Read endpoint.go for the states, then follow a connection through port.go, active.go, passive.go and disconnect.go.
+// reject.go and timer.go handle failures, attributes.go works out the QP's attributes, and sidr.go is the UD exchange.
 package cm

@@ -14,7 +14,7 @@ import (
 	"github.com/gorxe/gorxe/qp"
 )
 
-// Errors, each with the errno that the kernel gives in its place.
+// Errors, each with the errno that Linux gives in the same case.
 var (
 	ErrInvalid          = qp.ErrInvalid                           // EINVAL
 	ErrAddrInUse        = errs.ErrAddrInUse                       // EADDRINUSE
@@ -24,7 +24,8 @@ var (
 	ErrWildcardInUse = fmt.Errorf("%w", ErrAddrInUse) // EADDRNOTAVAIL
 )
 
-// A state is where an endpoint stands. Methods are the owner's calls, and capitals are messages that arrive:
+// A state is a step in an endpoint's life. In this diagram, the arrows are the owner's calls and, in capitals, the
+// messages that arrive:
 //
 //	idle --Connect--> reqSent --REP--> repReceived --Confirm--> established
 //	   listening --REQ--> reqReceived --Accept--> repSent --RTU--> established
@@ -67,7 +68,7 @@ type Options struct {
 	ACKTimeout    mad.Timeout
 	HasACKTimeout bool
 	// ResponseTimeout is how long each side waits before it resends a message.
-	// Only the active side has a say; zero means the kernel's 4.3 s.
+	// Only the active side's value counts; zero means the kernel's 4.3 s.
 	ResponseTimeout mad.Timeout
 	// MTU, if not zero, lowers the path MTU that Connect asks for or a listener agrees to.
 	MTU int
@@ -79,15 +80,15 @@ type Endpoint struct {
 	// Handler is for whoever runs the Machine, which only copies it from a
 	// listener to its new endpoints. The driver calls it with each event.
 	Handler func(Event)
-	// Loopback, if it is valid, is the address by which the active side named its own host, where that is not
-	// of the device's IP version. It goes in the request, so that a wildcard of its version hears that too.
+	// Loopback is set if the active side named its own host by a loopback address of the other IP version
+	// than the device's. It goes in the request, so that a wildcard listener of that version gets the request too.
 	Loopback netip.Addr
 
 	m         *Machine
 	space     mad.PortSpace
 	transport packet.Transport
 	state     state
-	closed    bool // its owner has let go; it may stay to finish the protocol
+	closed    bool // its owner has called Close; it may stay to finish the protocol
 
 	local, remote netip.AddrPort
 	bound         bool // it holds local's port
@@ -102,7 +103,7 @@ type Endpoint struct {
 	qpn         packet.QPN
 	qp          QPAttributes
 	connected   bool    // the QPs may have exchanged packets
-	request     mad.MAD // the REQ or SIDR_REQ that made this endpoint, to tell a duplicate
+	request     mad.MAD // the REQ or SIDR_REQ that made this endpoint, to recognize a duplicate
 	last        mad.MAD // what a timeout or a duplicate makes it send again
 
 	interval    time.Duration // between resends
@@ -135,7 +136,7 @@ func (m *Machine) newEndpoint(space mad.PortSpace, transport packet.Transport, h
 // Transport returns the type of QP that the endpoint is for.
 func (e *Endpoint) Transport() packet.Transport { return e.transport }
 
-// Phase says in words where the endpoint stands, and whether a message or a call is due to take it further.
+// Phase describes the endpoint's state, and reports whether it is in the middle of a handshake.
 func (e *Endpoint) Phase() (words string, inHandshake bool) {
 	return e.state.String(), slices.Contains([]state{reqSent, reqReceived, repSent, repReceived, dreqSent, sidrSent, sidrReceived}, e.state)
 }
@@ -152,8 +153,8 @@ func (e *Endpoint) LocalAddr() netip.AddrPort { return e.local }
 // RemoteAddr returns the peer's address, if there is one yet.
 func (e *Endpoint) RemoteAddr() netip.AddrPort { return e.remote }
 
-// Close lets go of the endpoint in any state: it rejects or disconnects as
-// needed, frees the port, and closes a listener's unclaimed endpoints.
+// Close ends the endpoint in any state: it rejects or disconnects as needed, frees the port, and closes a listener's
+// unclaimed endpoints.
 func (e *Endpoint) Close() {
 	if e.closed {
 		return
@@ -175,7 +176,8 @@ func (e *Endpoint) Close() {
 	}
 	e.Claim()
 	e.unbind()
-	e.closed, e.Handler = true, nil
+	e.closed = true
+	e.Handler = nil
 }
 
 func (e *Endpoint) wrongState(call string) error {
@@ -207,7 +209,7 @@ func (e *Endpoint) recordPeer(id peerID, theirs peerQP) {
 	}
 }
 
-// finish forgets the peer for good.
+// finish takes the endpoint out of every table, so that no message reaches it again.
 func (e *Endpoint) finish() {
 	e.state = finished
 	e.stopTimer()
@@ -233,7 +235,7 @@ func (e *Endpoint) send(m mad.MAD) {
 	e.m.outbox = append(e.m.outbox, Datagram{e.local.Addr(), e.remote.Addr(), e.qp.TrafficClass, m})
 }
 
-// sendAndKeep sends a message that a duplicate from the peer will ask for again.
+// sendAndKeep sends a message, and keeps it in case it must be sent again.
 func (e *Endpoint) sendAndKeep(m mad.MAD) {
 	e.last = m
 	e.send(m)

@@ -40,14 +40,14 @@ func (k EventKind) String() string {
 	return name
 }
 
-// An Event is news for the owner of an endpoint.
+// An Event tells the owner of an endpoint what has happened to it.
 type Event struct {
 	Kind     EventKind
 	Endpoint *Endpoint
 	Listener *Endpoint // for ConnectRequest
 
 	// Peer is what the peer sent, with private data at its full padded length.
-	// As in librdmacm, the depths are turned round: ResponderResources is what
+	// As in librdmacm, the depths are swapped: ResponderResources is what
 	// the peer asks of this side.
 	Peer Params
 
@@ -64,14 +64,14 @@ type Params struct {
 
 	ResponderResources uint8
 	InitiatorDepth     uint8
-	RetryCount         uint8 // for both QPs; only the active side has a say
+	RetryCount         uint8 // for both QPs; only the active side's value counts
 	RNRRetryCount      uint8 // for the peer's QP
 	FlowControl        bool
 	SRQ                bool
 	ECE                ECE
 }
 
-// ECE is a vendor's options for enhanced connection establishment. They are only carried.
+// ECE is a vendor's options for enhanced connection establishment. They are passed on unread.
 type ECE struct {
 	VendorID uint32 // 24 bits
 	Options  uint32

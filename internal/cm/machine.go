@@ -5,39 +5,38 @@ import (
 	"math/rand/v2"
 	"net/netip"
 	"slices"
-	"time"
 
 	"github.com/gorxe/gorxe/internal/transport/clock"
 	"github.com/gorxe/gorxe/packet"
 	"github.com/gorxe/gorxe/packet/mad"
 )
 
-// A Config describes the device that a Machine serves.
+// A Config describes the devices that a Machine serves. The devices of a host share
+// one Machine, so that they share its ports, and a wildcard listens on all of them.
 type Config struct {
-	Addrs    []netip.Addr
-	GUID     uint64
+	Addrs    []LocalAddr // at least one
 	PKey     packet.PKey
-	MTU      int        // the largest path MTU
 	MaxDepth uint8      // the most READs and atomics that a QP can have outstanding, each way
 	Rand     *rand.Rand // for IDs, PSNs and ports
-	// TrafficClass is that of a connection that this side starts, and that gives none. The peer then uses it too.
+	// TrafficClass is the default for a connection that this side starts. The peer then uses it too.
 	TrafficClass uint8
-	// Others names the devices of those Addrs that are not this one's. A host's devices
-	// share one Machine, so that they share its ports, and a wildcard listens on all.
-	Others map[netip.Addr]Device
 }
 
-// A Device is what tells one of a host's devices from another.
-type Device struct {
-	GUID uint64
-	MTU  int
+// A LocalAddr is an address of one of the devices.
+type LocalAddr struct {
+	netip.Addr
+	GUID uint64 // the device's
+	MTU  int    // the device's largest path MTU
 }
 
-func (m *Machine) deviceAt(local netip.Addr) Device {
-	if other, ok := m.config.Others[local.WithZone("")]; ok {
-		return other
-	}
-	return Device{m.config.GUID, m.config.MTU}
+// findAddr returns the index of addr in Config.Addrs, or -1.
+func (m *Machine) findAddr(addr netip.Addr) int {
+	return slices.IndexFunc(m.config.Addrs, func(a LocalAddr) bool { return SameAddr(a.Addr, addr) })
+}
+
+// deviceAt describes the device that has an address. For any other address, it describes the first.
+func (m *Machine) deviceAt(addr netip.Addr) LocalAddr {
+	return m.config.Addrs[max(0, m.findAddr(addr))]
 }
 
 func (e *Endpoint) guid() uint64 { return e.m.deviceAt(e.local.Addr()).GUID }
@@ -52,7 +51,7 @@ type Datagram struct {
 // A Machine is the connection manager of a device, or of all those of a host.
 type Machine struct {
 	config Config
-	now    time.Duration
+	now    clock.Time
 	timers clock.Timers[*Endpoint]
 
 	ports    map[mad.ServiceID][]*Endpoint
@@ -67,6 +66,7 @@ type Machine struct {
 	events []Event
 }
 
+// A peerID is the peer's name for a connection, or with datagram for a lookup.
 type peerID struct {
 	addr     netip.Addr
 	id       mad.CommID
@@ -149,7 +149,8 @@ func shift[T any](queue *[]T) (first T, ok bool) {
 		*queue = nil
 		return first, false
 	}
-	first, *queue = (*queue)[0], (*queue)[1:]
+	first = (*queue)[0]
+	*queue = (*queue)[1:]
 	return first, true
 }
 
@@ -176,7 +177,7 @@ func (m *Machine) Tracked() int {
 	return len(m.ports) + max(len(m.byID), len(m.byPeerID), len(m.byPeerQP), len(m.accepted))
 }
 
-// reply responds to a datagram for which there is no endpoint.
+// reply answers a datagram without involving an endpoint.
 func (m *Machine) reply(d Datagram, msg mad.Message) {
 	d.MAD = mad.MAD{TransactionID: d.MAD.TransactionID, Message: msg}
 	m.outbox = append(m.outbox, d)
@@ -190,13 +191,16 @@ func (m *Machine) addressee(d Datagram, id mad.CommID) *Endpoint {
 	return nil
 }
 
-// connection is addressee for the messages that must get both IDs right.
+// connection is addressee for a message that must also have the peer's ID right.
 func (m *Machine) connection(d Datagram, ours, theirs mad.CommID) *Endpoint {
-	if e := m.addressee(d, ours); e != nil && e.peerID.id == theirs && e.peerID.addr.IsValid() && !e.peerID.datagram {
+	if e := m.addressee(d, ours); e != nil && e.hasPeerConnection() && e.peerID.id == theirs {
 		return e
 	}
 	return nil
 }
+
+// hasPeerConnection reports whether the endpoint has had a REQ or a REP from its peer.
+func (e *Endpoint) hasPeerConnection() bool { return e.peerID.addr.IsValid() && !e.peerID.datagram }
 
 // SameAddr compares addresses without their zones, which a GID does not carry.
 func SameAddr(a, b netip.Addr) bool { return a.WithZone("") == b.WithZone("") }

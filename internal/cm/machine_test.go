@@ -13,6 +13,7 @@ import (
 	"github.com/gorxe/gorxe/internal/cm"
 	"github.com/gorxe/gorxe/packet"
 	"github.com/gorxe/gorxe/packet/mad"
+	"github.com/gorxe/gorxe/qp"
 )
 
 var resend = mad.Timeout(20).Duration()
@@ -23,7 +24,7 @@ func TestHandshakeSettlesBothQPs(t *testing.T) {
 	active := n.endpoint(n.client, packet.RC)
 	active.TrafficClass = 0x68
 	require.NoError(t, active.Resolve(netip.AddrPortFrom(clientAddr, 0xbd63), service))
-	require.False(t, active.QPAttributes().RemoteWrite)
+	require.Zero(t, active.QPAttributes().Access)
 	require.NoError(t, active.Connect(cm.Params{
 		QPN: 0x15, ResponderResources: 3, InitiatorDepth: 16, RetryCount: 5, RNRRetryCount: 200,
 		SRQ: true, PrivateData: []byte("hello"), ECE: cm.ECE{VendorID: 0x2c9, Options: 9},
@@ -57,12 +58,12 @@ func TestHandshakeSettlesBothQPs(t *testing.T) {
 
 	path := cm.Path{Local: clientAddr, Remote: serverAddr, MTU: 4096, TrafficClass: 0x68, HopLimit: 64, FlowLabel: 0x70b03}
 	require.Equal(t, cm.QPAttributes{
-		RemoteWrite: true, HasPeer: true, Path: path, DestQPN: 0x22, RecvPSN: req.StartingPSN, SendPSN: rep.StartingPSN,
+		Access: qp.RemoteWrite, HasPeer: true, Path: path, DestQPN: 0x22, RecvPSN: req.StartingPSN, SendPSN: rep.StartingPSN,
 		InitiatorDepth: 4, Timeout: 17, RetryCount: 5, RNRRetry: 2,
 	}, active.QPAttributes())
 	path.Local, path.Remote = serverAddr, clientAddr
 	require.Equal(t, cm.QPAttributes{
-		RemoteWrite: true, RemoteReadAtomic: true, HasPeer: true, Path: path, DestQPN: 0x15,
+		Access: qp.RemoteWrite | qp.RemoteRead | qp.RemoteAtomic, HasPeer: true, Path: path, DestQPN: 0x15,
 		RecvPSN: rep.StartingPSN, SendPSN: req.StartingPSN, ResponderDepth: 4, Timeout: 17, RetryCount: 5, RNRRetry: 7,
 	}, passive.QPAttributes())
 

@@ -10,6 +10,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/gorxe/gorxe/internal/cm"
+	"github.com/gorxe/gorxe/internal/transport/clock"
 	"github.com/gorxe/gorxe/packet"
 	"github.com/gorxe/gorxe/packet/mad"
 )
@@ -23,7 +24,7 @@ var (
 // A network joins two machines by a wire with no delay.
 type network struct {
 	testing.TB
-	now            time.Duration
+	now            clock.Time
 	client, server *host
 	wire           []mad.MAD
 	// copies says how many times a datagram arrives. Nil means once.
@@ -38,7 +39,7 @@ type host struct {
 
 func newHost(addr netip.Addr, mtu int, seed uint64) *host {
 	return &host{Machine: cm.NewMachine(cm.Config{
-		Addrs: []netip.Addr{addr}, GUID: uint64(addr.As4()[3]), MTU: mtu, MaxDepth: 16, Rand: rand.New(rand.NewPCG(seed, 0)),
+		Addrs: []cm.LocalAddr{{Addr: addr, GUID: uint64(addr.As4()[3]), MTU: mtu}}, MaxDepth: 16, Rand: rand.New(rand.NewPCG(seed, 0)),
 	})}
 }
 
@@ -81,17 +82,12 @@ func (n *network) carry(d cm.Datagram, to *host) {
 
 // run lets d pass.
 func (n *network) run(d time.Duration) {
-	for end := n.now + d; ; {
+	for end := n.now.Add(d); ; {
 		n.settle()
 		if n.now == end {
 			return
 		}
-		n.now = end
-		for _, h := range []*host{n.client, n.server} {
-			if deadline, ok := h.Deadline(); ok {
-				n.now = min(n.now, deadline)
-			}
-		}
+		n.now = min(end, n.client.Deadline(), n.server.Deadline())
 		n.client.Advance(n.now)
 		n.server.Advance(n.now)
 	}
@@ -130,8 +126,7 @@ func (n *network) expectNothingLeft() {
 	n.run(time.Hour)
 	for _, h := range []*host{n.client, n.server} {
 		require.Zero(n, h.Tracked())
-		_, ok := h.Deadline()
-		require.False(n, ok, "a timer is left")
+		require.Equal(n, clock.Never, h.Deadline(), "a timer is left")
 	}
 }
 

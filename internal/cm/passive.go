@@ -1,6 +1,7 @@
 package cm
 
 import (
+	"cmp"
 	"reflect"
 
 	"github.com/gorxe/gorxe/packet"
@@ -8,13 +9,14 @@ import (
 )
 
 // The passive side:
-//  1. handleREQ sets duplicates aside, checks the request, and reports a
+//  1. handleREQ answers a duplicate, or else checks the request and reports a
 //     ConnectRequest with a new endpoint.
 //  2. Accept sends the REP, and the timer resends it.
 //  3. The RTU establishes the connection. If that is lost, the QP's first packet does.
 
 func (m *Machine) handleREQ(d Datagram, req *mad.REQ) {
-	id, qp := peerID{addr: d.Remote, id: req.LocalID}, peerQP{d.Remote, req.GUID, req.QPN}
+	id := peerID{addr: d.Remote, id: req.LocalID}
+	qp := peerQP{d.Remote, req.GUID, req.QPN}
 	if e := m.duplicateOf(id, d); e != nil {
 		e.handleDuplicateREQ(d)
 		return
@@ -31,10 +33,13 @@ func (m *Machine) handleREQ(d Datagram, req *mad.REQ) {
 		rej.Reason = mad.ReasonInvalidTransport
 	case !SameAddr(path.Local, d.Remote) || !SameAddr(path.Remote, d.Local):
 		// Otherwise a REQ could aim our traffic at a third party.
-		rej.Reason, rej.InfoLen = mad.ReasonInvalidGID, 16
+		rej.Reason = mad.ReasonInvalidGID
+		rej.InfoLen = 16
 		*(*[16]byte)(rej.Info[:]) = d.Local.As16()
 	case req.MTU.Bytes() == 0 || req.MTU.Bytes() > listener.maxMTU(d.Local):
-		rej.Reason, rej.InfoLen, rej.Info[0] = mad.ReasonInvalidMTU, 1, byte(mad.MTUOf(listener.maxMTU(d.Local)))<<4
+		rej.Reason = mad.ReasonInvalidMTU
+		rej.InfoLen = 1
+		rej.Info[0] = byte(mad.MTUOf(listener.maxMTU(d.Local))) << 4
 	}
 	if rej.Reason != 0 {
 		m.reply(d, rej)
@@ -53,14 +58,13 @@ func (m *Machine) handleREQ(d Datagram, req *mad.REQ) {
 	e.recordPeer(id, qp)
 	e.applyPeerParams(peer, req.StartingPSN)
 	e.qp.Path = Path{
-		Local: d.Local, Remote: d.Remote, MTU: req.MTU.Bytes(),
-		TrafficClass: req.Primary.TrafficClass, HopLimit: req.Primary.HopLimit, FlowLabel: req.Primary.FlowLabel,
+		Local: d.Local, Remote: d.Remote, MTU: req.MTU.Bytes(), TrafficClass: req.Primary.TrafficClass, FlowLabel: req.Primary.FlowLabel,
+		HopLimit: cmp.Or(req.Primary.HopLimit, hopLimit), // 0 means "stay in the subnet" in InfiniBand, but IP would not send it
 	}
-	if e.qp.HopLimit == 0 { // "stay in the subnet" to InfiniBand, but IP would not send it
-		e.qp.HopLimit = hopLimit
-	}
-	e.qp.Timeout, e.qp.RetryCount = max(req.Primary.ACKTimeout, 1), req.RetryCount
-	e.interval, e.maxRetries = bounded(req.LocalResponseTimeout), int(req.MaxRetries)
+	e.qp.Timeout = max(req.Primary.ACKTimeout, 1)
+	e.qp.RetryCount = req.RetryCount
+	e.interval = bounded(req.LocalResponseTimeout)
+	e.maxRetries = int(req.MaxRetries)
 	e.awaitOwner(reqReceived, serviceTimeout.Duration(), Event{Kind: ConnectRequest, Listener: listener, Peer: peer})
 }
 
@@ -86,9 +90,8 @@ func (e *Endpoint) handleDuplicateREQ(d Datagram) {
 	}
 }
 
-// dropStale ends any connection that still claims an ID or a QP which the peer
-// is now using for a new one: the peer has forgotten it. It reports whether
-// there was one. The peer's next attempt will succeed.
+// dropStale ends any connection that has an ID or a QP which the peer is now using for a new one, since the peer must
+// have forgotten the old connection. It reports whether there was one. The peer's next attempt will succeed.
 func (m *Machine) dropStale(id peerID, qp peerQP) (found bool) {
 	for _, e := range [...]*Endpoint{m.byPeerID[id], m.byPeerQP[qp]} {
 		if e == nil || e.state == timeWait {
@@ -133,8 +136,7 @@ func (m *Machine) handleRTU(d Datagram, rtu *mad.RTU) {
 	}
 }
 
-// Notify says that the QP has received a packet, which proves that the REP
-// arrived as well as an RTU would.
+// Notify reports that the QP has received a packet. Like an RTU, that proves that the REP arrived.
 func (e *Endpoint) Notify() error {
 	switch e.state {
 	case repSent:

@@ -27,13 +27,14 @@ func (e *Endpoint) Bind(local netip.AddrPort) error {
 	if e.bound {
 		return fmt.Errorf("%w: already bound to %v", ErrInvalid, e.local)
 	}
-	addr, port := local.Addr().Unmap(), local.Port()
+	addr := local.Addr().Unmap()
 	if !addr.IsValid() {
 		addr = netip.IPv6Unspecified()
 	}
-	if !addr.IsUnspecified() && !slices.ContainsFunc(e.m.config.Addrs, func(a netip.Addr) bool { return SameAddr(a, addr) }) {
+	if !addr.IsUnspecified() && e.m.findAddr(addr) < 0 {
 		return fmt.Errorf("%w: the device has %v, not %v", ErrAddrNotAvailable, e.m.config.Addrs, addr)
 	}
+	port := local.Port()
 	if port == 0 {
 		port = e.m.freePort(e.space)
 		if port == 0 {
@@ -45,7 +46,8 @@ func (e *Endpoint) Bind(local netip.AddrPort) error {
 		return err
 	}
 	service := e.space.Service(port)
-	e.local, e.bound = local, true
+	e.local = local
+	e.bound = true
 	e.m.ports[service] = append(e.m.ports[service], e)
 	return nil
 }
@@ -60,10 +62,11 @@ func (m *Machine) freePort(space mad.PortSpace) uint16 {
 	return 0
 }
 
-// checkShared reports whether e may have local beside the port's other holders.
+// checkShared returns an error if local conflicts with the address of another endpoint that has the port.
 func (e *Endpoint) checkShared(local netip.AddrPort, reuse bool) error {
 	for _, other := range e.m.ports[e.space.Service(local.Port())] {
-		if other == e || reuse && other.ReuseAddr && other.state != listening {
+		mayShare := reuse && other.ReuseAddr && other.state != listening
+		if other == e || mayShare {
 			continue
 		}
 		if covers(local.Addr(), e.V6Only, other.local.Addr()) || covers(other.local.Addr(), other.V6Only, local.Addr()) {
@@ -124,7 +127,8 @@ func (e *Endpoint) Resolve(src, dst netip.AddrPort) error {
 			return err
 		}
 	}
-	e.local, e.remote = netip.AddrPortFrom(addr, e.local.Port()), netip.AddrPortFrom(peer, dst.Port())
+	e.local = netip.AddrPortFrom(addr, e.local.Port())
+	e.remote = netip.AddrPortFrom(peer, dst.Port())
 	e.planPath()
 	return nil
 }
@@ -135,7 +139,7 @@ func (m *Machine) sourceFor(peer netip.Addr) netip.Addr {
 		prefix, _ := peer.Prefix(bits)
 		for _, addr := range m.config.Addrs {
 			if prefix.Contains(addr.WithZone("")) {
-				return addr
+				return addr.Addr
 			}
 		}
 	}
@@ -160,7 +164,8 @@ func (e *Endpoint) Listen(backlog int) error {
 	if backlog <= 0 || backlog > MaxBacklog {
 		backlog = MaxBacklog
 	}
-	e.state, e.backlog = listening, backlog
+	e.state = listening
+	e.backlog = backlog
 	return nil
 }
 
@@ -176,7 +181,7 @@ func (e *Endpoint) Claim() {
 // An origin is what a request's IP header adds to its datagram.
 type origin struct {
 	port     uint16
-	loopback netip.Addr // valid only if the listener heard the request by it
+	loopback netip.Addr // set only if the request reached the listener by this address
 }
 
 // listenerFor returns who listens for a request, if anyone, and the request's origin and private data.
@@ -190,28 +195,32 @@ func (m *Machine) listenerFor(d Datagram, service mad.ServiceID, private []byte)
 		case e.state != listening:
 		case covers(e.local.Addr(), e.V6Only, d.Local):
 			return e, origin{port: header.Src.Port()}, data
-		case header.Dst.IsLoopback() && SameAddr(d.Local, d.Remote) && e.local.Addr().IsUnspecified() && e.local.Addr().Is4() == header.Dst.Is4():
+		case SameAddr(d.Local, d.Remote) && e.isWildcardForLoopback(header.Dst):
 			return e, origin{header.Src.Port(), header.Dst}, data
 		}
 	}
 	return nil, from, nil
 }
 
+// isWildcardForLoopback reports whether dst is a loopback address, and e is bound to the wildcard of its IP version.
+func (e *Endpoint) isWildcardForLoopback(dst netip.Addr) bool {
+	return dst.IsLoopback() && e.local.Addr().IsUnspecified() && e.local.Addr().Is4() == dst.Is4()
+}
+
 // IsEarly reports whether d is a request for a port where nothing listens yet.
 func (m *Machine) IsEarly(d Datagram) bool {
-	var service mad.ServiceID
-	var private []byte
+	isEarly := func(service mad.ServiceID, private []byte) bool {
+		listener, _, _ := m.listenerFor(d, service, private)
+		_, port, ok := service.Port()
+		return listener == nil && ok && port != 0 // nothing can ever listen on port 0
+	}
 	switch req := d.MAD.Message.(type) {
 	case *mad.REQ:
-		service, private = req.ServiceID, req.PrivateData[:]
+		return isEarly(req.ServiceID, req.PrivateData[:])
 	case *mad.SIDRREQ:
-		service, private = req.ServiceID, req.PrivateData[:]
-	default:
-		return false
+		return isEarly(req.ServiceID, req.PrivateData[:])
 	}
-	listener, _, _ := m.listenerFor(d, service, private)
-	_, port, ok := service.Port()
-	return listener == nil && ok && port != 0 // nothing can ever listen on port 0
+	return false
 }
 
 // spawn makes the endpoint for a request, or returns nil if the backlog is full.
@@ -220,9 +229,13 @@ func (e *Endpoint) spawn(d Datagram, from origin) *Endpoint {
 		return nil
 	}
 	child := e.m.newEndpoint(e.space, e.transport, e.Handler)
-	child.Options, child.listener, child.Loopback = e.Options, e, from.loopback
-	child.local, child.remote = netip.AddrPortFrom(d.Local, e.local.Port()), netip.AddrPortFrom(d.Remote, from.port)
-	child.request, child.transaction = d.MAD, d.MAD.TransactionID
+	child.Options = e.Options
+	child.listener = e
+	child.Loopback = from.loopback
+	child.local = netip.AddrPortFrom(d.Local, e.local.Port())
+	child.remote = netip.AddrPortFrom(d.Remote, from.port)
+	child.request = d.MAD
+	child.transaction = d.MAD.TransactionID
 	child.register()
 	e.pending = append(e.pending, child)
 	return child

@@ -8,9 +8,8 @@ import (
 	"github.com/gorxe/gorxe/packet/mad"
 )
 
-// A REJ ends a handshake at any step. The owner sends one with Reject, and a
-// timeout or Close with giveUp. handleREJ reports the peer's, unless it names a
-// smaller path MTU, which is then tried.
+// A REJ ends a handshake at any step. The owner sends one with Reject, and a timeout or Close sends one with giveUp.
+// handleREJ reports the peer's REJ, unless that asks for a smaller path MTU: then it sends the REQ again with that MTU.
 
 // Reject answers a ConnectRequest or a ConnectResponse with a refusal. A reason
 // of zero means mad.ReasonConsumer.
@@ -60,17 +59,13 @@ func (e *Endpoint) reject(reason mad.Reason, privateData []byte) {
 func (e *Endpoint) giveUp() { e.reject(mad.ReasonTimeout, nil) }
 
 func (m *Machine) handleREJ(d Datagram, rej *mad.REJ) {
-	e := m.addressee(d, rej.RemoteID)
-	if e == nil || e.state != reqSent {
-		// Only a peer that has heard nothing from us leaves our ID out.
-		e = m.byPeerID[peerID{addr: d.Remote, id: rej.LocalID}]
-		if e == nil || rej.RemoteID != 0 && rej.RemoteID != e.id || rej.Subject == mad.SubjectREQ && rej.Reason != mad.ReasonTimeout {
-			return
-		}
+	e := m.rejected(d, rej)
+	if e == nil {
+		return
 	}
 	switch e.state {
 	case reqSent:
-		if mtu := mad.MTU(rej.Info[0] >> 4).Bytes(); rej.Reason == mad.ReasonInvalidMTU && rej.InfoLen > 0 && mtu != 0 && mtu < e.qp.MTU {
+		if mtu := suggestedMTU(rej); mtu != 0 && mtu < e.qp.MTU {
 			e.qp.MTU = mtu // the QP is not in RTR yet, so its owner need not know
 			e.sendREQ(*e.last.Message.(*mad.REQ), e.last.Modifier)
 			return
@@ -85,4 +80,26 @@ func (m *Machine) handleREJ(d Datagram, rej *mad.REJ) {
 		return
 	}
 	e.emit(Event{Kind: Rejected, Reason: rej.Reason, Peer: Params{PrivateData: rej.PrivateData[:]}})
+}
+
+// rejected returns the endpoint that a REJ is for, or nil.
+func (m *Machine) rejected(d Datagram, rej *mad.REJ) *Endpoint {
+	if e := m.addressee(d, rej.RemoteID); e != nil && e.state == reqSent {
+		return e
+	}
+	e := m.byPeerID[peerID{addr: d.Remote, id: rej.LocalID}]
+	namesAnother := e != nil && rej.RemoteID != 0 && rej.RemoteID != e.id // a peer that has heard nothing from us sends 0
+	answersOldREQ := rej.Subject == mad.SubjectREQ && rej.Reason != mad.ReasonTimeout
+	if namesAnother || answersOldREQ {
+		return nil
+	}
+	return e
+}
+
+// suggestedMTU returns the path MTU that a REJ says its sender would accept, or 0.
+func suggestedMTU(rej *mad.REJ) int {
+	if rej.Reason != mad.ReasonInvalidMTU || rej.InfoLen == 0 {
+		return 0
+	}
+	return mad.MTU(rej.Info[0] >> 4).Bytes()
 }

@@ -7,9 +7,8 @@ import (
 	"github.com/gorxe/gorxe/packet/mad"
 )
 
-// An endpoint has one timer, and enters each timed state in one of three ways:
-// sendUntilAnswered waits for the peer, awaitOwner for the owner, and
-// enterTimeWait for the network to empty. handleTimeout ends all three.
+// An endpoint has one timer, and starts it in one of three ways. sendUntilAnswered waits for the peer, awaitOwner waits
+// for the endpoint's owner, and enterTimeWait waits for old packets to leave the network. handleTimeout ends all three.
 
 const (
 	// The kernel's choices, which a REQ announces.
@@ -30,30 +29,30 @@ const (
 
 func bounded(t mad.Timeout) time.Duration { return min(max(t, shortestWait), longestWait).Duration() }
 
-// Advance sets the time, which the calls that follow go by, and acts on every
-// deadline that has passed.
-func (m *Machine) Advance(now time.Duration) {
+// Advance sets the time for the calls that follow, and acts on every deadline that has passed.
+func (m *Machine) Advance(now clock.Time) {
 	m.now = max(m.now, now)
-	for due := m.timers.TakeDue(clock.Time(m.now)); due != nil; due = m.timers.TakeDue(clock.Time(m.now)) {
+	for due := m.timers.TakeDue(m.now); due != nil; due = m.timers.TakeDue(m.now) {
 		due.Owner.handleTimeout()
 	}
 }
 
-// Deadline returns when Advance next has work to do, if ever.
-func (m *Machine) Deadline() (time.Duration, bool) {
-	return time.Duration(m.timers.Deadline()), m.timers.Len() > 0
-}
+// Deadline returns when Advance next has work to do, or clock.Never.
+func (m *Machine) Deadline() clock.Time { return m.timers.Deadline() }
 
 // sendUntilAnswered enters a state in which the timer resends m.
 func (e *Endpoint) sendUntilAnswered(s state, m mad.MAD) {
-	e.state, e.retriesLeft, e.extended = s, e.maxRetries, false
+	e.state = s
+	e.retriesLeft = e.maxRetries
+	e.extended = false
 	e.sendAndKeep(m)
 	e.startTimer(e.interval)
 }
 
 // awaitOwner enters a state that only a call from the endpoint's owner should end.
 func (e *Endpoint) awaitOwner(s state, limit time.Duration, event Event) {
-	e.state, e.retriesLeft = s, 0
+	e.state = s
+	e.retriesLeft = 0
 	e.startTimer(limit)
 	e.emit(event)
 }
@@ -63,7 +62,8 @@ func (e *Endpoint) enterTimeWait(d time.Duration) {
 	if len(e.m.byID) > maxTimeWait {
 		d = 0
 	}
-	e.state, e.retriesLeft = timeWait, 0
+	e.state = timeWait
+	e.retriesLeft = 0
 	forget(e.m.byPeerQP, e.peerQP, e) // the peer is free to connect that QP again
 	e.startTimer(d)
 }
@@ -108,7 +108,7 @@ func (e *Endpoint) handleTimeout() {
 
 func (e *Endpoint) startTimer(d time.Duration) {
 	e.timer.Owner = e
-	e.m.timers.Start(&e.timer, clock.Time(e.m.now+d))
+	e.m.timers.Start(&e.timer, e.m.now.Add(d))
 }
 
 func (e *Endpoint) stopTimer() { e.m.timers.Stop(&e.timer) }

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"net/netip"
 	"sync"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -310,6 +311,35 @@ func TestClosingTheDeviceDisconnects(t *testing.T) {
 	_, err = cm.Listen(b.server.PD, 0, cm.Config{})
 	require.ErrorIs(t, err, rxe.ErrClosed)
 	require.NoError(t, errors.Join(server.Close(), l.Close()))
+}
+
+// While another goroutine has the requester task, the DREQs pile up in QP1's send queue, beyond one burst.
+func TestClosingABusyDeviceDisconnectsEveryPeer(t *testing.T) {
+	var holdNextPacket atomic.Bool
+	held := make(chan struct{})
+	b := &setup{T: t, client: rxetest.Live(t, rxe.Config{}, 8)}
+	b.server = rxetest.Live(t, rxe.Config{Tracer: func(e trace.Event) {
+		if e.Kind == trace.RequestStarted && holdNextPacket.Swap(false) {
+			close(held)
+			time.Sleep(100 * time.Millisecond) // if Close comes later than this, the test only shows less
+		}
+	}}, 8)
+	l := b.listen(cm.Config{})
+	clients := make([]*cm.Conn, 200)
+	var server *cm.Conn
+	for i := range clients {
+		clients[i], server = b.connect(l, cm.Config{})
+	}
+
+	holdNextPacket.Store(true)
+	var poster sync.WaitGroup
+	poster.Go(func() { assert.NoError(t, server.QP().PostSend(rxe.SendWR{Op: rxe.OpWrite})) })
+	<-held
+	require.NoError(t, b.server.Close())
+	poster.Wait()
+	for i, client := range clients {
+		require.NoError(t, client.Wait(rxetest.Context(t)), "connection %d", i)
+	}
 }
 
 func TestBacklog(t *testing.T) {

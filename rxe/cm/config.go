@@ -7,7 +7,6 @@ import (
 	"net/netip"
 
 	core "github.com/gorxe/gorxe/internal/cm"
-	"github.com/gorxe/gorxe/packet"
 	"github.com/gorxe/gorxe/packet/mad"
 	"github.com/gorxe/gorxe/rxe"
 )
@@ -48,7 +47,7 @@ type Config struct {
 	// direction gets the lower of its two numbers. 16 if 0.
 	InitiatorDepth, ResponderDepth int
 	// RetryCount is how often both sides resend a packet that is not
-	// acknowledged. Only the dialer has a say. If it is 0, the device's is used. 7, the most, if 0.
+	// acknowledged. Only the dialer's value counts. 7, the most, if 0.
 	RetryCount int
 	// RNRRetry is how often the peer resends a message that finds no receive
 	// posted here. 7, which means for ever, if 0.
@@ -59,7 +58,7 @@ type Config struct {
 	LocalAddr netip.Addr
 	// MTU lowers the path MTU from the most that the device allows.
 	MTU int
-	// TrafficClass marks the packets of both sides. Only the dialer has a say.
+	// TrafficClass marks the packets of both sides. Only the dialer's value counts. The device's if 0.
 	TrafficClass uint8
 	// Adjust, if set, may change this side's attributes once the handshake has
 	// settled them. The peer is not told. It may be called twice for one
@@ -116,14 +115,14 @@ func (c *Config) params() core.Params {
 }
 
 func (c *Config) newEndpoint(m *core.Machine, handler func(core.Event)) (*core.Endpoint, error) {
-	space, transport := mad.PortSpaceTCP, packet.RC
+	space := mad.PortSpaceTCP
 	switch c.QP.Type {
 	case rxe.UC: // librdmacm offers UC in no other space
-		space, transport = mad.PortSpaceIB, packet.UC
+		space = mad.PortSpaceIB
 	case rxe.UD:
-		space, transport = mad.PortSpaceUDP, packet.UD
+		space = mad.PortSpaceUDP
 	}
-	e, err := m.NewEndpoint(space, transport, handler)
+	e, err := m.NewEndpoint(space, cmp.Or(c.QP.Type, rxe.RC).Transport(), handler)
 	if err == nil {
 		e.Options = core.Options{TrafficClass: c.TrafficClass, MTU: c.MTU, ResponseTimeout: responseTimeout}
 	}

@@ -36,12 +36,12 @@ type Conn struct {
 	qp            *rxe.QP
 	cq            *rxe.CQ
 	local, remote netip.AddrPort
-	changed       *engine.Signal // the QP's, which also tells of its failure
+	changed       *engine.Signal // signalled at each step of the handshake, and when the QP fails
 	regions       regions
 
 	// Guarded by the manager's lock.
 	endpoint    *core.Endpoint
-	offer       core.Params // this side's half of the handshake
+	params      core.Params // this side's half of the handshake
 	peerData    []byte
 	established bool
 	err         error // why it ended
@@ -52,7 +52,8 @@ var errConnClosed = fmt.Errorf("%w: the connection has been closed", rxe.ErrClos
 
 // newConn makes the queues of a connection, with the QP in Init.
 func newConn(m manager, pd *rxe.PD, cfg *Config) (_ *Conn, err error) {
-	c, settings := &Conn{m: m, config: cfg, pd: pd, cq: cfg.QP.SendCQ, offer: cfg.params()}, cfg.QP
+	c := &Conn{m: m, config: cfg, pd: pd, cq: cfg.QP.SendCQ, params: cfg.params()}
+	settings := cfg.QP
 	defer func() {
 		if err != nil {
 			_ = c.freeQueues()
@@ -74,13 +75,15 @@ func newConn(m manager, pd *rxe.PD, cfg *Config) (_ *Conn, err error) {
 	if err != nil {
 		return nil, err
 	}
-	c.offer.QPN = c.qp.QPN()
+	c.params.QPN = c.qp.QPN()
 	c.changed = bridge.QP(c.qp).Failed()
 	return c, c.qp.Init()
 }
 
 func (c *Conn) attach(e *core.Endpoint) {
-	c.endpoint, c.local, c.remote = e, e.LocalAddr(), e.RemoteAddr()
+	c.endpoint = e
+	c.local = e.LocalAddr()
+	c.remote = e.RemoteAddr()
 }
 
 // prepare runs the application's Prepare, and returns the private data to send.
@@ -96,14 +99,14 @@ func (c *Conn) prepare() ([]byte, error) {
 
 // advance takes the QP up to a state, with the attributes that the handshake settled.
 func (c *Conn) advance(to rxe.State) error {
-	attr := driver.QPAttr(c.m.engine, c.endpoint, c.offer)
+	attr := driver.QPAttr(c.m.engine, c.endpoint, c.params)
 	attr.MinRNRTimer = 12 // 0.64 ms; the kernel's code 0 stalls the peer for 655 ms
 	if c.config.Adjust != nil {
 		c.config.Adjust(&attr)
 	}
 	from := c.qp.State()
 	if from >= to {
-		return nil // a bad first packet can have failed it already
+		return nil // a bad first packet may have moved it to Error already
 	}
 	return bridge.QP(c.qp).Modify(engine.Steps(c.qp.Type(), attr, from, to)...)
 }
@@ -122,8 +125,8 @@ func (c *Conn) end(cause error) {
 	c.changed.Notify()
 }
 
-// ended returns why the connection has ended, or nil. No CM message tells of a failed queue pair or a
-// removed device, so it looks for those, and keeps what it finds.
+// ended returns why the connection has ended, or nil. No CM message reports a failed queue pair or a removed device, so
+// it checks for those too, and remembers the first cause.
 func (c *Conn) ended() error {
 	if c.err == nil && c.qp.State() == rxe.StateError { // a UC queue pair can come back from StateSQE
 		c.err = c.qp.Err()
@@ -182,7 +185,7 @@ func (c *Conn) RemoteMemory(start rxe.Remote, size int64) *rxe.RemoteMemory {
 //   - the queue pair's Err, if it failed; that matches a status such as rxe.StatusRetryExceeded
 //   - rxe.ErrRemoved, if a fault removed the device
 //   - rxe.ErrClosed, after Close here or on the device
-//   - a *RejectError, if the peer took its word back
+//   - a *RejectError, if the peer rejected the connection after it had accepted it
 //
 // The peer hears of a failed queue pair at Disconnect or Close.
 func (c *Conn) Err() (err error) {

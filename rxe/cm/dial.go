@@ -51,7 +51,7 @@ func dial(ctx context.Context, pd *rxe.PD, addr netip.AddrPort, cfg *Config) (*C
 }
 
 func (c *Conn) connect(ctx context.Context) (err error) {
-	request := c.offer
+	request := c.params
 	request.PrivateData, err = c.prepare()
 	if err != nil {
 		return err
@@ -64,7 +64,7 @@ func (c *Conn) connect(ctx context.Context) (err error) {
 	}
 	var failure error
 	err = c.m.wait(ctx, c.changed, func() bool {
-		if !c.established { // if the peer has connected and gone already, what it sent still counts
+		if !c.established { // Dial succeeds even if the peer has disconnected since, so that what it sent can be read
 			failure = c.err
 		}
 		return c.established || failure != nil

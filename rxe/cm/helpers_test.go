@@ -12,6 +12,7 @@ import (
 	"github.com/gorxe/gorxe/internal/engine"
 	"github.com/gorxe/gorxe/internal/engine/bridge"
 	"github.com/gorxe/gorxe/internal/testing/rxetest"
+	"github.com/gorxe/gorxe/internal/transport/clock"
 	"github.com/gorxe/gorxe/packet"
 	"github.com/gorxe/gorxe/packet/mad"
 	"github.com/gorxe/gorxe/rxe"
@@ -106,7 +107,7 @@ func (b *setup) holdings() (both [2]holdings) {
 		device, h := bridge.Engine(host.Device), &both[i]
 		require.NoError(b, rxetest.Must(driver.Of(device)).Do(func(m *core.Machine) error {
 			h.endpoints = m.Tracked()
-			_, h.timer = m.Deadline()
+			h.timer = m.Deadline() != clock.Never
 			return nil
 		}))
 		h.Census = device.Census()

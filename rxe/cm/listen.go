@@ -81,11 +81,11 @@ func (l *Listener) handleRequest(request core.Event) {
 	}
 	c.attach(e)
 	c.peerData = request.Peer.PrivateData
-	c.offer.InitiatorDepth = min(c.offer.InitiatorDepth, request.Peer.InitiatorDepth)
-	c.offer.ResponderResources = min(c.offer.ResponderResources, request.Peer.ResponderResources)
+	c.params.InitiatorDepth = min(c.params.InitiatorDepth, request.Peer.InitiatorDepth)
+	c.params.ResponderResources = min(c.params.ResponderResources, request.Peer.ResponderResources)
 	e.Handler = func(event core.Event) { l.handle(c, event) }
 	l.pending = append(l.pending, c)
-	l.m.later(func() {
+	l.m.engine.Go(func() { // Prepare must run outside the lock
 		data, err := c.prepare()
 		l.m.Run(func() { l.reply(c, data, err) })
 	})
@@ -100,12 +100,13 @@ func (l *Listener) reply(c *Conn, data []byte, err error) {
 	}
 	rejection := &RejectError{}
 	errors.As(err, &rejection)
-	// Beyond the limits on private data, the peer can be told nothing, so tell the application.
-	if tooLong := errors.Join(core.CheckPrivateData(data, MaxAcceptData), core.CheckPrivateData(rejection.PrivateData, MaxRejectData)); tooLong != nil {
+	// Private data that is too long cannot be sent, so the next Accept reports the mistake.
+	tooLong := errors.Join(core.CheckPrivateData(data, MaxAcceptData), core.CheckPrivateData(rejection.PrivateData, MaxRejectData))
+	if tooLong != nil {
 		l.acceptErr = fmt.Errorf("answering %v: %w", c.remote, tooLong)
 		l.changed.Notify()
 	}
-	_ = c.endpoint.Reject(rejection.Reason, rejection.PrivateData) // failing that, closing rejects
+	_ = c.endpoint.Reject(rejection.Reason, rejection.PrivateData) // if this fails, drop sends a plain REJ
 	l.drop(c)
 }
 
@@ -119,7 +120,7 @@ func (c *Conn) accept(data []byte) error {
 	} else if err != nil {
 		return &RejectError{Reason: mad.ReasonNoResources}
 	}
-	reply := c.offer
+	reply := c.params
 	reply.PrivateData = data
 	return c.endpoint.Accept(reply)
 }
@@ -142,7 +143,7 @@ func (l *Listener) handle(c *Conn, event core.Event) {
 
 func (l *Listener) drop(c *Conn) {
 	l.pending = slices.DeleteFunc(l.pending, func(other *Conn) bool { return other == c })
-	_ = c.close() // nobody is there to tell
+	_ = c.close() // the application never had this connection, so nobody wants the error
 }
 
 // Accept returns the next connection whose handshake is complete. The peer may

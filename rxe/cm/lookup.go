@@ -34,7 +34,8 @@ func Lookup(ctx context.Context, pd *rxe.PD, addr netip.AddrPort, privateData []
 	var path core.Path
 	var replied engine.Signal
 	e, err := m.resolve(datagramConfig(), addr, func(event core.Event) {
-		reply, path = event, event.Endpoint.QPAttributes().Path
+		reply = event
+		path = event.Endpoint.QPAttributes().Path
 		replied.Notify()
 	})
 	if err != nil {
@@ -97,7 +98,7 @@ func Announce(q *rxe.QP, port uint16, answer func(from netip.AddrPort, peerData 
 			return
 		}
 		e, from := event.Endpoint, event.Endpoint.RemoteAddr()
-		m.later(func() {
+		m.engine.Go(func() { // answer must run outside the lock
 			data, ok := answer(from, event.Peer.PrivateData)
 			m.Run(func() {
 				defer e.Close() // which refuses, if the call below fails

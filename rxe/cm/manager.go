@@ -56,9 +56,6 @@ func (m manager) wait(ctx context.Context, signal *engine.Signal, ready func() b
 	return cmp.Or(err, removed)
 }
 
-// later calls f outside the lock, as the application's callbacks need.
-func (m manager) later(f func()) { m.engine.Go(f) }
-
 // resolve returns an endpoint that is ready to connect, if the host has a route to addr.
 func (m manager) resolve(cfg *Config, addr netip.AddrPort, handler func(core.Event)) (e *core.Endpoint, err error) {
 	if addr.Addr().IsMulticast() {

@@ -6,7 +6,7 @@ import (
 	"github.com/gorxe/gorxe/internal/cm"
 )
 
-// maxHeld bounds the requests that wait out their grace. Others are answered at once.
+// maxHeld bounds the requests that wait for a listener. Others are answered at once.
 const maxHeld = 1024
 
 // SetListenGrace makes a request that finds no listener wait before it is
@@ -20,7 +20,7 @@ func (s *Service) handle(d cm.Datagram) {
 		return
 	}
 	s.held++
-	s.device.AfterFunc(s.grace, func() {
+	s.clock.AfterFunc(s.grace, func() {
 		s.Run(func() {
 			s.held--
 			s.machine.Handle(d)

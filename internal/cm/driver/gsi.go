@@ -17,20 +17,7 @@ import (
 // A MAD comes in through QP1's completions:
 //  1. Push parses it, inside one of the device's tasks, and handOver leaves it in the inbox.
 //  2. emptyInbox gives it to the Machine, outside the task and under the Service's lock.
-//  3. send posts whatever the Machine has to say to it.
-
-// Of returns the device's connection manager, and starts it on first use. From
-// then on the device answers CM messages, until it is closed.
-func Of(device *engine.Device) (*Service, error) {
-	s, err := device.Service("cm", func() (engine.Service, error) {
-		h := newHost([]*engine.Device{device})
-		return h[0], h[0].start()
-	})
-	if err != nil {
-		return nil, err
-	}
-	return s.(*gsi).service, nil
-}
+//  3. send posts the Machine's answers to QP1.
 
 const (
 	queueDepth = 256
@@ -66,7 +53,8 @@ func newGSI(device *engine.Device) *gsi {
 
 func (g *gsi) start() error {
 	device := g.device
-	domain, space := new(protection.Domain), memory.NewSlices(g.buffers)
+	domain := new(protection.Domain)
+	space := memory.NewSlices(g.buffers)
 	region, err := device.Register(domain, memory.Extent{Place: memory.Place{Space: space}, Length: space.Len(), Access: qp.LocalWrite})
 	if err != nil {
 		return err
@@ -102,7 +90,8 @@ func (g *gsi) createQP(domain *protection.Domain) error {
 func (g *gsi) postRecv(slot uint64) {
 	queue, ticket := g.recvs.Reserve(1) // there are no more slots than the queue holds
 	recv := queue.Entry(ticket)
-	recv.ID, recv.SGEs = slot, append(recv.SGEs[:0],
+	recv.ID = slot
+	recv.SGEs = append(recv.SGEs[:0],
 		qp.SGE{Addr: slot * slotLen, Length: slotLen, LKey: g.key},
 		qp.SGE{Addr: spillOffset, Length: packet.MaxPayloadLen, LKey: g.key})
 	queue.Publish(ticket)
@@ -123,8 +112,8 @@ func (g *gsi) Push(c *qp.Completion) bool {
 	return true
 }
 
-// parseDatagram reads a receive of n bytes. If that is more than a slot holds,
-// the slice takes in its neighbours, but Parse looks no further than its length.
+// parseDatagram reads a receive of n bytes. If n is more than a slot holds, the slice runs into the next slots, but
+// mad.Parse refuses it by its length alone.
 func parseDatagram(buffer []byte, n int) (cm.Datagram, error) {
 	envelope, err := packet.ParseGRH(buffer)
 	if err != nil {
@@ -181,13 +170,17 @@ func (g *gsi) send(d cm.Datagram) {
 	g.qp.RingSend()
 }
 
-// flush sends what is queued, even if the requester task is busy: a control verb waits for it.
+// flush returns once what is queued has been sent. A control verb waits for the requester task and
+// then sends one burst, so this repeats one that changes nothing. That fails only on a device that has gone.
 func (g *gsi) flush() {
-	_ = g.qp.Modify(qp.Change{Attr: qp.Attr{State: qp.RTS}, Mask: qp.AttrState}) // it fails only on a closed device
+	var err error
+	for g.sends.Len() > 0 && err == nil {
+		err = g.qp.Modify(qp.Change{Attr: qp.Attr{State: qp.RTS}, Mask: qp.AttrState})
+	}
 }
 
 // Close implements engine.Service.
 func (g *gsi) Close() {
-	g.service.Close()
+	g.service.Run(g.service.machine.Close)
 	g.flush()
 }

@@ -1,9 +1,8 @@
 // Package driver runs the connection manager of package cm on a device.
 //
-// A [Service] (service.go) holds the lock and the timer, and calls the Machine's
-// steps in their order. [Of] (gsi.go) gives it the device's QP1 to send and
-// receive on, and [Share] (host.go) those of several devices. [QPAttr] (qp.go)
-// turns a handshake into a queue pair's attributes.
+// A [Service] (service.go) holds the lock and the timer, and calls the Machine's steps in order. [Of] (host.go) starts
+// one, with the QP1 of each device (gsi.go) to send and receive on. [QPAttr] (qp.go) turns a handshake into a queue
+// pair's attributes.
 package driver
 
 import (
@@ -11,17 +10,8 @@ import (
 	"time"
 
 	"github.com/gorxe/gorxe/internal/cm"
+	"github.com/gorxe/gorxe/internal/transport/clock"
 )
-
-// A Device is what a Service needs of the device that it runs on.
-type Device interface {
-	// Now returns the time since some fixed moment.
-	Now() time.Duration
-	// AfterFunc calls f later, never from inside AfterFunc itself.
-	AfterFunc(d time.Duration, f func()) (stop func())
-	// Send sends a datagram from QP1, or loses it.
-	Send(d cm.Datagram)
-}
 
 // A Service runs a Machine on a device: it keeps its time, carries its
 // datagrams, and calls each event's Endpoint.Handler.
@@ -31,26 +21,27 @@ type Device interface {
 // state of the endpoints' owner too. They may call control verbs, but must not
 // block or call Do.
 type Service struct {
-	device Device
+	clock clock.Clock
+	send  func(cm.Datagram)
 
 	mu        sync.Mutex
 	machine   *cm.Machine
-	stopTimer func() // nil if no timer is set
-	deadline  time.Duration
+	deadline  clock.Time // that the timer is set for, or clock.Never
+	stopTimer func()
 	grace     time.Duration // see SetListenGrace
-	held      int           // requests that are waiting it out
+	held      int           // how many requests are waiting for the grace to pass
 }
 
-// NewService returns a Service on any Device. For a real one, use Of.
-func NewService(config cm.Config, device Device) *Service {
-	return &Service{device: device, machine: cm.NewMachine(config)}
+// NewService returns a Service that sends its datagrams through send. For one on a device, use Of.
+func NewService(config cm.Config, c clock.Clock, send func(cm.Datagram)) *Service {
+	return &Service{clock: c, send: send, machine: cm.NewMachine(config), deadline: clock.Never, stopTimer: func() {}}
 }
 
 // Do calls f, then sends the datagrams and delivers the events that came of it.
 func (s *Service) Do(f func(m *cm.Machine) error) error {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	s.machine.Advance(s.device.Now())
+	s.machine.Advance(s.clock.Now())
 	defer s.resetTimer()
 	defer s.deliver()
 	return f(s.machine)
@@ -68,14 +59,11 @@ func (s *Service) Count(c cm.Counter) uint64 {
 	return s.machine.Count(c)
 }
 
-// Close closes the Machine. The device does that when it closes.
-func (s *Service) Close() { s.Run(s.machine.Close) }
-
 // deliver sends the datagrams and calls the handlers, which may make more of both.
 func (s *Service) deliver() {
 	for {
 		for d, ok := s.machine.PollTransmit(); ok; d, ok = s.machine.PollTransmit() {
-			s.device.Send(d)
+			s.send(d)
 		}
 		event, ok := s.machine.PollEvent()
 		if !ok {
@@ -89,13 +77,13 @@ func (s *Service) deliver() {
 
 // resetTimer keeps one timer set, for the Machine's next deadline.
 func (s *Service) resetTimer() {
-	deadline, ok := s.machine.Deadline()
-	if s.stopTimer != nil && (!ok || deadline != s.deadline) {
-		s.stopTimer()
-		s.stopTimer = nil
+	deadline := s.machine.Deadline()
+	if deadline == s.deadline {
+		return // Do has acted on every deadline up to now, so this timer has not fired
 	}
-	if ok && s.stopTimer == nil {
-		// Every deadline up to now has been acted on, so a timer that has fired is never kept.
-		s.deadline, s.stopTimer = deadline, s.device.AfterFunc(deadline-s.device.Now(), func() { s.Run(func() {}) })
+	s.stopTimer()
+	s.deadline = deadline
+	if deadline != clock.Never {
+		s.stopTimer = s.clock.AfterFunc(deadline.Sub(s.clock.Now()), func() { s.Run(func() {}) })
 	}
 }

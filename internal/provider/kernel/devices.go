@@ -29,7 +29,7 @@ const listenGrace = 250 * time.Millisecond
 
 // addDevices makes each device known to every piece of the kernel.
 func (k *Kernel) addDevices(config Config) error {
-	service, err := driver.Share(config.Devices)
+	service, err := driver.Of(config.Devices...)
 	if err != nil {
 		return err
 	}

@@ -32,7 +32,8 @@ func (s *Timers[T]) Len() int { return len(s.heap) }
 func (s *Timers[T]) Start(t *Timer[T], at Time) {
 	s.Stop(t)
 	s.started++
-	t.at, t.order = at, s.started
+	t.at = at
+	t.order = s.started
 	heap.Push(&s.heap, t)
 }
 
@@ -69,7 +70,8 @@ func (h timerHeap[T]) Less(i, j int) bool {
 
 func (h timerHeap[T]) Swap(i, j int) {
 	h[i], h[j] = h[j], h[i]
-	h[i].slot, h[j].slot = i+1, j+1
+	h[i].slot = i + 1
+	h[j].slot = j + 1
 }
 
 func (h *timerHeap[T]) Push(x any) {
@@ -80,6 +82,8 @@ func (h *timerHeap[T]) Push(x any) {
 func (h *timerHeap[T]) Pop() any {
 	last := len(*h) - 1
 	t := (*h)[last]
-	(*h)[last], *h, t.slot = nil, (*h)[:last], 0
+	(*h)[last] = nil
+	*h = (*h)[:last]
+	t.slot = 0
 	return t
 }

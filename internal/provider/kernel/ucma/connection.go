@@ -115,12 +115,7 @@ func (r *request) initQPAttr(in abi.IDRequest) error {
 		mask, out.QKey = qp.AttrPKeyIndex|qp.AttrPort|qp.AttrQKey, uint32(a.QKey)
 	case state == qp.Init:
 		mask = qp.AttrPKeyIndex | qp.AttrPort | qp.AttrAccess
-		if a.RemoteWrite {
-			out.Access |= uint32(qp.RemoteWrite)
-		}
-		if a.RemoteReadAtomic {
-			out.Access |= uint32(qp.RemoteRead | qp.RemoteAtomic)
-		}
+		out.Access = uint32(a.Access)
 	case state == qp.RTR && a.HasPeer:
 		mask = qp.AttrPath | qp.AttrPathMTU | qp.AttrDestQPN | qp.AttrRecvPSN
 		reliable = qp.AttrResponderDepth | qp.AttrMinRNRTimer

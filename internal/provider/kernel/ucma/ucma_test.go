@@ -19,6 +19,7 @@ import (
 	"github.com/gorxe/gorxe/internal/provider/check"
 	"github.com/gorxe/gorxe/internal/provider/check/finding"
 	"github.com/gorxe/gorxe/internal/testing/kerneltest"
+	"github.com/gorxe/gorxe/internal/transport/clock"
 	"github.com/gorxe/gorxe/packet"
 )
 
@@ -32,9 +33,12 @@ type rig struct {
 	sent   []cm.Datagram
 }
 
-func (*rig) Now() time.Duration                     { return 0 }
-func (*rig) AfterFunc(time.Duration, func()) func() { return func() {} }
-func (r *rig) Send(d cm.Datagram)                   { r.sent = append(r.sent, d) }
+type stoppedClock struct{ clock.Clock }
+
+func (stoppedClock) Now() clock.Time                        { return 0 }
+func (stoppedClock) AfterFunc(time.Duration, func()) func() { return func() {} }
+
+func (r *rig) send(d cm.Datagram) { r.sent = append(r.sent, d) }
 
 const responseAt = 2048
 
@@ -42,13 +46,14 @@ func newRig(t *testing.T) *rig { return newRigWith(t, true, self) }
 
 func newRigWith(t *testing.T, private bool, addrs ...netip.Addr) *rig {
 	r := &rig{t: t}
-	config := cm.Config{Addrs: addrs, GUID: 1, PKey: packet.DefaultPKey, MTU: 1024, MaxDepth: 16, Rand: rand.New(rand.NewPCG(1, 1))}
+	config := cm.Config{PKey: packet.DefaultPKey, MaxDepth: 16, Rand: rand.New(rand.NewPCG(1, 1))}
 	var ports []*Port
 	for _, addr := range addrs {
+		config.Addrs = append(config.Addrs, cm.LocalAddr{Addr: addr, GUID: 1, MTU: 1024})
 		ports = append(ports, &Port{Addr: addr, Reach: func(netip.Addr) error { return nil }, Active: func() bool { return true }})
 	}
 	checker := check.New(&finding.Log{Checking: true, Output: io.Discard}, nil)
-	r.device = New(Config{Service: driver.NewService(config, r), Ports: ports, Private: private, Checker: checker})
+	r.device = New(Config{Service: driver.NewService(config, stoppedClock{}, r.send), Ports: ports, Private: private, Checker: checker})
 	require.NoError(t, r.device.Open(r.Site(), r.Keep))
 	require.NoError(t, r.device.Open(r.Site(), r.Keep))
 	t.Cleanup(func() {
