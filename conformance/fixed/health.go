@@ -31,7 +31,7 @@ func (f *fixed) Open(ctx context.Context, r *tester.Tester) error {
 	case f.CanReset():
 		return r.Errand(ctx, f.restart)
 	}
-	return r.Errand(ctx, func(t *tester.T) { f.catchUp(t, from, from.Add(2), nil) })
+	return r.Errand(ctx, func(t *tester.T) { f.catchUp(t, f.borrow(t), from, from.Add(2)) })
 }
 
 // Recover gets the QP ready for the case after last, and fails last if it broke the device.
@@ -60,7 +60,7 @@ func (f *fixed) Recover(ctx context.Context, r *tester.Tester, last *tester.T) e
 	}
 	check := r.Play(ctx, func(t *tester.T) {
 		if from := q.Settled.Add(1); q.NextRequest.Sub(from) <= maxCatchUp {
-			f.catchUp(t, from, q.NextRequest, q.Segments)
+			f.catchUp(t, q, from, q.NextRequest)
 		} else {
 			f.next = from
 			f.findPSN(t)
@@ -137,13 +137,13 @@ func (f *fixed) probe(t *tester.T, psn packet.PSN) *packet.Packet {
 const maxCatchUp = 64
 
 // catchUp sends a WRITE for each PSN that the device may be waiting for, so that
-// it ends up in a known place wherever a case left it. A message that it may have begun gets its own segments.
-func (f *fixed) catchUp(t *tester.T, from, to packet.PSN, segments map[packet.PSN]*packet.Packet) {
+// it ends up in a known place wherever a case left it. A message of q's that it may have begun gets its own segments.
+func (f *fixed) catchUp(t *tester.T, q *tester.QP, from, to packet.PSN) {
 	if from.Sub(to) > 0 { // a script went on with PSNs of its own
 		to = from
 	}
 	for psn := from; psn != to; psn = psn.Add(1) {
-		t.Transmit(nil, cmp.Or(segments[psn], f.probe(t, psn)).Append(nil))
+		t.Transmit(nil, cmp.Or(q.Segment(psn), f.probe(t, psn)).Append(nil))
 	}
 	if t.Knock(f.probe(t, to), acknowledges(to)) == nil {
 		t.Fail(fmt.Sprintf("an ACK of a WRITE with PSN %d", to), "none within "+t.Patience().String())
@@ -206,7 +206,7 @@ func (f *fixed) findPSN(t *tester.T) {
 	case got.IsAck():
 		f.next = got.PSN.Add(1)
 	case got.AETH.Syndrome == packet.NAKSequence:
-		f.catchUp(t, got.PSN, got.PSN, nil)
+		f.catchUp(t, f.borrow(t), got.PSN, got.PSN)
 	default:
 		t.Stop(fmt.Errorf("%v answers a WRITE to its region with %v: check the key, address and length, and restart the device", t.Tester, got.Describe()))
 	}

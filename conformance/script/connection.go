@@ -31,7 +31,9 @@ func (s *Script) cmInject(words []string) step {
 		"dreq": func(c *cm.Connection) mad.Message { return c.DREQ() },
 	})
 	all := s.parseChanges(words[1:], false)
-	return func(p *player) { p.send(all, all.applied(p, []*packet.Packet{p.cm.Datagram(build(p.cm))})) }
+	return func(p *player) {
+		p.send(all, []*packet.Packet{all.applyToOne(p, p.cm.Datagram(build(p.cm)))})
+	}
 }
 
 func (s *Script) cmEvent(words []string) step {

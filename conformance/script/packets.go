@@ -217,7 +217,7 @@ func (s *Script) parseChanges(words []string, fromDevice bool) (all changes) {
 	return all
 }
 
-// MaxPayload is more than any MTU, so that a script can exceed one.
+// maxPayload is more than any MTU, so that a script can exceed one.
 const maxPayload = 8192
 
 func (s *Script) parseChange(c change, operator, text string, fromDevice bool) func(*player, *packet.Packet) {
@@ -255,23 +255,32 @@ func (all changes) has(name string) bool {
 	return slices.ContainsFunc(all.list, func(c change) bool { return c.name == name })
 }
 
-// applied returns changed copies of the packets. A field is changed in those that have it.
-func (all changes) applied(p *player, packets []*packet.Packet) []*packet.Packet {
-	copies := make([]*packet.Packet, len(packets))
-	for i, b := range packets {
-		copies[i] = tester.Altered(b, func(*packet.Packet) {})
-	}
+// apply returns a changed copy of a packet, and adds the fields that the packet has to found.
+func (all changes) apply(p *player, b *packet.Packet, found map[string]bool) *packet.Packet {
+	b = new(*b)
 	for _, c := range all.list {
-		if !slices.ContainsFunc(copies, c.isIn) {
-			p.mistaken("%v has no %s", copies[0].Opcode, c.name)
-		}
-		for _, b := range copies {
-			if c.isIn(b) {
-				c.apply(p, b)
-			}
+		if c.isIn(b) {
+			c.apply(p, b)
+			found[c.name] = true
 		}
 	}
-	return copies
+	return b
+}
+
+// checkFound stops the run if the line changes a field that none of its packets has.
+func (all changes) checkFound(p *player, found map[string]bool, example packet.Opcode) {
+	for _, c := range all.list {
+		if !found[c.name] {
+			p.mistaken("%v has no %s", example, c.name)
+		}
+	}
+}
+
+func (all changes) applyToOne(p *player, b *packet.Packet) *packet.Packet {
+	found := map[string]bool{}
+	b = all.apply(p, b, found)
+	all.checkFound(p, found, b.Opcode)
+	return b
 }
 
 func (f field) isIn(b *packet.Packet) bool { return f.header == 0 || b.Opcode.Has(f.header) }
@@ -328,25 +337,45 @@ func (s *Script) parsePackets(word string, fromDevice bool) selection {
 	return sel
 }
 
-func (line packetLine) packets(p *player) (packets []*packet.Packet) {
+// maxBatch bounds the packets that are in memory for one line, which may name a million.
+const maxBatch = 1 << 14
+
+// eachBatch gives use the line's packets, with their fields changed.
+func (line packetLine) eachBatch(p *player, use func([]*packet.Packet)) {
+	if line.bare != nil {
+		use([]*packet.Packet{line.barePacket(p)})
+		return
+	}
+	var batch []*packet.Packet
+	found := map[string]bool{}
 	for _, sel := range line.selections {
-		packets = append(packets, sel.packets(p)...)
-		if len(packets) > maxLinePackets {
-			p.mistaken("a line may name at most %d packets; split it", maxLinePackets)
+		if len(batch) >= maxBatch {
+			use(batch)
+			batch = nil
+		}
+		for _, b := range sel.packets(p) {
+			batch = append(batch, line.apply(p, b, found))
 		}
 	}
-	if line.bare == nil {
-		return line.applied(p, packets)
+	line.checkFound(p, found, batch[0].Opcode)
+	use(batch)
+}
+
+func (line packetLine) step(use func(*player, []*packet.Packet)) step {
+	return func(p *player) {
+		line.eachBatch(p, func(batch []*packet.Packet) { use(p, batch) })
 	}
-	packets = line.applied(p, []*packet.Packet{line.bare.build(p, line.fromDevice)})
-	b := packets[0]
+}
+
+func (line packetLine) barePacket(p *player) *packet.Packet {
+	b := line.applyToOne(p, line.bare.build(p, line.fromDevice))
 	if b.Opcode.Has(packet.HasPayload) && b.Opcode.EndsMessage() && !line.has("length") {
 		b.RETH.Length = uint32(len(b.Payload))
 	}
 	if !line.has("msn") {
 		b.AETH.MSN = p.MSNAt(b.PSN, b.AETH.Syndrome)
 	}
-	return packets
+	return b
 }
 
 // psnsOf counts those that a request takes.
@@ -357,8 +386,7 @@ func (p *player) psnsOf(b *packet.Packet) int {
 	return 1
 }
 
-func (line packetLine) inject(p *player) {
-	packets := line.packets(p)
+func (line packetLine) inject(p *player, packets []*packet.Packet) {
 	if b := packets[0]; line.bare != nil && b.Opcode.IsRequest() {
 		p.T.NeedOperation(line.bare.opcode.Operation())
 		if b.PSN == p.NextRequest {
@@ -390,8 +418,8 @@ func (p *player) send(all changes, packets []*packet.Packet) {
 	p.T.Route = route
 }
 
-func (line packetLine) expect(p *player) {
-	for _, want := range line.packets(p) {
+func (line packetLine) expect(p *player, packets []*packet.Packet) {
+	for _, want := range packets {
 		var got *tester.Frame
 		if line.bare != nil {
 			got = line.expectKind(p, want)

@@ -28,10 +28,6 @@ const (
 	maxScriptSize = 1 << 20
 	maxSteps      = 4096 // in one case
 
-	// A case keeps all its messages, and a line all its packets, in memory.
-	maxCaseBytes   = 64 << 20
-	maxCasePackets = 1 << 17
-	maxLinePackets = 1 << 14
 )
 
 // Cases reads cases in the text format of docs/cases.md. The file's name is for
@@ -57,7 +53,6 @@ type Script struct {
 	options         []tester.Option
 	posted          map[string]bool        // for each message, whether the device sends it
 	work            map[string]tester.Work // and what it is, but for its length
-	lengths         map[int]value          // by the step that declares it
 	posts, receives int
 	unreceived      int
 	checks          int
@@ -166,7 +161,7 @@ func (p *scriptReader) beginCase(name string) {
 	if len(p.scripts) > 0 {
 		p.endCase()
 	}
-	s := &Script{Case: tester.Case{Name: name}, posted: map[string]bool{}, work: map[string]tester.Work{}, lengths: map[int]value{}}
+	s := &Script{Case: tester.Case{Name: name}, posted: map[string]bool{}, work: map[string]tester.Work{}}
 	s.Script = s.play
 	p.names[name] = true
 	p.scripts, p.start = append(p.scripts, s), p.at
@@ -190,7 +185,9 @@ type player struct {
 	*tester.QP
 	flow     *tester.Flow
 	cm       *cm.Connection
-	messages map[string]*tester.Message
+	messages map[string]*tester.Message        // all but the tester's SENDs
+	sends    map[string]func() *tester.Message // which are built when a line needs them
+	recent   map[string]*tester.Message        // SENDs that have been built
 
 	// What PSNs count from, and the latest request: the tester's, and the device's.
 	testerFirst, deviceFirst   packet.PSN
@@ -203,7 +200,7 @@ func (s *Script) play(t *tester.T) {
 	} else if s.posts > 0 {
 		t.NeedPost()
 	}
-	p := &player{messages: map[string]*tester.Message{}}
+	p := &player{messages: map[string]*tester.Message{}, sends: map[string]func() *tester.Message{}, recent: map[string]*tester.Message{}}
 	switch {
 	case s.streams:
 		p.flow = tester.OpenFlow(t, s.options...)
@@ -215,7 +212,6 @@ func (s *Script) play(t *tester.T) {
 	default:
 		p.QP = t.Connect(s.transport, s.options...)
 	}
-	s.checkSize(p)
 	p.startCounting()
 	for i, step := range s.steps {
 		t.Line = s.lines[i]
@@ -224,18 +220,17 @@ func (s *Script) play(t *tester.T) {
 	t.Line = ""
 }
 
-// checkSize refuses a case that is too large before any of it is built. That takes the MTU.
-func (s *Script) checkSize(p *player) {
-	bytes, packets := 0, 0
-	for _, step := range slices.Sorted(maps.Keys(s.lengths)) {
-		p.T.Line = s.lines[step]
-		length := s.lengths[step](p)
-		bytes += int(length)
-		packets += packet.Count(uint32(length), p.MTU())
-		if bytes > maxCaseBytes || packets > maxCasePackets {
-			p.mistaken("the messages of a case may have at most %d MiB and %d packets in all; split it", maxCaseBytes>>20, maxCasePackets)
-		}
+// message returns a message that an earlier line has declared. The region and the send queue
+// bound the others, but a case may declare gigabytes of SENDs, so only a few of those are kept.
+func (p *player) message(name string) *tester.Message {
+	if m := cmp.Or(p.messages[name], p.recent[name]); m != nil {
+		return m
 	}
+	if len(p.recent) == tester.QueueLen {
+		clear(p.recent)
+	}
+	p.recent[name] = p.sends[name]()
+	return p.recent[name]
 }
 
 func (p *player) startCounting() {

@@ -14,6 +14,7 @@ import (
 
 	"github.com/gorxe/gorxe/conformance/tester"
 	"github.com/gorxe/gorxe/internal/testing/testnet"
+	"github.com/gorxe/gorxe/packet"
 )
 
 func TestScriptsThatPass(t *testing.T) {
@@ -67,12 +68,41 @@ func TestScriptsThatFailNameTheLine(t *testing.T) {
 	}
 }
 
-func hugeCase() string {
-	lines := "connect mtu=4096;"
-	for i := range 4000 {
-		lines += fmt.Sprintf("request m%d send 0x100000;", i)
+// The first release ran these, given the memory, so stored scripts may be as large.
+func TestLargeScriptsRun(t *testing.T) {
+	numbered := func(count int, format string) (lines string) {
+		for i := range count {
+			lines += fmt.Sprintf(format, i)
+		}
+		return lines
 	}
-	return lines + "silence"
+	r := openGorxe(t)
+	for name, lines := range map[string]string{
+		"4 GB of SENDs":    "connect mtu=256;" + numbered(4000, "request m%d send 0x100000;") + "inject m1000[-1];expect nak-sequence psn=0",
+		"69 MiB of WRITEs": "connect mtu=4096;" + numbered(1100, "request m%d write 16*mtu at=0;") + "exchange m0;memory m0",
+		"a SEND that is built twice": "post-receive 600;request first send 600;exchange first;" +
+			numbered(40, "request m%d send 8;inject m%[1]d icrc=bad;") + "received first",
+	} {
+		result, err := r.Run(t.Context(), parseOne(t, lines))
+		require.NoError(t, err, name)
+		assert.Equal(t, tester.Pass, result.Outcome, "%s\n%v", name, result)
+	}
+}
+
+func TestALongLineIsPlayedInBatches(t *testing.T) {
+	s := &Script{posted: map[string]bool{"m": false}}
+	line := s.parsePacketLine(strings.Fields(strings.Repeat("m ", 9)+"pkey=7"), false)
+	var sizes []int
+	_, err := openGorxe(t).Run(t.Context(), tester.Case{Script: func(c *tester.T) {
+		p := &player{QP: c.Connect(packet.RC, tester.MTU(256))}
+		p.messages = map[string]*tester.Message{"m": p.Request(tester.Send(maxMessageLen))}
+		line.eachBatch(p, func(batch []*packet.Packet) {
+			sizes = append(sizes, len(batch))
+			assert.EqualValues(t, 7, batch[len(batch)-1].PKey)
+		})
+	}})
+	require.NoError(t, err)
+	require.Equal(t, []int{maxBatch, maxBatch, 4096}, sizes)
 }
 
 func TestManyLinesCostNoMoreThanTheirLength(t *testing.T) {
@@ -86,11 +116,9 @@ func TestManyLinesCostNoMoreThanTheirLength(t *testing.T) {
 
 func TestMistakesThatDependOnTheDeviceStopTheRun(t *testing.T) {
 	for lines, want := range map[string]string{
-		"request m write mtu;inject m[1];silence":                          "case:2: m[1] is out of range",
-		"request m write 8;inject m imm=1;silence":                         "case:2: RC WRITE Only has no imm",
-		"request m write mtu-2000;silence":                                 "case:1: a length must be from 0",
-		"connect mtu=256;request m send 0x100000;inject m m m m m;silence": "case:3: a line may name at most 16384",
-		hugeCase(): "case:66: the messages of a case may have at most 64 MiB",
+		"request m write mtu;inject m[1];silence":         "case:2: m[1] is out of range",
+		"request m write 8;inject m imm=1;silence":        "case:2: RC WRITE Only has no imm",
+		"request m write mtu-2000;silence":                "case:1: a length must be from 0",
 		"connect ud;request m send mtu+1;silence":         "case:2: a UD message is at most one MTU",
 		"inject write-only version=mtu;expect ack psn=-1": "case:1: version must be from 0 to 15",
 	} {

@@ -185,7 +185,6 @@ func (s *Script) declare(words []string, posted bool) (d declaration) {
 		mistakef("%v has no such message", s.transport)
 	}
 	s.posted[d.name], s.work[d.name] = posted, d.work
-	s.lengths[len(s.steps)] = d.length
 	return d
 }
 
@@ -247,9 +246,12 @@ func (s *Script) request(words []string) step {
 		if d.matching {
 			w.Compare = p.ByteOrder.Uint64(p.Region.Model[at:])
 		}
-		if d.at == nil {
+		switch {
+		case w.Op == packet.OpSend:
+			p.sends[d.name] = p.ReserveSend(w)
+		case d.at == nil:
 			p.messages[d.name] = p.Request(w)
-		} else {
+		default:
 			p.messages[d.name] = p.RequestAt(w, at)
 		}
 	}
@@ -294,14 +296,17 @@ func (s *Script) move(words []string) step {
 	}
 }
 
-func (s *Script) inject(words []string) step { return s.parsePacketLine(words, false).inject }
+func (s *Script) inject(words []string) step {
+	line := s.parsePacketLine(words, false)
+	return line.step(line.inject)
+}
 
 func (s *Script) expect(words []string) step {
 	line := s.parsePacketLine(words, true)
 	if k := line.bare; k != nil && k.syndrome.IsNAK() && k.syndrome != packet.NAKSequence {
 		s.options = append(s.options, tester.Destructive())
 	}
-	return line.expect
+	return line.step(line.expect)
 }
 
 func (s *Script) wait(words []string) step {
@@ -330,7 +335,7 @@ func (s *Script) each(names []string, posted bool, visit func(*player, *tester.M
 	}
 	return func(p *player) {
 		for _, name := range names {
-			visit(p, p.messages[name])
+			visit(p, p.message(name))
 		}
 	}
 }

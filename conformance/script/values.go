@@ -138,9 +138,10 @@ func (s *Script) parseSelection(text string) (sel selection, rest string) {
 }
 
 func (sel selection) packets(p *player) []*packet.Packet {
-	all := p.messages[sel.message].Packets
+	m := p.message(sel.message)
+	all := m.Packets
 	if sel.answer {
-		all = p.messages[sel.message].Responses
+		all = m.Responses
 	}
 	place := func(i int) int {
 		if i == toTheEnd {

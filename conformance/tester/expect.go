@@ -26,7 +26,7 @@ func (q *QP) Inject(packets ...*packet.Packet) {
 }
 
 func (q *QP) noteInjected(p *packet.Packet) {
-	if p.Opcode.IsRequest() && p.PSN.Sub(q.Settled) > 0 {
+	if q.T.Fixed != nil && p.Opcode.IsRequest() && p.PSN.Sub(q.Settled) > 0 {
 		if q.leavesOpen == nil {
 			q.leavesOpen = map[packet.PSN]bool{}
 		}

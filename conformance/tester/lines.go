@@ -34,7 +34,8 @@ func ReadLines(r io.Reader, limit int) ([]string, error) {
 			return nil, fmt.Errorf("line %d is longer than %d bytes", i+1, maxLineLen)
 		}
 		if strings.ContainsRune(line, 0) {
-			return nil, fmt.Errorf("line %d holds a NUL; save the file as UTF-8, or as UTF-16 with a byte order mark", i+1)
+			return nil, fmt.Errorf("line %d holds a NUL; save the file as UTF-8, or if it is UTF-16 with no byte order mark, "+
+				"convert it with `iconv -f UTF-16LE -t UTF-8` (or `iconv -f UTF-16BE -t UTF-8`)", i+1)
 		}
 	}
 	return lines, nil

@@ -142,8 +142,12 @@ func (b *Buffer) Holding(data []byte) []byte {
 // Pattern returns bytes that are like no others in the case, and the same in every run.
 func (t *T) Pattern(length int) []byte {
 	t.patterns++
+	return nthPattern(t.patterns, length)
+}
+
+func nthPattern(n, length int) []byte {
 	data := make([]byte, length)
-	_, _ = rand.NewChaCha8([32]byte{byte(t.patterns), byte(t.patterns >> 8)}).Read(data)
+	_, _ = rand.NewChaCha8([32]byte{byte(n), byte(n >> 8)}).Read(data)
 	return data
 }
 

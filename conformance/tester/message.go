@@ -119,12 +119,43 @@ func (q *QP) RequestAt(w Work, offset int) *Message {
 	}
 	copy(r.Model[offset:], m.stored)
 	q.build(m, &q.NextRequest, q.TesterQPN, q.QPN, packet.RETH{Addr: r.Addr + uint64(offset), RKey: r.RKey})
-	if len(m.Packets) > 1 {
-		for _, p := range m.Packets {
-			q.Segments[p.PSN] = p
+	q.requests = append(q.requests, request{m.First().PSN, len(m.Packets), func() *Message { return m }})
+	return m
+}
+
+// ReserveSend is Request for a SEND that may be too long to keep in memory. It takes
+// the PSNs now, and returns a function that builds the same message at each call.
+func (q *QP) ReserveSend(w Work) func() *Message {
+	q.T.NeedOperation(w.Op)
+	q.T.patterns++
+	pattern := q.T.patterns
+	before := *q
+	build := func() *Message {
+		m := &Message{work: w, Data: nthPattern(pattern, w.Length)}
+		before.build(m, new(before.NextRequest), q.TesterQPN, q.QPN, packet.RETH{})
+		return m
+	}
+	packets := packet.Count(uint32(w.Length), q.MTU())
+	q.requests = append(q.requests, request{q.NextRequest, packets, build})
+	q.NextRequest = q.NextRequest.Add(packets)
+	return build
+}
+
+// A request records which PSNs one of the tester's messages has.
+type request struct {
+	first   packet.PSN
+	packets int
+	message func() *Message
+}
+
+// Segment returns the packet with a PSN, if it is part of a request that has several.
+func (q *QP) Segment(psn packet.PSN) *packet.Packet {
+	for _, r := range slices.Backward(q.requests) {
+		if i := psn.Sub(r.first); r.packets > 1 && i >= 0 && i < r.packets {
+			return r.message().Packets[i]
 		}
 	}
-	return m
+	return nil
 }
 
 // HasOperation reports whether the device's responder has op.

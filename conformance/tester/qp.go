@@ -22,9 +22,9 @@ type QP struct {
 
 	// The device as responder.
 	NextRequest packet.PSN
-	Settled     packet.PSN                    // the latest PSN that the device has been seen to answer
-	Segments    map[packet.PSN]*packet.Packet // of the requests that have several packets
-	leavesOpen  map[packet.PSN]bool           // whether the request that was sent with a PSN is a First or a Middle
+	Settled     packet.PSN          // the latest PSN that the device has been seen to answer
+	requests    []request           // that the tester has built
+	leavesOpen  map[packet.PSN]bool // whether the request that a fixed QP was sent with a PSN is a First or a Middle
 	Receives    []*Buffer
 	Failed      bool // it should be in ERR
 
@@ -135,7 +135,7 @@ func (t *T) Connect(transport packet.Transport, options ...Option) *QP {
 	if t.Fixed != nil {
 		plain.Transport, plain.Attr.PathMTU = packet.RC, t.MaxMTU
 	}
-	q := &QP{T: t, Setup: plain, PKey: packet.DefaultPKey, Segments: map[packet.PSN]*packet.Packet{}}
+	q := &QP{T: t, Setup: plain, PKey: packet.DefaultPKey}
 	q.Transport = transport
 	for _, option := range options {
 		option(&q.Setup)
