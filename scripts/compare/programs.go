@@ -84,6 +84,20 @@ func gorxeLatency(args ...string) func(string) ([]figure, error) {
 	})
 }
 
+func rsocketStream(name string) ([]figure, error) {
+	out, err := output(exec.Command("go", "test", "./rxe/rsocket", "-run=^$", "-bench=Stream", "-benchtime", duration.String()))
+	if err != nil {
+		return nil, err
+	}
+	fields := strings.Fields(string(out))
+	unit := slices.Index(fields, "MB/s")
+	if unit < 1 {
+		return nil, fmt.Errorf("no rate in the output of the benchmark:\n%s", out)
+	}
+	rate, err := strconv.ParseFloat(fields[unit-1], 64)
+	return []figure{{name, "MiB/s", rate * 1e6 / (1 << 20)}}, err
+}
+
 func ucx(test string, size int, unit string) func(string) ([]figure, error) {
 	return func(name string) ([]figure, error) {
 		const port = "13399"
