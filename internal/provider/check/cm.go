@@ -42,6 +42,13 @@ func (c *Checker) CMEvent(call Call, e cm.Event) {
 	case e.Kind == cm.Unreachable && !e.TimedOut:
 		c.reportEvent(call, "UNREACHABLE", fmt.Sprintf("status %d from %v: %v", uint8(e.SIDRStatus), peer, e.SIDRStatus), "")
 	case e.Kind == cm.Unreachable:
+		c.mu.Lock()
+		why, fix := c.brokenPath(e.Endpoint.LocalAddr().Addr(), peer.Addr())
+		c.mu.Unlock()
+		if why != "" {
+			c.reportEvent(call, "UNREACHABLE", why, fix)
+			return
+		}
 		c.reportEvent(call, "UNREACHABLE", fmt.Sprintf("the handshake with %v was not finished in time", peer),
 			"check that a RoCE device has that address, that UDP port 4791 gets through, and that both programs answer their events; `gorxe doctor "+peer.Addr().String()+"` tries the path")
 	}

@@ -8,6 +8,7 @@ import (
 
 	"github.com/gorxe/gorxe/internal/provider/abi"
 	"github.com/gorxe/gorxe/internal/provider/check/finding"
+	"github.com/gorxe/gorxe/internal/provider/process"
 	"github.com/gorxe/gorxe/internal/transport/incident"
 	"github.com/gorxe/gorxe/internal/transport/memory"
 	"github.com/gorxe/gorxe/packet"
@@ -65,6 +66,11 @@ func (q *QP) sendFailed(i *incident.Incident) {
 		f, peer.refusal = *peer.refusal, nil
 		delete(q.checker.refusing, peer)
 		defer func() { peer.cause = q.cause }()
+	case q.orphaned():
+		q.failed = true
+		return
+	case reason.Cause == incident.NoReceive && peer != nil && peer.orphaned():
+		f = peerEnded(q.peer, finding.Warning)
 	case reason.Cause == incident.NoAnswer && q.faultBehind() != "":
 		f = injected(q.faultBehind())
 	case reason.Cause == incident.NoAnswer:
@@ -77,10 +83,36 @@ func (q *QP) sendFailed(i *incident.Incident) {
 	q.failed, q.cause = true, q.checker.report(q, p.step, f)
 }
 
+// orphaned reports whether the program has ended: both the process that opened the device, and the last to use it. Its
+// queue pairs go on for a moment, and resend what was in flight. What they meet then is no mistake of the program's.
+func (q *QP) orphaned() bool {
+	return process.Ended(q.context.process.PID) && process.Ended(q.context.lastCaller)
+}
+
+func peerEnded(peer endpoint, severity finding.Severity) finding.Finding {
+	return finding.Finding{Rule: finding.PeerFailed, Severity: severity, Why: []string{fmt.Sprintf("the process of %v had ended", peer)}}
+}
+
+// senderEnded reports whether q is connected to a process of the run that has ended.
+func (q *QP) senderEnded() bool {
+	if peer := q.partner(); peer != nil {
+		return peer.orphaned()
+	}
+	from := q.checker.devices[q.peer.addr]
+	if from == nil {
+		return false
+	}
+	destroyed, found := from.destroyed.get(q.peer.qpn)
+	return found && from.qps[q.peer.qpn] == nil && destroyed.orphaned()
+}
+
 // requestRefused keeps the reason for the failure of its requester, if that is in the run and will hear of it.
 func (q *QP) requestRefused(i *incident.Incident) {
 	f := q.findingFor(i.Explain(), i)
 	sender := endpoint{i.QP.Route.Dst, i.QP.Attr.DestQPN}
+	if q.senderEnded() {
+		f = peerEnded(sender, finding.Note)
+	}
 	f.What = fmt.Sprintf("QP %v refused a request from %v", i.QP.Number, sender)
 	switch {
 	case q.qpType == qp.UD && !i.Ends():
@@ -205,6 +237,10 @@ func (q *QP) flushed(i *incident.Incident) {
 }
 
 func (q *QP) overrun(i *incident.Incident) {
+	if q.orphaned() {
+		q.failed = true
+		return
+	}
 	cq, severity := q.sendCQ, finding.Error
 	if i.Completion.Op >= qp.Recv {
 		cq = q.recvCQ

@@ -18,14 +18,15 @@ import (
 
 // A Context is the record of an ibv_context.
 type Context struct {
-	checker *Checker
-	device  *Device
-	pid     int
-	process stack.Process // that opened it
-	opened  *stack.Stack
-	ownQPs  map[*QP]bool
-	queried bool // by the program or by librdmacm, which may have fitted itself to the limits
-	probed  bool // it has had a QP refused, so it may have found them by trial
+	checker    *Checker
+	device     *Device
+	pid        int
+	process    stack.Process // that opened it
+	lastCaller int           // the process; 0 unless the checker is watching
+	opened     *stack.Stack
+	ownQPs     map[*QP]bool
+	queried    bool // by the program or by librdmacm, which may have fitted itself to the limits
+	probed     bool // it has had a QP refused, so it may have found them by trial
 }
 
 // Open is told of ibv_open_device.
@@ -46,7 +47,9 @@ func (c *Context) CheckCaller(call Call) {
 	}
 	c.checker.mu.Lock()
 	defer c.checker.mu.Unlock()
-	if pid := c.checker.pidOf(call.site.Thread, c.pid); pid != c.pid && pid != 0 {
+	pid := c.checker.pidOf(call.site.Thread, c.pid)
+	c.lastCaller = pid
+	if pid != c.pid && pid != 0 {
 		c.checker.report(nil, nil, finding.Finding{
 			Rule: finding.UsedAfterFork, Severity: finding.Warning,
 			What:   fmt.Sprintf("%s: process %d uses a context that process %d opened", call.verb, pid, c.pid),
@@ -220,7 +223,7 @@ func (q *QP) Destroyed(call Call) {
 	q.forgetConnection()
 	delete(q.context.ownQPs, q)
 	delete(q.device.qps, q.engine.Number())
-	q.device.destroyed.put(q.engine.Number(), &QP{destroyedAt: call.stack})
+	q.device.destroyed.put(q.engine.Number(), &QP{context: q.context, destroyedAt: call.stack})
 }
 
 // checkAsked looks for use of the room that the device added to what the program asked for.

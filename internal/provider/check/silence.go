@@ -5,6 +5,7 @@ package check
 import (
 	"errors"
 	"fmt"
+	"net/netip"
 
 	"golang.org/x/sys/unix"
 
@@ -23,6 +24,7 @@ const (
 	destFix  = "give each QP the qp_num and the GID of the other, as dest_qp_num and ah_attr.grh.dgid"
 	readyFix = "have the peer say that it has reached RTR, before this side sends"
 	psnFix   = "make each QP's rq_psn the sq_psn of the other"
+	addrFix  = "give each gorxe an --addr that the other host can reach"
 )
 
 // explainSilence says why an RC request ran out of retries.
@@ -40,11 +42,24 @@ func (q *QP) explainSilence(reason incident.Reason) finding.Finding {
 			return *end.device.misfit
 		}
 	}
+	if why, fix := q.checker.brokenPath(q.device.addr, q.peer.addr); why != "" {
+		f := because(finding.NoAnswer, reason.Text.InVerbs(), fix, place("connected at", q.rtr))
+		f.Why = append(f.Why, why)
+		return f
+	}
+	unanswered := func(fix string) finding.Finding {
+		f := because(finding.NoAnswer, reason.Text.InVerbs(), fix, place("connected at", q.rtr))
+		if err := q.device.engine.SendError(); err != nil && !errors.Is(err, unix.EMSGSIZE) {
+			f.Why = append(f.Why, fmt.Sprintf("this host has refused to send packets of the device: %v", err))
+			f.Fix = fmt.Sprintf("check `ip route get %v`, and that the firewall lets out UDP to port 4791", q.peer.addr)
+		}
+		return f
+	}
 	d, peer := q.checker.devices[q.peer.addr], q.checker.find(q.peer)
 	if d == nil {
-		return because(finding.NoAnswer, reason.Text.InVerbs(), fmt.Sprintf(
+		return unanswered(fmt.Sprintf(
 			"at the peer, check that the program still runs, that the QP is in RTR or RTS with dest_qp_num %v, dgid %v and rq_psn %d, and that UDP port 4791 gets through",
-			q.engine.Number(), q.device.addr, q.given.SendPSN), place("connected at", q.rtr))
+			q.engine.Number(), q.device.addr, q.given.SendPSN))
 	}
 	gone := func(how string, at finding.Place) finding.Finding {
 		return because(finding.PeerFailed, fmt.Sprintf("%v %s", q.peer, how), "keep both QPs until both ends have polled their last completion", at)
@@ -60,7 +75,11 @@ func (q *QP) explainSilence(reason incident.Reason) finding.Finding {
 				why += fmt.Sprintf("; %v is connected to this one", meant.self())
 			}
 		}
-		return because(finding.WrongDestQP, why, destFix, place("connected at", q.rtr))
+		f := because(finding.WrongDestQP, why, destFix, place("connected at", q.rtr))
+		if d == q.device && d.addr.IsLoopback() {
+			f.Fix += "; if the peer is on another host, " + addrFix
+		}
+		return f
 	case peer.qpType != qp.RC:
 		return because(finding.WrongDestQP, fmt.Sprintf("%v is a %v QP, and this one is RC", q.peer, peer.qpType), destFix, place("connected at", q.rtr))
 	case peer.engine.State() == qp.Error:
@@ -75,8 +94,30 @@ func (q *QP) explainSilence(reason incident.Reason) finding.Finding {
 	case peer.given.RecvPSN != q.given.SendPSN:
 		return q.wrongPSN(peer)
 	}
-	return because(finding.NoAnswer, reason.Text.InVerbs(),
-		"the two QPs agree, so packets were lost or late, or the peer reached RTR too late; look at --faults, and raise timeout or retry_cnt")
+	return unanswered("the two QPs agree, so packets were lost or late, or the peer reached RTR too late; look at --faults, and raise timeout or retry_cnt")
+}
+
+// brokenPath says what is wrong with the way between two addresses, if that is known. No timeout would be long enough then.
+func (c *Checker) brokenPath(own, peer netip.Addr) (why, fix string) {
+	for _, addr := range []netip.Addr{own, peer} {
+		switch d := c.devices[addr]; {
+		case d == nil:
+		case d.engine.TakenDown():
+			return fmt.Sprintf("a fault has taken down the device at %v", addr), ""
+		case !d.engine.PortActive():
+			return fmt.Sprintf("the port of the device at %v is down", addr), "check the cable, and that `ip link` shows the interface as UP"
+		case !d.engine.Addressed():
+			return fmt.Sprintf("the host no longer has the address %v", addr), "give the interface its address back; `ip address` shows those that it has"
+		}
+	}
+	switch {
+	case c.devices[peer] != nil:
+	case own.IsLoopback() && !peer.IsLoopback():
+		return fmt.Sprintf("the device is on the loopback address %v, which no other host can answer, and its peer at %v is not", own, peer), addrFix
+	case peer.IsLoopback() && !own.IsLoopback():
+		return fmt.Sprintf("the peer has given the loopback address %v, which leads back to this host", peer), addrFix
+	}
+	return "", ""
 }
 
 // Routed is told why the largest packets of the queue pair's path MTU will not fit the link, or nil. A program may never send one.
@@ -165,6 +206,9 @@ func (d *Device) reportDrop(i *incident.Incident, rule finding.Rule, severity fi
 	}
 	places = append([]finding.Place{place("posted at", p.stack)}, places...)
 	if d.checker.log.Repeat(rule, severity, "", finding.Origin(places)) {
+		return
+	}
+	if receiver := d.qps[i.Packet.DestQP]; receiver != nil && receiver.orphaned() {
 		return
 	}
 	why, fix := words()

@@ -102,6 +102,9 @@ func reasonsOf(err error) (reasons []string) {
 }
 
 func (c *Checker) reportFailure(call Call, errno unix.Errno, reasons []string, f finding.Finding) {
+	if call.site.Thread.Gone() {
+		return // it was killed in mid-verb, which is why the verb failed
+	}
 	if !c.Watching() {
 		call.stack = c.walk(call.site, false)
 	}

@@ -46,6 +46,18 @@ func (t Thread) siblings() (threads []Thread) {
 // Alone reports whether the thread is the only one of its process.
 func (t Thread) Alone() bool { return len(t.siblings()) == 1 }
 
+// Gone reports whether the thread has ended, or is so far on the way that it has let go of its memory.
+func (t Thread) Gone() bool {
+	var b [1]byte
+	_, err := unix.ProcessVMReadv(int(t), []unix.Iovec{{Base: &b[0], Len: 1}}, []unix.RemoteIovec{{Len: 1}}, 0)
+	return err == unix.ESRCH
+}
+
+// Ended reports whether all the threads of a process are gone.
+func Ended(pid int) bool {
+	return Thread(pid).Gone() && !slices.ContainsFunc(Thread(pid).siblings(), func(t Thread) bool { return !t.Gone() })
+}
+
 // In reports whether a process has the thread.
 func (t Thread) In(pid int) bool {
 	err := unix.Tgkill(pid, int(t), 0)

@@ -3,6 +3,7 @@
 package uverbs
 
 import (
+	"cmp"
 	"slices"
 
 	"github.com/gorxe/gorxe/internal/provider/check"
@@ -77,13 +78,28 @@ func (m *region) punch(site check.Site, h hole) {
 		_ = e.Reregister(m.Object, &m.pd.Domain, extent)
 	}
 	m.record.Unmapped(site)
-	// The first hole at an address is the one that knows the region's own pages.
-	if !slices.ContainsFunc(m.guard.holes, func(old hole) bool { return old.within(h.span) == h.span }) {
+	if parts := h.without(m.guard.holes); len(parts) > 0 {
 		_ = e.Exclusive(func() error {
-			m.guard.holes = append(m.guard.holes, h)
+			m.guard.holes = append(m.guard.holes, parts...)
 			return nil
 		})
 	}
+}
+
+// without returns the parts of h that are new. The first hole at an address is the one that knows the region's own pages.
+func (h hole) without(earlier []hole) (parts []hole) {
+	overlapping := slices.DeleteFunc(slices.Clone(earlier), func(old hole) bool { return !old.overlaps(h.span) })
+	slices.SortFunc(overlapping, func(a, b hole) int { return cmp.Compare(a.start, b.start) })
+	for _, old := range overlapping {
+		if h.start < old.start {
+			parts = append(parts, hole{span{h.start, old.start}, h.shared})
+		}
+		h.start = old.end
+	}
+	if h.start < h.end {
+		parts = append(parts, h)
+	}
+	return parts
 }
 
 // A guard keeps copies out of a region's holes. Regions without one share their process's space, and so its batches.
