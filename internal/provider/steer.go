@@ -39,7 +39,7 @@ func explainInterrupt(k *kernel.Kernel, checker *check.Checker, config *Config) 
 		}
 	}
 	config.Timeline.Interrupt(outstanding)
-	checker.ExplainHangs(r)
+	checker.ExplainFailure(r)
 }
 
 // interrupted reports whether SIGINT or SIGTERM killed the program, or as a shell's status says, a child of it.

@@ -61,7 +61,7 @@ func Supervise(config Config) (Exit, error) {
 	}
 	allEnded := family.waitForDescendants(time.After(stragglerGrace))
 	if checker.Watching() && (family.exit != 0 || family.interrupted) {
-		checker.ExplainHangs(k.Status(false))
+		checker.ExplainFailure(k.Status(false))
 	}
 	checker.Finish()
 	if shortage := process.Shortage(); shortage != nil && family.exit != 0 {

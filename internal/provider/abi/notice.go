@@ -16,3 +16,6 @@ type Notice struct {
 	SGEs, Opcode, Inline uint32
 	_                    uint32
 }
+
+// DestroyedBit is set in the handle of a destroyed object whose memory the preloaded library keeps.
+const DestroyedBit = 1 << 31

@@ -36,16 +36,19 @@ type Checker struct {
 	walker    stack.Walker
 	processes recent[process.Thread, stack.Process]
 
-	mu          sync.Mutex
-	devices     map[netip.Addr]*Device
-	pids        recent[process.Thread, int]
-	locked      map[int]uint64    // bytes that a NIC would pin, by process
-	refusing    map[*QP]bool      // those whose refusal waits for its requester to fail
-	askedLimits recent[int, bool] // the processes that have called ibv_query_device
-	wakers      map[uint32]*CQ    // those with a channel, by their number in a status report
-	hangs       []finding.Finding // that count only if the run fails
-	lastQP      int
-	scratch     []byte // for hashing
+	mu            sync.Mutex
+	devices       map[netip.Addr]*Device
+	pids          recent[process.Thread, int]
+	locked        map[int]uint64       // bytes that a NIC would pin, by process
+	refusing      map[*QP]bool         // those whose refusal waits for its requester to fail
+	habits        recent[int, *habits] // by process, for those that have opened a device or a channel
+	living        map[uint32]*life     // by handle
+	dead, deadIDs recent[uint32, *life]
+	bareIDs       map[uint32]bareID
+	wakers        map[uint32]*CQ    // those with a channel, by their number in a status report
+	hangs         []finding.Finding // that count only if the run fails
+	lastQP        int
+	scratch       []byte // for hashing
 
 	handshakes recent[commID, handshake]
 	cmMessages recent[cmMessage, struct{}]
@@ -56,6 +59,7 @@ func New(log *finding.Log, steps *timeline.Timeline) *Checker {
 	return &Checker{
 		log: log, timeline: steps, walker: stack.Walker{Whole: len(log.Suppressions) > 0},
 		devices: map[netip.Addr]*Device{}, locked: map[int]uint64{}, refusing: map[*QP]bool{}, wakers: map[uint32]*CQ{},
+		living: map[uint32]*life{}, bareIDs: map[uint32]bareID{},
 	}
 }
 
@@ -66,6 +70,7 @@ func (c *Checker) Watching() bool { return c.log.Checking || c.timeline != nil }
 type Device struct {
 	checker      *Checker
 	engine       *engine.Device
+	name         string
 	addr         netip.Addr
 	qps          map[packet.QPN]*QP
 	byPeer       map[endpoint]*QP
@@ -80,6 +85,7 @@ type Device struct {
 func (c *Checker) Add(e *engine.Device) (*Device, error) {
 	d := &Device{checker: c, engine: e, addr: e.Addrs()[0], qps: map[packet.QPN]*QP{}, byPeer: map[endpoint]*QP{}, regions: map[packet.Key]*Region{}}
 	c.mu.Lock()
+	d.name = fmt.Sprintf("rxe%d", len(c.devices))
 	c.devices[d.addr] = d
 	c.mu.Unlock()
 	var tracer trace.Tracer

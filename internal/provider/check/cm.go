@@ -18,6 +18,9 @@ import (
 
 // CMFailed is told that a call of librdmacm has failed with errno, because of err.
 func (c *Checker) CMFailed(call Call, errno unix.Errno, err error) {
+	if c.reportMisuse(call, errno, err) {
+		return
+	}
 	f := finding.Finding{Rule: finding.CMFailed, Severity: finding.Warning}
 	if isInjected(err) {
 		f = injected(err.Error())

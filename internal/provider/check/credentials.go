@@ -24,7 +24,9 @@ func (c *Checker) NewChannel(site Site) *Channel {
 	if !c.Watching() {
 		return &Channel{checker: c}
 	}
-	return &Channel{c, site.Thread.PID(), site.Thread.Credentials(), c.walk(site, true)}
+	pid := site.Thread.PID()
+	c.noteOpener(pid)
+	return &Channel{c, pid, site.Thread.Credentials(), c.walk(site, true)}
 }
 
 // CheckCaller is told of each command on the channel.

@@ -156,6 +156,9 @@ func (q *QP) findingFor(reason incident.Reason, i *incident.Incident) finding.Fi
 			f.Why, f.Fix = append(f.Why, "its region has been deregistered"), "call ibv_dereg_mr only when neither end will use the key again"
 			f.Places, region = append(f.Places, place("deregistered at", gone.deregisteredAt)), gone
 		}
+		if region == nil {
+			q.device.explainForeignKey(&f, reason.Target.Key)
+		}
 	case incident.OtherDomain:
 		f.Rule, f.Fix = finding.WrongPD, "give ibv_reg_mr the PD of the QP, or for a receive on an SRQ, that of the SRQ"
 		f.Places = append(f.Places, place("QP created at", q.created))

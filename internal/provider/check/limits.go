@@ -49,7 +49,9 @@ func (c *Context) Queried(call Call) {
 	c.checker.mu.Lock()
 	defer c.checker.mu.Unlock()
 	c.queried = true
-	c.checker.askedLimits.put(c.pid, true)
+	if !call.stack.InCM() {
+		c.checker.habitsOf(c.pid).askedLimits = true
+	}
 }
 
 // Probed is told that ibv_create_qp has failed.
@@ -68,7 +70,7 @@ func (q *QP) checkLimits(call Call) {
 		q.checkLimit(responderLimit, "ibv_modify_qp", "max_dest_rd_atomic", uint64(q.given.MaxDestReadAtomic), q.rtr)
 		q.checkLimit(initiatorLimit, "ibv_modify_qp", "max_rd_atomic", uint64(q.given.MaxReadAtomic), call.stack)
 	}
-	if _, asked := q.checker.askedLimits.get(q.context.pid); asked || q.context.probed {
+	if q.checker.habitsOf(q.context.pid).askedLimits || q.context.probed {
 		return
 	}
 	q.checkLimit(sgeLimit, create, "max_send_sge", uint64(q.asked.SendSGE), q.created)

@@ -36,6 +36,7 @@ func (d *Device) Open(call Call) *Context {
 	if d.checker.Watching() {
 		c.pid = c.process.PID
 		c.opened = d.checker.walk(call.site, true)
+		d.checker.noteOpener(c.pid)
 	}
 	return c
 }

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"os"
 	"slices"
+	"sync/atomic"
 
 	"golang.org/x/sys/unix"
 
@@ -29,6 +30,9 @@ type Region struct {
 
 	registered, deregisteredAt, unmappedAt *stack.Stack
 	gone                                   bool
+
+	discards    []discard
+	hasDiscards atomic.Bool // for the engine, which holds no lock
 }
 
 // A span is a range of a process's memory.
@@ -150,10 +154,14 @@ func spanOf(s memory.Span) span { return span{s.Addr, s.Addr + uint64(len(s.Buf)
 type regionSpace Region
 
 // Gather implements memory.Space.
-func (s *regionSpace) Gather(spans []memory.Span) int { return s.extent.Space.Gather(spans) }
+func (s *regionSpace) Gather(spans []memory.Span) int {
+	(*Region)(s).checkPages(spans, sendsOldBytes)
+	return s.extent.Space.Gather(spans)
+}
 
 // Scatter implements memory.Space.
 func (s *regionSpace) Scatter(spans []memory.Span) (done int) {
+	(*Region)(s).checkPages(spans, losesNewBytes)
 	s.checker.writes.record(s.pid, spans, func() { done = s.extent.Space.Scatter(spans) })
 	return done
 }
@@ -164,6 +172,7 @@ func (s *regionSpace) Gone() bool { return s.extent.Space.Gone() }
 // Update implements memory.Space.
 func (s *regionSpace) Update(addr uint64, op memory.Atomic) (original uint64, ok bool) {
 	word := []memory.Span{{Addr: addr, Buf: make([]byte, 8)}}
+	(*Region)(s).checkPages(word, losesNewBytes)
 	s.checker.writes.record(s.pid, word, func() { original, ok = s.extent.Space.Update(addr, op) })
 	return original, ok
 }

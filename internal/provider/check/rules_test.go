@@ -20,6 +20,9 @@ import (
 // run runs the "wrong" or the "right" version. If it has a peer in another run, it also returns how that ended.
 func (e example) run(t *testing.T, version string, flags ...string) (own, other result) {
 	argv := []string{"--", program(), e.name, version}
+	if strings.Contains(e.wrong, "second_device") {
+		flags = append(flags, "--devices", "2")
+	}
 	if !strings.Contains(e.right, "meet_other_run") {
 		j := newJob(t, slices.Concat([]string{"--private"}, flags, argv)...)
 		if version == "wrong" && strings.Contains(e.wrong, "it hangs") {

@@ -33,6 +33,7 @@ type post struct {
 	stack   *stack.Stack
 	step    *timeline.Step // the latest that belongs to it
 	buffers []buffer
+	ah      uint32 // of a datagram
 
 	number           uint64 // in its queue
 	signaled, failed bool
@@ -175,6 +176,10 @@ func (q *QP) Posted(call Call) {
 		}
 		if wr.Flags&qp.Fence != 0 {
 			q.fence = p.number
+		}
+		if q.qpType == qp.UD {
+			p.ah = q.ring.PeekedAH()
+			q.checkAH(p)
 		}
 		q.checkFence(p, wr)
 		q.checkReuse(p)

@@ -48,6 +48,11 @@ func Mistake(rule finding.Rule, format string, args ...any) error {
 	return &refusal{unix.EINVAL, rule, finding.Error, fmt.Sprintf(format, args...)}
 }
 
+// Misuse is Mistake with another errno.
+func Misuse(errno unix.Errno, rule finding.Rule, why string) error {
+	return &refusal{errno, rule, finding.Error, why}
+}
+
 // BadRegion returns the error for an extent that does not pass its Check.
 func BadRegion(e memory.Extent) error {
 	reason := reasonsOf(e.Check())[0]
@@ -60,6 +65,9 @@ func BadRegion(e memory.Extent) error {
 
 // Failed is told that a verb has failed with errno, because of err.
 func (c *Checker) Failed(call Call, errno unix.Errno, err error) {
+	if c.reportMisuse(call, errno, err) {
+		return
+	}
 	f := finding.Finding{Rule: finding.VerbFailed, Severity: finding.Warning}
 	modifies := call.verb == "ibv_modify_qp"
 	switch refused, ok := errors.AsType[*refusal](err); {

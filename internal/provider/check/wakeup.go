@@ -62,7 +62,7 @@ func (cq *CQ) Armed(call Call, solicitedOnly bool) {
 	cq.stirred = time.Now()
 }
 
-// Destroyed is told how the CQ was at its end. What that shows is kept for ExplainHangs.
+// Destroyed is told how the CQ was at its end. What that shows is kept for ExplainFailure.
 func (cq *CQ) Destroyed(last status.CQ) {
 	const most = 100
 	c := cq.checker
@@ -77,8 +77,8 @@ func (cq *CQ) Destroyed(last status.CQ) {
 	delete(c.wakers, last.Number)
 }
 
-// ExplainHangs is told what is waiting when the run is interrupted, or has failed.
-func (c *Checker) ExplainHangs(now *status.Report) {
+// ExplainFailure is told what is waiting when the run is interrupted, or has failed.
+func (c *Checker) ExplainFailure(now *status.Report) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	for _, p := range now.Processes {
@@ -90,6 +90,7 @@ func (c *Checker) ExplainHangs(now *status.Report) {
 		c.report(nil, nil, f)
 	}
 	c.hangs = nil
+	c.explainBareIDs()
 }
 
 func (c *Checker) lookForLostWakeup(now status.CQ) {

@@ -36,6 +36,9 @@ type interceptor interface {
 	ShowContext(addr uint64)
 	// ShowRegion tells it that the caller has a new region.
 	ShowRegion(number uint64)
+	// ShowDestroyed and ShowDestroyedID tell it what the caller is about to free.
+	ShowDestroyed(handle, at uint32)
+	ShowDestroyedID(addr uint64)
 }
 
 // A Watcher starts to watch for events, on behalf of a caller that is there for as long as waiting reports true.

@@ -47,8 +47,10 @@ func (f filterCall) AddDevice(fd int, closeOnExec bool) (int, error) {
 	return f.slots.place(f.Call, fd, closeOnExec)
 }
 
-func (filterCall) ShowContext(uint64) {}
-func (filterCall) ShowRegion(uint64)  {}
+func (filterCall) ShowContext(uint64)        {}
+func (filterCall) ShowRegion(uint64)         {}
+func (filterCall) ShowDestroyed(_, _ uint32) {}
+func (filterCall) ShowDestroyedID(uint64)    {}
 
 const (
 	// Looks for a signal grow further apart, which trades the delay of its

@@ -58,15 +58,20 @@ func (k *Kernel) traps() []trap {
 
 func (k *Kernel) noteUnmapping(c call) (int, error) {
 	u := uverbs.Unmapping{Site: c.Site(), Start: c.Args[0], End: c.Args[0] + c.Args[1], Newest: c.Args[2], Done: c.Args[3] == preload.HaveUnmapped}
-	if c.Args[3] == preload.AboutToDetach {
+	switch c.Args[3] {
+	case preload.AboutToDetach:
 		u.End = c.SegmentEnd(u.Start)
+	case preload.HaveDiscarded, preload.HaveRemoved:
+		return k.verbs.Discard(c.PID(), u, c.Args[3] == preload.HaveRemoved), nil
 	}
 	return k.verbs.Unmap(c.PID(), u), nil
 }
 
 func (k *Kernel) ioctl(c call) (int, error) {
-	context := k.verbs.Context(c.file())
+	file := c.file()
+	context := k.verbs.Context(file)
 	if context == nil {
+		k.checkStrayIoctl(c, file)
 		return 0, errNotOurs
 	}
 	return 0, context.Ioctl(c, c.Args[2])
@@ -81,5 +86,6 @@ func (k *Kernel) write(c call) (int, error) {
 	if channel := k.cm.Channel(file); channel != nil {
 		return length, c.Await(channel.Watch, func() error { return channel.Write(c, addr, length) })
 	}
+	k.checkStrayWrite(c, addr, length)
 	return 0, errNotOurs
 }

@@ -17,8 +17,9 @@ const (
 	sendID     = 0
 	sendOpcode = 12
 	sendFlags  = 16
-	sendImm    = 20 // or the key to invalidate
-	sendTarget = 24 // a union, by opcode
+	sendImm    = 20              // or the key to invalidate
+	sendTarget = 24              // a union, by opcode
+	sendAH     = sendTarget + 12 // of a datagram
 	sendDMA    = 184
 )
 
@@ -90,6 +91,9 @@ func (q *Send) Peek(n int) *work.Send {
 	return &q.peeked.Send
 }
 
+// PeekedAH returns the number of the address handle of the datagram that Peek has just returned.
+func (q *Send) PeekedAH() uint32 { return native.Uint32(q.peeked.entry[sendAH:]) }
+
 func (q *Send) place(index uint32) uint32 { return index & uint32(len(q.slots)-1) }
 
 func (q *Send) growSlots() {
@@ -142,7 +146,7 @@ func (s *sendSlot) decode(routes Routes) bool {
 	case qp.Send, qp.SendImm:
 		if routes != nil {
 			s.DestQPN, s.QKey = packet.QPN(native.Uint32(target))&packet.MulticastQPN, packet.QKey(native.Uint32(target[4:]))
-			if s.Route = routes(native.Uint32(target[12:])); s.Route == nil {
+			if s.Route = routes(native.Uint32(e[sendAH:])); s.Route == nil {
 				return false
 			}
 		}

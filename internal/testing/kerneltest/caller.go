@@ -92,5 +92,11 @@ func (*Caller) ShowContext(uint64) {}
 // ShowRegion does nothing.
 func (*Caller) ShowRegion(uint64) {}
 
+// ShowDestroyed does nothing.
+func (*Caller) ShowDestroyed(_, _ uint32) {}
+
+// ShowDestroyedID does nothing.
+func (*Caller) ShowDestroyedID(uint64) {}
+
 // Site names the test's process, at no known place.
 func (*Caller) Site() check.Site { return check.Site{Thread: process.Thread(os.Getpid())} }

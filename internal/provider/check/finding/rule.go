@@ -13,35 +13,37 @@ type Rule string
 
 // Why something failed.
 const (
-	VerbFailed     Rule = "verb-failed"
-	QPAttributes   Rule = "qp-attributes"
-	QPState        Rule = "qp-state"
-	BadAddress     Rule = "bad-address"
-	StillInUse     Rule = "still-in-use"
-	CMFailed       Rule = "cm-failed"
-	BadRequest     Rule = "bad-request"
-	QueueFull      Rule = "queue-full"
-	RegionAccess   Rule = "region-access"
-	QPAccess       Rule = "qp-access"
-	UnknownKey     Rule = "unknown-key"
-	WrongPD        Rule = "wrong-pd"
-	OutOfRange     Rule = "out-of-range"
-	NoReceive      Rule = "no-receive"
-	ShortReceive   Rule = "short-receive"
-	WrongDestQP    Rule = "wrong-dest-qp"
-	WrongPSN       Rule = "wrong-psn"
-	WrongMTU       Rule = "wrong-mtu"
-	WrongQKey      Rule = "wrong-qkey"
-	PeerNotReady   Rule = "peer-not-ready"
-	PeerFailed     Rule = "peer-failed"
-	PeerRefused    Rule = "peer-refused"
-	NoAnswer       Rule = "no-answer"
-	CQOverrun      Rule = "cq-overrun"
-	Flushed        Rule = "flushed"
-	Unacknowledged Rule = "unacknowledged-events"
-	LostWakeup     Rule = "lost-wakeup"
-	WorkDiscarded  Rule = "work-discarded"
-	Injected       Rule = "injected"
+	VerbFailed      Rule = "verb-failed"
+	QPAttributes    Rule = "qp-attributes"
+	QPState         Rule = "qp-state"
+	BadAddress      Rule = "bad-address"
+	StillInUse      Rule = "still-in-use"
+	CMFailed        Rule = "cm-failed"
+	BadRequest      Rule = "bad-request"
+	QueueFull       Rule = "queue-full"
+	RegionAccess    Rule = "region-access"
+	QPAccess        Rule = "qp-access"
+	UnknownKey      Rule = "unknown-key"
+	WrongPD         Rule = "wrong-pd"
+	OutOfRange      Rule = "out-of-range"
+	NoReceive       Rule = "no-receive"
+	ShortReceive    Rule = "short-receive"
+	WrongDestQP     Rule = "wrong-dest-qp"
+	WrongPSN        Rule = "wrong-psn"
+	WrongMTU        Rule = "wrong-mtu"
+	WrongQKey       Rule = "wrong-qkey"
+	PeerNotReady    Rule = "peer-not-ready"
+	PeerFailed      Rule = "peer-failed"
+	PeerRefused     Rule = "peer-refused"
+	NoAnswer        Rule = "no-answer"
+	CQOverrun       Rule = "cq-overrun"
+	Flushed         Rule = "flushed"
+	Unacknowledged  Rule = "unacknowledged-events"
+	LostWakeup      Rule = "lost-wakeup"
+	WorkDiscarded   Rule = "work-discarded"
+	UseAfterDestroy Rule = "use-after-destroy"
+	WrongDevice     Rule = "wrong-device"
+	Injected        Rule = "injected"
 )
 
 // What passes here, and fails elsewhere.
@@ -61,6 +63,7 @@ const (
 	CredentialsChanged Rule = "credentials-changed"
 	MissingFence       Rule = "missing-fence"
 	NotDrained         Rule = "qp-not-drained"
+	RegionDiscarded    Rule = "region-discarded"
 	Memlock            Rule = "memlock"
 )
 
@@ -70,7 +73,7 @@ var Rules = []Rule{
 	OutOfRange, NoReceive, ShortReceive, WrongDestQP, WrongPSN, WrongMTU, WrongQKey, PeerNotReady, PeerFailed, PeerRefused, NoAnswer, CQOverrun,
 	Flushed, Unacknowledged, Injected, BufferChanged, RegionDeregistered, RegionUnmapped, SendQueueOverflow, CQTooSmall, ReadDepth, RNRRetry,
 	DatagramTooLong, DatagramDropped, MoreThanAsked, NICLimits, UsedAfterFork, Memlock,
-	LostWakeup, WorkDiscarded, CredentialsChanged, MissingFence, NotDrained,
+	LostWakeup, WorkDiscarded, CredentialsChanged, MissingFence, NotDrained, UseAfterDestroy, WrongDevice, RegionDiscarded,
 }
 
 // ParseRule returns the rule with a name.

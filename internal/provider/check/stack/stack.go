@@ -132,3 +132,8 @@ func (s *Stack) resolve() (texts []string) {
 	}
 	return texts
 }
+
+// InCM reports whether librdmacm has made the call, on behalf of the program.
+func (s *Stack) InCM() bool {
+	return s != nil && slices.ContainsFunc(s.calls[:s.inRDMA], func(c call) bool { return strings.HasPrefix(c.module.name(), "librdmacm.") })
+}

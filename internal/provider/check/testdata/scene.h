@@ -176,6 +176,12 @@ static void use_srq(void) {
     await(2);
 }
 
+static struct ibv_context *second_device(void) {
+    struct ibv_context *opened = ibv_open_device(ibv_get_device_list(NULL)[1]);
+    CHECK(opened != NULL);
+    return opened;
+}
+
 static void *idle(void *unused) {
     pause();
     return unused;

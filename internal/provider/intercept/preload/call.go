@@ -48,6 +48,14 @@ func (c *Call) ShowContext(addr uint64) { c.connection.send(reply{replyContext, 
 // ShowRegion tells the library that the caller has a new region, and so must tell of what it unmaps.
 func (c *Call) ShowRegion(number uint64) { c.connection.send(reply{replyRegion, int64(number)}) }
 
+// ShowDestroyed tells the library that the caller is about to free the object that has a handle at an offset.
+func (c *Call) ShowDestroyed(handle, at uint32) {
+	c.connection.send(reply{replyDestroyed, int64(at)<<32 | int64(handle)})
+}
+
+// ShowDestroyedID tells it the same of the rdma_cm_id at an address.
+func (c *Call) ShowDestroyedID(addr uint64) { c.connection.send(reply{replyIDDestroyed, int64(addr)}) }
+
 // A connection carries the requests of one process, one at a time.
 type connection struct {
 	*net.UnixConn

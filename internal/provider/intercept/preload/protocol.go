@@ -54,6 +54,8 @@ const (
 	AboutToUnmap = iota
 	HaveUnmapped
 	AboutToDetach // the whole System V segment at the address
+	HaveDiscarded // by MADV_DONTNEED, which takes the pages of private memory
+	HaveRemoved   // by MADV_REMOVE, which takes those of shared memory
 )
 
 // ProbeMode is the mode of the faccessat call by which the library finds out whether it is under the filter.
@@ -69,6 +71,8 @@ const (
 	replyContext
 	replyRegion
 	replyRefused
+	replyDestroyed
+	replyIDDestroyed
 )
 
 type reply struct {

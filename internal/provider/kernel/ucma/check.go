@@ -13,6 +13,7 @@ import (
 	"github.com/gorxe/gorxe/internal/provider/callfault"
 	"github.com/gorxe/gorxe/internal/provider/check"
 	"github.com/gorxe/gorxe/internal/provider/kernel/errno"
+	"github.com/gorxe/gorxe/packet"
 	"github.com/gorxe/gorxe/packet/mad"
 )
 
@@ -42,7 +43,7 @@ func (r *request) runChecked(number abi.CMCommand, command func(*request, []byte
 	switch {
 	case err == nil:
 		checker.Succeeded(r.call)
-	case number == abi.CMDisconnect || errors.Is(err, cm.ErrConnected): // both are tried whatever the state
+	case number == abi.CMDisconnect && !errors.Is(err, unix.ENOENT) || errors.Is(err, cm.ErrConnected): // both are tried whatever the state
 	default:
 		checker.CMFailed(r.call, errno.Of(err), err)
 		return errno.Of(err)
@@ -70,6 +71,27 @@ func (r *request) checkEvents(a check.Acknowledgement, object uint64, handle, ta
 	if checker := r.device.Checker; checker.Watching() {
 		checker.CheckEvents(r.call, a, object, handle, taken)
 	}
+}
+
+// noteDestroyed has the library keep the ID's memory, while the checker is watching.
+func (r *request) noteDestroyed(i *id) {
+	if checker := r.device.Checker; checker.Watching() {
+		r.checkEvents(check.IDEvents, i.userHandle, i.handle, i.reported)
+		checker.IDDestroyed(r.call, i.handle)
+		r.caller.ShowDestroyedID(i.userHandle)
+	}
+}
+
+// noteTaken tells the checker of an event that puts an ID on a device.
+func (r *request) noteTaken(e event) {
+	if checker := r.device.Checker; checker.Watching() && (e.child != nil || e.Type == abi.EventAddrResolved) {
+		i := cmp.Or(e.child, e.owner)
+		checker.IDPlaced(r.caller.Site(), i.handle, i.LocalAddr().Addr())
+	}
+}
+
+func (r *request) noteQP(i *id, qpn packet.QPN) {
+	r.device.Checker.IDHasQP(r.call, i.handle, i.LocalAddr().Addr(), qpn)
 }
 
 func outOfOrder(advice string) error {

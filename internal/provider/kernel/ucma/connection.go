@@ -33,6 +33,7 @@ func (r *request) connect(in abi.Connect) error {
 	if in.Param.Valid == 0 || !i.routed() {
 		return outOfOrder("call rdma_resolve_route first, and wait for its event")
 	}
+	r.noteQP(i, paramsOf(in).QPN)
 	i.lastCall = r.call
 	err = i.Connect(paramsOf(in))
 	if err == nil {
@@ -49,6 +50,7 @@ func (r *request) accept(in abi.Accept) error {
 	if in.Param.Valid == 0 { // the active side, accepting the peer's reply
 		return i.Confirm()
 	}
+	r.noteQP(i, paramsOf(in.Connect).QPN)
 	i.lastCall = r.call
 	if err = i.Accept(paramsOf(in.Connect)); err == nil {
 		i.userHandle = in.UserHandle
@@ -107,6 +109,7 @@ func (r *request) initQPAttr(in abi.IDRequest) error {
 	if i.port() == nil || in.Arg > uint32(qp.Error) {
 		return unix.EINVAL
 	}
+	r.noteQP(i, 0)
 	a, state := i.QPAttributes(), qp.State(in.Arg)
 	out := abi.InitQPAttrResp{State: in.Arg, Port: abi.Port}
 	var mask, reliable qp.AttrMask

@@ -28,6 +28,8 @@ type Caller interface {
 	File(fd int) (process.FileID, error)
 	PID() int
 	Site() check.Site
+	// ShowDestroyedID is told the address of an rdma_cm_id that the caller is about to free.
+	ShowDestroyedID(addr uint64)
 }
 
 // Config describes the RDMA devices behind the connection manager.

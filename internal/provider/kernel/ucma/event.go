@@ -162,6 +162,7 @@ func (r *request) getEvent(in abi.GetEvent) error {
 	}
 	r.events = r.events[1:]
 	r.device.unread--
+	r.noteTaken(e)
 	e.owner.reported++
 	if e.membership != nil {
 		e.membership.reported++

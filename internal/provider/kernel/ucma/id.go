@@ -56,7 +56,7 @@ func (c *Channel) id(handle uint32) (*id, error) {
 func (c *Channel) anyID(handle uint32) (*id, error) {
 	switch i := c.device.ids[handle]; {
 	case i == nil:
-		return nil, unix.ENOENT
+		return nil, c.device.Checker.MissingID(handle)
 	case i.channel != c:
 		return nil, unix.EINVAL
 	default:
@@ -124,7 +124,7 @@ func (r *request) destroyID(in abi.IDRequest) error {
 		err = respond(r, in.Response, abi.EventsReported{Count: i.reported})
 	}
 	if err == nil {
-		r.checkEvents(check.IDEvents, i.userHandle, i.handle, i.reported)
+		r.noteDestroyed(i)
 		i.destroy()
 	}
 	return err

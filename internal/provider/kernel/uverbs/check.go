@@ -48,6 +48,24 @@ func (r *request) run(number abi.Command) error {
 	return err
 }
 
+// described has the checker's name for each kind, and where libibverbs' structure has the handle.
+var described = [kinds]struct {
+	kind     check.Kind
+	handleAt uint32
+}{
+	kindQP: {check.KindQP, 48}, kindMW: {check.KindMW, 20}, kindMR: {check.KindMR, 32}, kindAH: {check.KindAH, 16},
+	kindSRQ: {check.KindSRQ, 24}, kindCQ: {check.KindCQ, 24}, kindPD: {check.KindPD, 8},
+}
+
+// destroy is remove for a verb. While the checker is watching, the library keeps the object's memory.
+func destroy[T object](r *request, handle uint32) (T, error) {
+	o, err := remove[T](r.Context, r.call, handle)
+	if err == nil && r.device.checker.Watching() {
+		r.caller.ShowDestroyed(handle, described[o.kind()].handleAt)
+	}
+	return o, err
+}
+
 var (
 	errRemoved      = check.Injected(unix.EIO, "the device has failed, as IBV_EVENT_DEVICE_FATAL said; close it")
 	errUnsupported  = check.Refuse(unix.EOPNOTSUPP, "like Linux's rxe, this device does not have that feature")

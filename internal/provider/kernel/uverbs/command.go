@@ -54,7 +54,7 @@ type nothing struct{}
 // destroyer makes the command that frees an object and has nothing to say about it.
 func destroyer[T object]() command {
 	return handler(func(r *request, in abi.Handle) (nothing, error) {
-		_, err := remove[T](r.Context, r.call, in.Handle)
+		_, err := destroy[T](r, in.Handle)
 		return nothing{}, err
 	})
 }

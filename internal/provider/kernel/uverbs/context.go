@@ -25,14 +25,13 @@ type Context struct {
 	spoken atomic.Bool               // a classic command has come
 	ahs    sync.Map                  // *addressHandle by handle, for the requester task
 
-	mu         sync.Mutex
-	closed     bool
-	record     *check.Context // nil before GET_CONTEXT
-	objects    map[uint32]object
-	origins    map[object]Origin
-	lastHandle uint32
-	channels   map[process.FileID]*pipe.Pipe
-	spaces     map[int]*space // by PID: a forked child can register memory too
+	mu       sync.Mutex
+	closed   bool
+	record   *check.Context // nil before GET_CONTEXT
+	objects  map[uint32]object
+	origins  map[object]Origin
+	channels map[process.FileID]*pipe.Pipe
+	spaces   map[int]*space // by PID: a forked child can register memory too
 }
 
 func newContext(d *Device, arena *queue.Arena, pid int) *Context {
@@ -85,6 +84,7 @@ func create[T object](r *request, build func(handle uint32) (T, error)) (uint32,
 		return 0, err
 	}
 	c.objects[handle] = o
+	c.record.Made(r.call, described[none.kind()].kind, handle)
 	if none.kind() != kindAH { // which are not listed, and may be made for each datagram
 		c.origins[o] = c.device.newOrigin(r.caller.PID())
 	}
@@ -96,9 +96,9 @@ func (c *Context) newHandle(k kind) uint32 {
 		return c.device.doorbells.reserve()
 	}
 	for {
-		c.lastHandle = (c.lastHandle + 1) % queue.FirstQPHandle
-		if c.lastHandle != 0 && c.objects[c.lastHandle] == nil {
-			return c.lastHandle
+		handle := c.device.handles.Add(1) % queue.FirstQPHandle
+		if handle != 0 && c.objects[handle] == nil {
+			return handle
 		}
 	}
 }
@@ -125,7 +125,7 @@ func (d *Device) count(k kind, delta int) bool {
 func lookup[T object](c *Context, handle uint32) (T, error) {
 	o, ok := c.objects[handle].(T)
 	if !ok {
-		return o, errNoSuchObject
+		return o, c.record.Missing(handle, errNoSuchObject)
 	}
 	return o, nil
 }
@@ -133,7 +133,7 @@ func lookup[T object](c *Context, handle uint32) (T, error) {
 // remove destroys the context's object of type T, and returns what is left of it.
 func remove[T object](c *Context, call check.Call, handle uint32) (o T, err error) {
 	if c.objects[handle] == nil {
-		return o, check.Refuse(unix.ENOENT, "the object has been destroyed already")
+		return o, c.record.Missing(handle, check.Refuse(unix.ENOENT, "the object has been destroyed already"))
 	}
 	if o, err = lookup[T](c, handle); err != nil {
 		return o, err
@@ -143,6 +143,7 @@ func remove[T object](c *Context, call check.Call, handle uint32) (o T, err erro
 		if recorded, ok := object(o).(interface{ destroyed(check.Call) }); ok {
 			recorded.destroyed(call)
 		}
+		c.record.Freed(call, handle)
 		delete(c.origins, o)
 		c.release(o.kind(), handle)
 	}

@@ -10,6 +10,8 @@ import (
 	"github.com/gorxe/gorxe/internal/engine"
 	"github.com/gorxe/gorxe/internal/provider/abi"
 	"github.com/gorxe/gorxe/internal/provider/check"
+	"github.com/gorxe/gorxe/internal/provider/check/finding"
+	"github.com/gorxe/gorxe/internal/provider/process"
 	"github.com/gorxe/gorxe/internal/provider/queue"
 )
 
@@ -67,7 +69,7 @@ func (r *request) createCQ(in abi.CreateCQ) (out abi.CreateCQResp, err error) {
 	if in.CompChannel >= 0 {
 		file, _ := r.caller.File(int(in.CompChannel))
 		if q.channel.pipe = r.channels[file]; q.channel.pipe == nil {
-			return out, check.Refuse(unix.EBADF, "the completion channel has been destroyed, or belongs to another ibv_context")
+			return out, r.missingChannel(file)
 		}
 	}
 	out.Handle, err = create(r, func(handle uint32) (_ *completionQueue, err error) {
@@ -89,6 +91,14 @@ func (r *request) createCQ(in abi.CreateCQ) (out abi.CreateCQResp, err error) {
 	r.showContext(in.UserHandle)
 	out.Entries = uint32(q.ring.Depth())
 	return out, respond(r, r.driverOut, q.ring.Mapping())
+}
+
+// missingChannel returns the error for a completion channel that the context does not have.
+func (r *request) missingChannel(file process.FileID) error {
+	if file == "" {
+		return check.Misuse(unix.EBADF, finding.UseAfterDestroy, "the completion channel has been destroyed")
+	}
+	return check.Misuse(unix.EBADF, finding.WrongDevice, "the completion channel belongs to another device or ibv_context, or has been destroyed")
 }
 
 // showContext finds the program's ibv_context, however it loaded libibverbs.
@@ -139,7 +149,7 @@ func (r *request) armCQ(in abi.ReqNotifyCQ) (nothing, error) {
 }
 
 func (r *request) destroyCQ(in abi.Object) (abi.DestroyCQResp, error) {
-	q, err := remove[*completionQueue](r.Context, r.call, in.Handle)
+	q, err := destroy[*completionQueue](r, in.Handle)
 	if err != nil {
 		return abi.DestroyCQResp{}, err
 	}

@@ -36,6 +36,8 @@ type Caller interface {
 	ShowContext(addr uint64)
 	// ShowRegion is told the number of a new region, which an Unmapping will quote.
 	ShowRegion(number uint64)
+	// ShowDestroyed is told the handle of an object that the caller is about to free, and its offset there.
+	ShowDestroyed(handle, at uint32)
 	Site() check.Site
 }
 
@@ -50,6 +52,7 @@ type Host struct {
 	closed    atomic.Bool
 	poller    sync.WaitGroup
 	checker   *check.Checker
+	handles   atomic.Uint32 // the latest. No two contexts share one, so that an object on the wrong one is found out.
 	serials   atomic.Uint32 // numbers contexts and objects, for `rdma resource`
 
 	mu       sync.Mutex // never held in a call to the engine, whose tasks take it

@@ -164,7 +164,7 @@ func (r *request) createQPEx(in abi.CreateQPEx) (out abi.CreateQPExResp, err err
 }
 
 func (r *request) destroyQP(in abi.Object) (abi.EventsReported, error) {
-	q, err := remove[*queuePair](r.Context, r.call, in.Handle)
+	q, err := destroy[*queuePair](r, in.Handle)
 	if err != nil {
 		return abi.EventsReported{}, err
 	}

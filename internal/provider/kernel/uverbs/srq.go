@@ -111,7 +111,7 @@ func (r *request) querySRQ(in abi.Object) (abi.QuerySRQResp, error) {
 }
 
 func (r *request) destroySRQ(in abi.Object) (abi.EventsReported, error) {
-	q, err := remove[*sharedQueue](r.Context, r.call, in.Handle)
+	q, err := destroy[*sharedQueue](r, in.Handle)
 	if err != nil {
 		return abi.EventsReported{}, err
 	}

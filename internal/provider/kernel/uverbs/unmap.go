@@ -52,6 +52,25 @@ func (h *Host) Unmap(pid int, u Unmapping) int {
 	return all
 }
 
+// Discard tells the checker of pages that madvise has taken away: private ones, or with shared set, the others.
+// The result is that of Unmap.
+func (h *Host) Discard(pid int, u Unmapping, shared bool) int {
+	gone := span{u.Start, u.End}
+	regions, all := h.pinned.find(pid, gone)
+	if len(regions) == 0 {
+		return all
+	}
+	for mapping := range process.Mappings(int(u.Site.Thread)) {
+		part := gone.within(span{mapping.Start, mapping.End})
+		for _, m := range regions {
+			if m.number <= u.Newest && m.span().overlaps(part) && shared == (mapping.Mode[3] == 's') {
+				m.record.Discarded(u.Site, part.start, part.end)
+			}
+		}
+	}
+	return all
+}
+
 func sharedIn(thread process.Thread, s span) (shared []process.Mapping) {
 	for m := range process.Mappings(int(thread)) {
 		if m.Start >= s.end {

@@ -115,6 +115,8 @@ static bool forward_command(long *result, long number, const long args[6]) {
         adopt_context(news.context);
     if (news.region != 0)
         note_region(news.region);
+    if (settings.watching)
+        note_destroyed(news.destroyed);
     return ours;
 }
 
@@ -155,12 +157,16 @@ static uint32_t command_of(const void *bytes, size_t size) {
 static ssize_t write_refused(int fd, const void *bytes, size_t size, int errno_before) {
     int refusal = errno;
     ino_t device = device_inode(fd);
-    if (device == 0)
+    long result;
+    if (device == 0) {
+        if (settings.watching && refusal == EBADF) // it may be a command for a device that has been closed
+            forward(&result, SYS_write, ARGS(fd, (long)bytes, (long)size));
+        errno = refusal;
         return -1;
+    }
     errno = errno_before;
     if (refusal == EBADF && command_of(bytes, size) == RDMA_USER_CM_CMD_GET_EVENT)
         return get_cm_event(fd, device, bytes, size);
-    long result;
     if (!forward_command(&result, SYS_write, ARGS(fd, (long)bytes, (long)size))) {
         errno = refusal;
         return -1;

@@ -63,6 +63,17 @@ EXPORT int shmdt(const void *address) {
     return NEXT(shmdt)(address);
 }
 
+// The addresses stay, so only the checker needs to know that their pages have gone.
+EXPORT int madvise(void *address, size_t length, int advice) {
+    if (!settings.watching)
+        return NEXT(madvise)(address, length, advice);
+    long newest = newest_region;
+    int result = NEXT(madvise)(address, length, advice);
+    if (result == 0 && (advice == MADV_DONTNEED || advice == MADV_DONTNEED_LOCKED || advice == MADV_REMOVE))
+        tell(newest, address, whole_pages(length), advice == MADV_REMOVE ? HAVE_REMOVED : HAVE_DISCARDED);
+    return result;
+}
+
 // resized follows a call that may have moved or shortened a mapping.
 static void resized(long newest, const char *old, size_t old_length, const char *now, size_t length) {
     size_t kept = now != old ? 0 : length < old_length ? length : old_length;
@@ -101,6 +112,8 @@ static size_t mapped_size(char *block) {
 }
 
 EXPORT void free(void *block) {
+    if (settings.watching && keep_destroyed(block))
+        return;
     long newest = newest_region;
     if (newest == 0)
         return NEXT(free)(block);

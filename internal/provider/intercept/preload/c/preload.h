@@ -9,6 +9,7 @@
 //   environment.c  preloads the library into the programs that this one starts
 //   paths.c        calls that name a file
 //   exec.c         calls that start a program
+//   destroyed.c    keeps the memory of destroyed objects, for `gorxe run --check`
 //   memory.c       calls that unmap memory
 //   watch.c        posts and polls, for `gorxe run --check`
 //   device.c       calls on an open device
@@ -79,7 +80,12 @@ int request_doorbell_page(void);
 // forward hands a system call to the supervisor. If that was its business, it sets the result and errno as the C
 // library would, and returns true.
 #define forward(result, number, args) forward_for_news(result, number, args, &(struct news){0})
+struct destroyed {
+    void *id;                   // an rdma_cm_id
+    uint32_t handle, handle_at; // of any other object
+};
 struct news {
+    struct destroyed destroyed;
     void *context; // an ibv_context on the device
     long region;   // the number of one that has been registered
 };
@@ -103,6 +109,12 @@ ino_t device_inode(int fd);
 // located returns the file that stands in for a path of the device's, written at found, or else the path itself.
 #define LOCATED_MAX 512
 const char *located(const char *path, char found[static LOCATED_MAX]);
+
+// destroyed.c
+
+void note_destroyed(struct destroyed object);
+// keep_destroyed reports whether it has taken over a block that is being freed.
+bool keep_destroyed(void *block);
 
 // memory.c
 

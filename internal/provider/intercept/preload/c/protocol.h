@@ -45,7 +45,7 @@ struct request {
 #define CALL_REALPATH 0x10000
 // And another: unmapping(address, length, newest region, when). It returns the number of the process's regions.
 #define CALL_UNMAPPING 0x10001
-enum unmapping { ABOUT_TO_UNMAP, HAVE_UNMAPPED, ABOUT_TO_DETACH };
+enum unmapping { ABOUT_TO_UNMAP, HAVE_UNMAPPED, ABOUT_TO_DETACH, HAVE_DISCARDED, HAVE_REMOVED };
 
 // Commands of the verbs device that Linux does not have. ../../../abi/notice.go has the other half.
 enum notice_kind { NOTICE_POLLED = 0x100, NOTICE_SEND_REFUSED, NOTICE_RECV_POSTED, NOTICE_SRQ_POSTED };
@@ -59,13 +59,18 @@ struct notice {
 };
 
 enum reply_kind {
-    REPLY_RESULT = 1, // value is the result, or -errno
-    REPLY_NOT_OURS,   // the call is the kernel's after all
-    REPLY_TAKE,       // keep the descriptor that comes with this; value is 1 for close-on-exec
-    REPLY_CONTEXT,    // value points at an ibv_context on the device; more follows
-    REPLY_REGION,     // value numbers a new region; more follows
-    REPLY_REFUSED,    // the supervisor has no room for this connection; value is -errno
+    REPLY_RESULT = 1,   // value is the result, or -errno
+    REPLY_NOT_OURS,     // the call is the kernel's after all
+    REPLY_TAKE,         // keep the descriptor that comes with this; value is 1 for close-on-exec
+    REPLY_CONTEXT,      // value points at an ibv_context on the device; more follows
+    REPLY_REGION,       // value numbers a new region; more follows
+    REPLY_REFUSED,      // the supervisor has no room for this connection; value is -errno
+    REPLY_DESTROYED,    // value has the handle of an object that is about to be freed, and above that its offset
+    REPLY_ID_DESTROYED, // value points at an rdma_cm_id that is about to be freed; more follows both
 };
+
+// The library sets this bit in the handle of a destroyed object whose memory it keeps.
+#define DESTROYED_BIT 0x80000000u
 
 struct reply {
     int64_t kind;

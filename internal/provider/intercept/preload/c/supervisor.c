@@ -105,6 +105,11 @@ static struct reply converse(int connection, struct request request, int fd, str
             news->context = (void *)reply.value;
         } else if (reply.kind == REPLY_REGION) {
             news->region = reply.value;
+        } else if (reply.kind == REPLY_DESTROYED) {
+            news->destroyed.handle = (uint32_t)reply.value;
+            news->destroyed.handle_at = (uint32_t)(reply.value >> 32);
+        } else if (reply.kind == REPLY_ID_DESTROYED) {
+            news->destroyed.id = (void *)reply.value;
         } else {
             return reply;
         }

@@ -17,6 +17,15 @@ static void notify(const struct ibv_context *context, struct notice notice) {
     errno = before;
 }
 
+// is_destroyed keeps the provider from a queue that it has unmapped. The supervisor knows the mark in the handle.
+static bool is_destroyed(const struct ibv_context *context, enum notice_kind kind, uint32_t handle) {
+    if (handle & DESTROYED_BIT)
+        notify(context, (struct notice){.kind = kind, .handle = handle});
+    return handle & DESTROYED_BIT;
+}
+
+#define REFUSE(list, bad) (bad != NULL ? *bad = list : NULL, EINVAL)
+
 // A list that is longer than any queue takes may not be there to read.
 static uint64_t length_of(const struct ibv_sge *list, int sges) {
     uint64_t length = 0;
@@ -26,6 +35,8 @@ static uint64_t length_of(const struct ibv_sge *list, int sges) {
 }
 
 static int watched_poll_cq(struct ibv_cq *cq, int entries, struct ibv_wc *completions) {
+    if (is_destroyed(cq->context, NOTICE_POLLED, cq->handle))
+        return -EINVAL;
     int polled = poll_cq(cq, entries, completions);
     if (polled > 0)
         notify(cq->context, (struct notice){.kind = NOTICE_POLLED, .handle = cq->handle});
@@ -34,6 +45,8 @@ static int watched_poll_cq(struct ibv_cq *cq, int entries, struct ibv_wc *comple
 
 // A send that is taken rings a doorbell, which says all that there is to say.
 static int watched_post_send(struct ibv_qp *qp, struct ibv_send_wr *list, struct ibv_send_wr **bad) {
+    if (is_destroyed(qp->context, NOTICE_SEND_REFUSED, qp->handle))
+        return REFUSE(list, bad);
     int error = post_send(qp, list, bad);
     if (error != 0 && bad != NULL && *bad != NULL) {
         const struct ibv_send_wr *wr = *bad;
@@ -63,12 +76,16 @@ static struct notice about_receives(enum notice_kind kind, uint32_t handle, int 
 }
 
 static int watched_post_recv(struct ibv_qp *qp, struct ibv_recv_wr *list, struct ibv_recv_wr **bad) {
+    if (is_destroyed(qp->context, NOTICE_RECV_POSTED, qp->handle))
+        return REFUSE(list, bad);
     int error = post_recv(qp, list, bad);
     notify(qp->context, about_receives(NOTICE_RECV_POSTED, qp->handle, error, list, bad));
     return error;
 }
 
 static int watched_post_srq_recv(struct ibv_srq *srq, struct ibv_recv_wr *list, struct ibv_recv_wr **bad) {
+    if (is_destroyed(srq->context, NOTICE_SRQ_POSTED, srq->handle))
+        return REFUSE(list, bad);
     int error = post_srq_recv(srq, list, bad);
     notify(srq->context, about_receives(NOTICE_SRQ_POSTED, srq->handle, error, list, bad));
     return error;
