@@ -58,6 +58,11 @@ func (q *QP) describeReceive(i *incident.Incident) string {
 func (q *QP) sendFailed(i *incident.Incident) {
 	p, peer := q.oldest(), q.partner()
 	p.failed = true
+	if p.cause != nil {
+		q.failed = true
+		q.cause = p.cause
+		return
+	}
 	var f finding.Finding
 	switch reason := i.Explain(); {
 	case reason.Cause == incident.Injected:

@@ -144,9 +144,9 @@ func (l *life) usedAfterDestroy() finding.Finding {
 // checkAH follows the post of a datagram.
 func (q *QP) checkAH(p *post) {
 	if f, known := q.context.explainMissing(p.ah); known {
-		f.What = fmt.Sprintf("ibv_post_send: %v cannot use its address handle", p)
+		f.What = fmt.Sprintf("ibv_post_send: wr_id %d cannot use its address handle", p.id)
 		f.Places = append([]finding.Place{place("posted at", p.stack)}, f.Places...)
-		q.checker.report(q, p.step, f)
+		p.cause = q.checker.report(q, p.step, f)
 	}
 }
 

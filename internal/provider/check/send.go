@@ -33,7 +33,8 @@ type post struct {
 	stack   *stack.Stack
 	step    *timeline.Step // the latest that belongs to it
 	buffers []buffer
-	ah      uint32 // of a datagram
+	cause   *finding.Finding // of its failure, if that was plain at the post
+	ah      uint32           // of a datagram
 
 	number           uint64 // in its queue
 	signaled, failed bool

@@ -8,6 +8,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/gorxe/gorxe/internal/provider/abi"
 	"github.com/gorxe/gorxe/internal/provider/check"
 	"github.com/gorxe/gorxe/internal/provider/process"
 )
@@ -100,3 +101,22 @@ func (*Caller) ShowDestroyedID(uint64) {}
 
 // Site names the test's process, at no known place.
 func (*Caller) Site() check.Site { return check.Site{Thread: process.Thread(os.Getpid())} }
+
+// Where in Memory a wrapped command has its input and its responses.
+const InAt, OutAt, DriverOutAt = 1024, 2048, 3072
+
+// WrapCommand puts at address 0 the ioctl that carries a command of the verbs device.
+func (c *Caller) WrapCommand(command abi.Command, in []byte) {
+	input := abi.IoctlAttr{ID: abi.AttrCoreIn, Len: uint16(copy(c.Memory[InAt:OutAt], in)), Data: InAt}
+	if input.Len <= 8 {
+		input.Data = abi.Decode[uint64](in)
+	}
+	attrs := [...]abi.IoctlAttr{
+		{ID: abi.AttrCommand, Len: 8, Data: uint64(command)}, input,
+		{ID: abi.AttrCoreOut, Len: 512, Data: OutAt},
+		{ID: abi.AttrDriverIn, Len: 8, Data: DriverOutAt},
+		{ID: abi.AttrDriverOut, Len: 64, Data: DriverOutAt},
+	}
+	header := abi.IoctlHeader{Length: uint16(24 + 16*len(attrs)), NumAttrs: uint16(len(attrs))}
+	copy(c.Memory[:], append(abi.Encode(header), abi.Encode(attrs)...))
+}

@@ -35,7 +35,7 @@ type rig struct {
 	context *Context
 }
 
-const inAt, outAt, driverOutAt = 1024, 2048, 3072
+const inAt, outAt, driverOutAt = kerneltest.InAt, kerneltest.OutAt, kerneltest.DriverOutAt
 
 var sharedDoorbellPage = sync.OnceValues(queue.NewDoorbellPage)
 
@@ -67,18 +67,7 @@ func newRig(t *testing.T) *rig {
 }
 
 func (r *rig) call(command abi.Command, in []byte) error {
-	input := abi.IoctlAttr{ID: abi.AttrCoreIn, Len: uint16(copy(r.Memory[inAt:outAt], in)), Data: inAt}
-	if input.Len <= 8 {
-		input.Data = abi.Decode[uint64](in)
-	}
-	attrs := [...]abi.IoctlAttr{
-		{ID: abi.AttrCommand, Len: 8, Data: uint64(command)}, input,
-		{ID: abi.AttrCoreOut, Len: 512, Data: outAt},
-		{ID: abi.AttrDriverIn, Len: 8, Data: driverOutAt},
-		{ID: abi.AttrDriverOut, Len: 64, Data: driverOutAt},
-	}
-	header := abi.IoctlHeader{Length: uint16(24 + 16*len(attrs)), NumAttrs: uint16(len(attrs))}
-	copy(r.Memory[:], append(abi.Encode(header), abi.Encode(attrs)...))
+	r.WrapCommand(command, in)
 	return r.context.Ioctl(&r.Caller, 0)
 }
 
