@@ -15,6 +15,7 @@ import (
 
 	"github.com/gorxe/gorxe/conformance/analyze"
 	"github.com/gorxe/gorxe/internal/draw/ladder"
+	"github.com/gorxe/gorxe/internal/spelling"
 	"github.com/gorxe/gorxe/internal/tool/output"
 	"github.com/gorxe/gorxe/internal/tool/report"
 	"github.com/gorxe/gorxe/packet"
@@ -195,7 +196,7 @@ func (f *analyzeFlags) print(out io.Writer, result *analyze.Report, explained st
 	case f.json:
 		return printJSON(out, result)
 	case f.frame != 0 && explained == "":
-		return fmt.Errorf("--frame %d is not among the RoCEv2 packets in these %d frames; --ladder numbers them", f.frame, result.Frames)
+		return fmt.Errorf("--frame %d is not among the RoCEv2 packets in the capture's %s; --ladder numbers them", f.frame, spelling.Count(result.Frames, "frame"))
 	case f.frame != 0:
 		_, err = io.WriteString(out, explained)
 	case f.ladder:

@@ -10,6 +10,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/gorxe/gorxe/internal/spelling"
 	"github.com/gorxe/gorxe/internal/tool/output"
 	"github.com/gorxe/gorxe/internal/tool/peer"
 	"github.com/gorxe/gorxe/rxe"
@@ -215,9 +216,9 @@ func (f *peerFlags) printSettings(w io.Writer, r peerReport) {
 	const end = "%-7s %v, QPN %v, expects PSN 0x%06x first\n"
 	fmt.Fprintf(w, end, "local", r.Local.Addr, r.Local.QPN, r.Local.PSN)
 	fmt.Fprintf(w, end, "remote", r.Remote.Addr, r.Remote.QPN, r.Remote.PSN)
-	fmt.Fprintf(w, "%-7v P_Key 0x%04x, MTU %d, ACK timeout %v, %d retries\n",
-		f.config.Type, f.fixed.pkey, f.config.MTU, (*ackTimeoutValue)(&f.config.Timeout), f.config.Retries)
-	fmt.Fprintf(w, "region  rkey %v, address %#x, %d bytes, pattern %v\n", r.RKey, r.VA, r.Length, &f.config.Pattern)
+	fmt.Fprintf(w, "%-7v P_Key 0x%04x, MTU %d, ACK timeout %v, %s\n",
+		f.config.Type, f.fixed.pkey, f.config.MTU, (*ackTimeoutValue)(&f.config.Timeout), spelling.Count(f.config.Retries, "retry"))
+	fmt.Fprintf(w, "region  rkey %v, address %#x, %s, pattern %v\n", r.RKey, r.VA, spelling.Count(r.Length, "byte"), &f.config.Pattern)
 }
 
 // explainFirstTrouble returns a tracer that prints the first event of each kind

@@ -139,8 +139,7 @@ func (r *rpingCommand) report(result rping.Result, err error) error {
 	if r.json {
 		err = errors.Join(err, printJSON(r.OutOrStdout(), result))
 	} else if err == nil {
-		checked := map[bool]string{true: ", data validated"}[result.Validated]
-		fmt.Fprintf(r.OutOrStdout(), "%d pings with %v in %.3f s%s\n", result.Pings, result.Peer, result.Seconds, checked)
+		fmt.Fprintln(r.OutOrStdout(), result)
 	}
 	if err != nil && r.persistent {
 		fmt.Fprintln(r.ErrOrStderr(), err)

@@ -19,6 +19,7 @@ import (
 
 	"github.com/gorxe/gorxe/internal/link/capture"
 	"github.com/gorxe/gorxe/internal/link/gso"
+	"github.com/gorxe/gorxe/internal/spelling"
 	"github.com/gorxe/gorxe/packet"
 )
 
@@ -76,7 +77,7 @@ func Read(r io.Reader, options Options) (*Report, error) {
 			if a.frames == 0 && !errors.Is(err, capture.ErrCut) {
 				return nil, err
 			}
-			a.aboutCapture(Warning, moment{a.frames + 1, a.now}, "%v; these results cover the %d frames before that", err, a.frames)
+			a.aboutCapture(Warning, moment{a.frames + 1, a.now}, "%v; these results cover the %s before that", err, spelling.Count(a.frames, "frame"))
 			break
 		}
 		a.frame(frame)

@@ -9,6 +9,7 @@ import (
 
 	"github.com/gorxe/gorxe/internal/draw/ladder"
 	"github.com/gorxe/gorxe/internal/link/capture"
+	"github.com/gorxe/gorxe/internal/spelling"
 	"github.com/gorxe/gorxe/packet"
 )
 
@@ -129,7 +130,8 @@ func (a *analysis) conclude(f *flow) {
 			f, ladder.Round(s.rnrWait), f.dst)
 	}
 	if peer := f.peer; peer != nil && peer.packets > 0 && f.ecnMarks > 0 && peer.cnps == 0 {
-		a.find(Info, f, f.last, topicSummary, "%v: switches marked congestion on %d packets and the capture has no CNP in reply, so nothing slows the sender", f, f.ecnMarks)
+		a.find(Info, f, f.last, topicSummary, "%v: switches marked congestion on %s and the capture has no CNP in reply, so nothing slows the sender",
+			f, spelling.Count(f.ecnMarks, "packet"))
 	}
 }
 
@@ -166,15 +168,15 @@ func (a *analysis) concludeCapture(pauseSources []PauseSource) {
 		severity Severity
 		format   string
 	}{
-		{capture.Cut, Warning, "%d frames are cut off before the end of a BTH, so the snaplen is too short; capture with -s 128 or more, or with -s 0 to check ICRCs"},
-		{capture.Fragment, Warning, "%d datagrams to port 4791 were fragmented by IP, which RoCEv2 forbids; lower the path MTU or raise the link's"},
-		{capture.IPOptions, Warning, "%d datagrams to port 4791 have IPv4 options, which RoCEv2 forbids, and were left out"},
-		{capture.RoCEv1, Info, "%d frames are RoCEv1 and were left out"},
-		{capture.InfiniBand, Info, "%d frames are native InfiniBand and were left out"},
-		{capture.UnknownLink, Info, "%d frames have an unknown link type and were left out"},
+		{capture.Cut, Warning, "the snaplen is too short, and cuts off %s before the end of a BTH; capture with -s 128 or more, or with -s 0 to check ICRCs"},
+		{capture.Fragment, Warning, "the analysis left out %s to port 4791 that IP had fragmented, which RoCEv2 forbids; lower the path MTU or raise the link's"},
+		{capture.IPOptions, Warning, "the analysis left out %s to port 4791 with IPv4 options, which RoCEv2 forbids"},
+		{capture.RoCEv1, Info, "the analysis left out %s of RoCEv1"},
+		{capture.InfiniBand, Info, "the analysis left out %s of native InfiniBand"},
+		{capture.UnknownLink, Info, "the analysis left out %s of an unknown link type"},
 	} {
 		if seen := a.kinds[other.kind]; seen.count > 0 {
-			a.aboutCapture(other.severity, seen.first, other.format, seen.count)
+			a.aboutCapture(other.severity, seen.first, other.format, spelling.Count(seen.count, "frame"))
 		}
 	}
 	if a.flows.fullAt.happened() {
@@ -185,7 +187,7 @@ func (a *analysis) concludeCapture(pauseSources []PauseSource) {
 	const named = 8
 	for _, source := range pauseSources[:min(named, len(pauseSources))] {
 		a.aboutCapture(Info, moment{source.Frame, source.First}, "%s sent %s over %v, so its buffers were full",
-			source.Name(), counted(source.Frames, "pause frame"), ladder.Round(source.Last-source.First))
+			source.Name(), spelling.Count(source.Frames, "pause frame"), ladder.Round(source.Last-source.First))
 	}
 }
 

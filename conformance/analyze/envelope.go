@@ -5,6 +5,7 @@ import (
 	"net/netip"
 	"slices"
 
+	"github.com/gorxe/gorxe/internal/spelling"
 	"github.com/gorxe/gorxe/packet"
 )
 
@@ -78,7 +79,7 @@ func (a *analysis) concludeEnvelopes(f *flow) {
 	if o := f.noChecksum; o.count > 0 && f.gotThrough() && o.count == f.packets {
 		a.find(Info, f, o.first, topicSummary, "%v: the IPv4 header checksum is zero, and the receiver took the packets, so a NIC probably fills it in past the capture point", f)
 	} else if o.count > 0 {
-		a.find(Violation, f, o.first, topicSummary, "%v: the IPv4 header checksum is zero in %s; hosts, NICs and routers drop such packets", f, counted(o.count, "packet"))
+		a.find(Violation, f, o.first, topicSummary, "%v: the IPv4 header checksum is zero in %s; hosts, NICs and routers drop such packets", f, spelling.Count(o.count, "packet"))
 	}
 	o := f.otherPort
 	if o.count == 0 {
@@ -87,11 +88,11 @@ func (a *analysis) concludeEnvelopes(f *flow) {
 	const fits = "%v: the ICRC is right for UDP source port %d in %s, but the capture shows port %d; "
 	if o.count == f.packets-f.icrcUnchecked && f.gotThrough() {
 		a.find(Warning, f, o.first, topicSummary, fits+"the receiver took them, so the port was rewritten on the way to the capture",
-			f, f.icrcPort, counted(o.count, "packet"), f.port)
+			f, f.icrcPort, spelling.Count(o.count, "packet"), f.port)
 		return
 	}
 	a.find(Violation, f, o.first, topicSummary, fits+"NAT or the capture's path rewrote the port, or the sender sums another than it sends",
-		f, f.icrcPort, counted(o.count, "packet"), f.port)
+		f, f.icrcPort, spelling.Count(o.count, "packet"), f.port)
 	f.violations += o.count - 1
 	f.icrcBad += o.count
 }
@@ -163,7 +164,7 @@ func (a *analysis) reportMisdirected() {
 			port = "the source port of the requests, where no device listens"
 		}
 		a.aboutCapture(Warning, m.first, "%v sent %s to UDP port %d at %v, %s; answers too must go to port 4791",
-			m.src, counted(m.count, "RoCEv2 packet"), m.port, m.dst, port)
+			m.src, spelling.Count(m.count, "RoCEv2 packet"), m.port, m.dst, port)
 	}
 }
 

@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"slices"
 
+	"github.com/gorxe/gorxe/internal/spelling"
 	"github.com/gorxe/gorxe/packet"
 )
 
@@ -92,7 +93,7 @@ func (a *analysis) reportUncaptured(flows []*flow) {
 	}
 	g, more := first.requests.firstUncaptured, ""
 	if others := total - g.to.Sub(g.from); others > 0 {
-		more = fmt.Sprintf("; the same goes for %s later in the capture", counted(others, "more PSN"))
+		more = fmt.Sprintf("; the same goes for %s later in the capture", spelling.Count(others, "more PSN"))
 	}
 	a.find(Info, first, g.opened, topicUncaptured, "%v: the capture lacks %s; the responder acknowledged it, so the capture missed it and the devices did not%s",
 		first, psnRange(g.from, g.to), more)

@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"time"
 
+	"github.com/gorxe/gorxe/internal/spelling"
 	"github.com/gorxe/gorxe/packet"
 )
 
@@ -255,7 +256,7 @@ func (a *analysis) endEpisode(f *flow) {
 	s.retransmits += e.packets
 	a.plot(f, e.start, Activity{Retransmits: e.packets})
 	a.record(draft{Info, f, e.start, topicResend, story.evidence, lost},
-		"%v: %s sent again from PSN %d: %s", f, counted(e.packets, "packet"), e.from, story.why)
+		"%v: %s sent again from PSN %d: %s", f, spelling.Count(e.packets, "packet"), e.from, story.why)
 }
 
 func psnRange(from, to packet.PSN) string {
@@ -263,11 +264,4 @@ func psnRange(from, to packet.PSN) string {
 		return fmt.Sprintf("PSN %d", from)
 	}
 	return fmt.Sprintf("the run of PSNs %d to %d", from, to.Add(-1))
-}
-
-func counted(n int, noun string) string {
-	if n != 1 {
-		noun += "s"
-	}
-	return fmt.Sprintf("%d %s", n, noun)
 }

@@ -7,6 +7,7 @@ import (
 
 	"github.com/gorxe/gorxe/conformance/tester"
 	"github.com/gorxe/gorxe/internal/ibv"
+	"github.com/gorxe/gorxe/internal/spelling"
 	"github.com/gorxe/gorxe/packet"
 )
 
@@ -202,7 +203,7 @@ func refuseForGood(q *tester.QP, m *tester.Message, refusal, prompting *packet.P
 			resends++
 		}
 		if retries := int(q.Attr.RetryCount); resends > retries && !mayResendEarly(t) {
-			t.Fail(fmt.Sprintf("at most %d resends", retries), "one more: "+again.Describe())
+			t.Fail("at most "+spelling.Count(retries, "resend"), "one more: "+again.Describe())
 		}
 		if again.PSN == prompting.PSN {
 			q.Inject(refusal)

@@ -19,6 +19,7 @@ import (
 
 	"github.com/gorxe/gorxe/conformance/script"
 	"github.com/gorxe/gorxe/conformance/tester"
+	"github.com/gorxe/gorxe/internal/spelling"
 )
 
 // Options describe a run.
@@ -101,7 +102,7 @@ func (r *run) playAll(ctx context.Context, summary *Summary) error {
 		}
 	}
 	summary.Result = tester.Result{Name: fmt.Sprint("random/", r.Seed), Outcome: tester.Pass, Rule: rule, Source: "the reference model"}
-	summary.Result.Reason = fmt.Sprintf("%d of %d sequences passed", summary.Passed, r.Count)
+	summary.Result.Reason = fmt.Sprintf("%d of %s passed", summary.Passed, spelling.Count(r.Count, "sequence"))
 	if summary.Unchecked > 0 {
 		summary.Result.Outcome = tester.Unchecked
 		summary.Result.Reason += ", and the rest gave no verdict: " + whyNot

@@ -6,6 +6,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/gorxe/gorxe/internal/spelling"
 	"github.com/gorxe/gorxe/packet"
 )
 
@@ -153,7 +154,7 @@ func (sel selection) packets(p *player) []*packet.Packet {
 	}
 	from, to := place(sel.from), place(sel.to)
 	if from < 0 || from >= to || to > len(all) {
-		p.mistaken("%s is out of range: at an MTU of %d there are %d packets, counted from 0", sel.text, p.MTU(), len(all))
+		p.mistaken("%s is out of range: at an MTU of %d it has %s, counted from 0", sel.text, p.MTU(), spelling.Count(len(all), "packet"))
 	}
 	return all[from:to]
 }

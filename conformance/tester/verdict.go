@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"slices"
 
+	"github.com/gorxe/gorxe/internal/spelling"
 	"github.com/gorxe/gorxe/packet"
 )
 
@@ -61,7 +62,7 @@ func (e Ending) withdrawn(why string) Ending {
 func (t *T) withdrawAfterLoss() {
 	if t.Ending.Outcome == Fail && !t.Ending.beforeLoss && t.Lost() > 0 {
 		t.Ending = t.Ending.withdrawn(fmt.Sprintf(
-			"the device sends faster than the tester can receive, and %d packets were lost (raise net.core.rmem_max)", t.Lost()))
+			"the device sends faster than the tester can receive, so the tester lost %s (raise net.core.rmem_max)", spelling.Count(t.Lost(), "packet")))
 	}
 }
 

@@ -1,4 +1,4 @@
-// Package spelling helps with a word that a user has mistyped.
+// Package spelling words messages: it suggests a word for one that a user has mistyped, and counts nouns.
 package spelling
 
 import (
@@ -44,4 +44,15 @@ func editDistance(a, b string) int {
 		}
 	}
 	return d[len(a)][len(b)]
+}
+
+// Count returns a number with its noun, as in "1 packet" and "2 retries".
+func Count[N ~int | ~int64 | ~uint8 | ~uint32 | ~uint64](n N, noun string) string {
+	if n == 1 {
+		return "1 " + noun
+	}
+	if stem, ok := strings.CutSuffix(noun, "ry"); ok {
+		return fmt.Sprintf("%d %sries", n, stem)
+	}
+	return fmt.Sprintf("%d %ss", n, noun)
 }

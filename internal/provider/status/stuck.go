@@ -7,6 +7,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/gorxe/gorxe/internal/spelling"
 	"github.com/gorxe/gorxe/packet"
 	"github.com/gorxe/gorxe/qp"
 )
@@ -110,7 +111,7 @@ func (r *Report) concerns() []Concern {
 		for _, id := range slices.Concat(p.Listeners, p.Connections) {
 			switch {
 			case id.UnreadEvents > 0:
-				add(UnreadEvents, fmt.Sprintf("%s has %s that rdma_get_cm_event has not taken", id.name(), count(id.UnreadEvents, "event")), id.Local, id.Peer, packets)
+				add(UnreadEvents, fmt.Sprintf("%s has %s that rdma_get_cm_event has not taken", id.name(), spelling.Count(id.UnreadEvents, "event")), id.Local, id.Peer, packets)
 			case id.InHandshake:
 				add(Handshake, fmt.Sprintf("%s is %s", id.name(), id.State), id)
 			case !id.Peer.IsValid() && len(p.Connections) == 0:
@@ -122,7 +123,7 @@ func (r *Report) concerns() []Concern {
 }
 
 func (q *QP) idleness() string {
-	receives := count(q.Receives, "receive")
+	receives := spelling.Count(q.Receives, "receive")
 	switch {
 	case q.State == qp.Init.String():
 		return fmt.Sprintf("has %s posted, but is still in %s", receives, q.State)
@@ -134,7 +135,7 @@ func (q *QP) idleness() string {
 
 // Neglect describes the completions that wait in the CQ.
 func (cq *CQ) Neglect() string {
-	text := fmt.Sprintf("CQ %d holds %s that the program has not polled", cq.Number, count(cq.Unpolled, "completion"))
+	text := fmt.Sprintf("CQ %d holds %s that the program has not polled", cq.Number, spelling.Count(cq.Unpolled, "completion"))
 	if cq.Armed {
 		text += "; it is armed, but what came before ibv_req_notify_cq raises no event, so poll after arming"
 	}

@@ -4,6 +4,8 @@ import (
 	"fmt"
 	"strings"
 	"time"
+
+	"github.com/gorxe/gorxe/internal/spelling"
 )
 
 // Lead returns the first few concerns, each indented on a line.
@@ -29,7 +31,7 @@ func (r *Report) String() string {
 		line("What looks stuck:\n%s", r.Lead())
 	}
 	for _, d := range r.Devices {
-		line("%s: %v, %s, %s sent and received", d.Name, d.Addr, d.State, count(int(d.Packets), "packet"))
+		line("%s: %v, %s, %s sent and received", d.Name, d.Addr, d.State, spelling.Count(int(d.Packets), "packet"))
 	}
 	if len(r.Processes) == 0 {
 		line("\nNo process holds a queue, a listener or a connection.")
@@ -46,7 +48,7 @@ func (r *Report) String() string {
 			line("  %s", q.describe())
 		}
 		for _, srq := range p.SRQs {
-			line("  SRQ %d: %s", srq.Number, count(srq.Receives, "receive"))
+			line("  SRQ %d: %s", srq.Number, spelling.Count(srq.Receives, "receive"))
 		}
 		for _, cq := range p.CQs {
 			line("  CQ %d: %d unpolled of %d, %s", cq.Number, cq.Unpolled, cq.Size, map[bool]string{true: "armed", false: "not armed"}[cq.Armed])
@@ -73,7 +75,7 @@ func (id *ID) events() string {
 	if id.UnreadEvents == 0 {
 		return ""
 	}
-	return ", " + count(id.UnreadEvents, "unread event")
+	return ", " + spelling.Count(id.UnreadEvents, "unread event")
 }
 
 func (q *QP) peer() string { return fmt.Sprintf("QP %v at %v", q.PeerQPN, q.Peer) }
@@ -83,7 +85,7 @@ func (q *QP) describe() string {
 	if q.Peer.IsValid() {
 		text += ", to " + q.peer()
 	}
-	text += fmt.Sprintf("\n    send queue (CQ %d): %s\n    receive queue (CQ %d): %s", q.SendCQ, q.requests(), q.RecvCQ, count(q.Receives, "receive"))
+	text += fmt.Sprintf("\n    send queue (CQ %d): %s\n    receive queue (CQ %d): %s", q.SendCQ, q.requests(), q.RecvCQ, spelling.Count(q.Receives, "receive"))
 	if q.SRQ != 0 {
 		text += fmt.Sprintf(" in SRQ %d", q.SRQ)
 	}
@@ -94,7 +96,7 @@ func (q *QP) describe() string {
 }
 
 func (q *QP) requests() string {
-	text := count(q.Requests, "request") + " outstanding"
+	text := spelling.Count(q.Requests, "request") + " outstanding"
 	if o := q.Oldest; o != nil {
 		age := time.Duration(o.Seconds * float64(time.Second)).Round(time.Millisecond)
 		text += fmt.Sprintf(", the oldest (%s, wr_id %d) for %v", o.Op, o.ID, age)
@@ -106,11 +108,4 @@ func (q *QP) requests() string {
 		ForWindow:   "; it waits for room in the send window to " + q.peer(),
 		ForRTS:      "; it waits to be moved from " + q.State + " to RTS",
 	}[q.WaitsFor]
-}
-
-func count(n int, noun string) string {
-	if n == 1 {
-		return "1 " + noun
-	}
-	return fmt.Sprintf("%d %ss", n, noun)
 }

@@ -9,6 +9,7 @@ import (
 
 	"github.com/gorxe/gorxe/internal/engine"
 	"github.com/gorxe/gorxe/internal/engine/bridge"
+	"github.com/gorxe/gorxe/internal/spelling"
 	"github.com/gorxe/gorxe/trace"
 )
 
@@ -58,7 +59,7 @@ func (c *Cluster) printHints(device int, counters map[trace.Kind]uint64, failed 
 	}
 	e := bridge.Engine(c.Devices[device])
 	if err := e.SendError(); err != nil {
-		c.say(device, "hint: the host refused %d packets, last: %v; check the route, its MTU and the firewall", counters[trace.SendError], err)
+		c.say(device, "hint: the host refused %s, last: %v; check the route, its MTU and the firewall", spelling.Count(counters[trace.SendError], "packet"), err)
 	}
 	if !failed {
 		return

@@ -12,6 +12,7 @@ import (
 
 	"github.com/gorxe/gorxe/conformance"
 	"github.com/gorxe/gorxe/internal/draw/ladder"
+	"github.com/gorxe/gorxe/internal/spelling"
 )
 
 // outcomes are the columns of a tally.
@@ -43,7 +44,7 @@ func (r *Report) WriteHTML(w io.Writer) error {
 	add(r.tally("By clause", "clause", func(c conformance.Result) []string { return clause.FindAllString(c.Source, -1) }))
 	page.Above = append(page.Above, failures...)
 	if r.Random != nil {
-		about := fmt.Sprintf("%d sequences passed, with seed %d. The table counts their messages.", r.Random.Passed, r.Random.Seed)
+		about := fmt.Sprintf("%s passed, with seed %d. The table counts the messages in those that passed.", spelling.Count(r.Random.Passed, "sequence"), r.Random.Seed)
 		add(ladder.Block{Title: "Coverage of the random run", Paragraphs: []string{about}, Listing: Align(r.Random.Coverage.Table())})
 	}
 	add(r.remarks("The device's choices", func(c conformance.Result) string {

@@ -10,6 +10,7 @@ import (
 
 	"github.com/gorxe/gorxe/conformance"
 	"github.com/gorxe/gorxe/conformance/random"
+	"github.com/gorxe/gorxe/internal/spelling"
 )
 
 // A Plan is what to run, and on what.
@@ -82,7 +83,7 @@ func (p Plan) runOnce(ctx context.Context, report *Report) error {
 	if p.Random.Count == 0 {
 		return nil
 	}
-	p.Progress(fmt.Sprintf("%d random sequences, with --seed %d", p.Random.Count, p.Random.Seed))
+	p.Progress(fmt.Sprintf("%s, with --seed %d", spelling.Count(p.Random.Count, "random sequence"), p.Random.Seed))
 	p.Random.Progress = p.Progress
 	summary, err := random.Run(ctx, tester, p.Random)
 	report.Random = &summary

@@ -13,6 +13,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/gorxe/gorxe/internal/spelling"
 	"github.com/gorxe/gorxe/packet"
 	"github.com/gorxe/gorxe/qp"
 	"github.com/gorxe/gorxe/rxe"
@@ -53,7 +54,7 @@ type Operation struct {
 }
 
 func (o Operation) String() string {
-	s := fmt.Sprintf("%v %d bytes", o.Kind, o.Length)
+	s := fmt.Sprintf("%v %s", o.Kind, spelling.Count(o.Length, "byte"))
 	if o.Kind != packet.OpSend {
 		s += fmt.Sprintf(" at %#x", o.Addr)
 	}
@@ -83,7 +84,7 @@ func (s Summary) String() string {
 	for _, kind := range slices.Sorted(maps.Keys(s.Operations)) {
 		counts = append(counts, fmt.Sprint(s.Operations[kind], " ", kind))
 	}
-	text := fmt.Sprintf("%s; %d bytes", cmp.Or(strings.Join(counts, ", "), "no operations"), s.Bytes)
+	text := fmt.Sprintf("%s; %s", cmp.Or(strings.Join(counts, ", "), "no operations"), spelling.Count(s.Bytes, "byte"))
 	if s.Verified > 0 {
 		text += fmt.Sprintf("; %d of %d matched the pattern", s.Verified-s.Mismatches, s.Verified)
 	}
@@ -116,7 +117,8 @@ func (t *tally) add(op Operation, data []byte, offset int) {
 func (t *tally) verdict() error {
 	switch s := t.summary; {
 	case s.Mismatches > 0:
-		return fmt.Errorf("the data of %d of %d operations is not the pattern %q; check that both ends use the same --pattern and --va", s.Mismatches, s.Verified, &t.Pattern)
+		return fmt.Errorf("the data of %d of %s is not the pattern %q; check that both ends use the same --pattern and --va",
+			s.Mismatches, spelling.Count(s.Verified, "operation"), &t.Pattern)
 	case t.Verify && s.Verified == 0:
 		return errors.New("no data arrived, so nothing was verified")
 	}

@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"time"
 
+	"github.com/gorxe/gorxe/internal/spelling"
 	"github.com/gorxe/gorxe/internal/tool/idle"
 	"github.com/gorxe/gorxe/packet"
 	"github.com/gorxe/gorxe/rxe"
@@ -146,7 +147,8 @@ func (t *Target) Serve(ctx context.Context) (Summary, []byte, error) {
 	default:
 	}
 	if err == nil && t.summary.total < t.Count {
-		err = fmt.Errorf("stopped after %d of %d operations; if the peer sent more, check the QPNs and --local-psn, and look at --trace", t.summary.total, t.Count)
+		err = fmt.Errorf("stopped after %d of %s; if the peer sent more, check the QPNs and --local-psn, and look at --trace",
+			t.summary.total, spelling.Count(t.Count, "operation"))
 	}
 	return t.summary, t.region.Bytes(), cmp.Or(err, t.verdict())
 }

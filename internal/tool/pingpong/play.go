@@ -9,6 +9,7 @@ import (
 	"os"
 	"time"
 
+	"github.com/gorxe/gorxe/internal/spelling"
 	"github.com/gorxe/gorxe/internal/tool/idle"
 	"github.com/gorxe/gorxe/rxe"
 )
@@ -33,7 +34,7 @@ func (p *Player) Play(ctx context.Context) (Result, error) {
 	}
 	start := time.Now()
 	if sent, received, err := p.rally(ctx); err != nil {
-		return Result{}, fmt.Errorf("after %d of %d iterations: %w", min(sent, received), p.config.Iterations, err)
+		return Result{}, fmt.Errorf("after %d of %s: %w", min(sent, received), spelling.Count(p.config.Iterations, "iteration"), err)
 	}
 	seconds, count := time.Since(start).Seconds(), p.config.Iterations
 	total := 2 * int64(p.config.Size) * int64(count)

@@ -10,6 +10,7 @@ import (
 	"github.com/gorxe/gorxe/conformance/analyze"
 	"github.com/gorxe/gorxe/internal/draw/anatomy"
 	"github.com/gorxe/gorxe/internal/draw/ladder"
+	"github.com/gorxe/gorxe/internal/spelling"
 )
 
 // ReadPage makes the page of a report. Only the whole report shows which packets matter,
@@ -58,7 +59,7 @@ func (p *Page) Ladder() (l ladder.Ladder) {
 		}
 		arrow.Group = p.groups[next.connection]
 		if skipped := next.place - shown[next.connection]; skipped > 0 {
-			l.Steps = append(l.Steps, ladder.Step{Kind: ladder.Skipped, Group: arrow.Group, Label: plural(skipped, "packet") + " of this connection left out"})
+			l.Steps = append(l.Steps, ladder.Step{Kind: ladder.Skipped, Group: arrow.Group, Label: spelling.Count(skipped, "packet") + " of this connection left out"})
 		}
 		shown[next.connection] = next.place + 1
 		for _, gap := range next.Missing {

@@ -11,6 +11,7 @@ import (
 
 	"github.com/gorxe/gorxe/conformance/analyze"
 	"github.com/gorxe/gorxe/internal/draw/ladder"
+	"github.com/gorxe/gorxe/internal/spelling"
 )
 
 // Short is how many connections, CM events and findings a summary lists by default.
@@ -130,7 +131,7 @@ func describe(e analyze.End) []phrases {
 	wire.count(e.FatalNAKs, "fatal NAK")
 	wire.count(e.ECNMarks, "ECN mark")
 	wire.count(e.CNPs, "CNP")
-	wire.add(e.Missing > 0, "%s not in the capture", plural(e.Missing, "PSN"))
+	wire.add(e.Missing > 0, "%s not in the capture", spelling.Count(e.Missing, "PSN"))
 
 	for _, cause := range slices.Sorted(maps.Keys(e.Causes)) {
 		resent.add(true, "%d resent %s", e.Causes[cause], causes[cause])
@@ -151,14 +152,7 @@ func (p *phrases) add(wanted bool, format string, args ...any) {
 	}
 }
 
-func (p *phrases) count(n int, noun string) { p.add(n > 0, "%s", plural(n, noun)) }
-
-func plural(n int, noun string) string {
-	if n != 1 {
-		noun += "s"
-	}
-	return fmt.Sprintf("%d %s", n, noun)
-}
+func (p *phrases) count(n int, noun string) { p.add(n > 0, "%s", spelling.Count(n, noun)) }
 
 func scaled(value float64, unit string) string {
 	prefixes := []string{"", "k", "M", "G", "T"}

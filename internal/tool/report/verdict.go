@@ -9,6 +9,7 @@ import (
 
 	"github.com/gorxe/gorxe/conformance/analyze"
 	"github.com/gorxe/gorxe/internal/draw/ladder"
+	"github.com/gorxe/gorxe/internal/spelling"
 )
 
 // named is how many slow hosts and pause sources a verdict names.
@@ -38,13 +39,13 @@ func verdict(r *analyze.Report) []string {
 func judgement(r *analyze.Report) string {
 	switch {
 	case r.Packets == 0:
-		return fmt.Sprintf("No RoCEv2 packets (UDP port 4791) to show among %s", plural(r.Frames, "frame"))
+		return fmt.Sprintf("No RoCEv2 packets (UDP port 4791) to show among %s", spelling.Count(r.Frames, "frame"))
 	case r.Violations == 0:
 		return "No violation found" + reservations(r)
 	case r.Violations == r.ICRCBad:
-		return plural(r.ICRCBad, "bad ICRC") + "; --frame N shows the working"
+		return spelling.Count(r.ICRCBad, "bad ICRC") + "; --frame N shows the working"
 	}
-	return plural(r.Violations, "violation")
+	return spelling.Count(r.Violations, "violation")
 }
 
 // reservations keeps a clean verdict from claiming more than was shown.
@@ -117,9 +118,9 @@ func worstFindings(r *analyze.Report) []analyze.Finding {
 func totals(r *analyze.Report) (lines phrases) {
 	if r.Packets > 0 {
 		lines = phrases{
-			fmt.Sprintf("%s in %s, over %v; %s", plural(r.Packets, "RoCEv2 packet"), plural(r.Frames, "frame"), ladder.Round(r.Duration), plural(len(r.Connections), "connection")),
+			fmt.Sprintf("%s in %s, over %v; %s", spelling.Count(r.Packets, "RoCEv2 packet"), spelling.Count(r.Frames, "frame"), ladder.Round(r.Duration), spelling.Count(len(r.Connections), "connection")),
 			fmt.Sprintf("ICRC: %d good, %d bad, %d unchecked", r.Packets-r.ICRCBad-r.ICRCUnchecked, r.ICRCBad, r.ICRCUnchecked),
-			fmt.Sprintf("Recovery: %s, %s, %s", plural(r.SequenceNAKs, "sequence NAK"), plural(r.RNRNAKs, "RNR NAK"), plural(r.Retransmits, "retransmission")),
+			fmt.Sprintf("Recovery: %s, %s, %s", spelling.Count(r.SequenceNAKs, "sequence NAK"), spelling.Count(r.RNRNAKs, "RNR NAK"), spelling.Count(r.Retransmits, "retransmission")),
 		}
 	}
 	var congestion, filter phrases
@@ -127,7 +128,7 @@ func totals(r *analyze.Report) (lines phrases) {
 	congestion.count(r.CNPs, "CNP")
 	congestion = append(congestion, pauses(r.Pauses)...)
 	lines.add(len(congestion) > 0, "Congestion: %v", congestion)
-	lines.add(r.Copies > 0, "Left out: %s that the capture saw twice", plural(r.Copies, "packet"))
+	lines.add(r.Copies > 0, "Left out: %s that the capture saw twice", spelling.Count(r.Copies, "packet"))
 	lines.add(len(r.Connections) > 0, "Set-up: %s", setUp(r))
 	for _, addr := range r.Filter.Addrs {
 		filter.add(true, "--addr %v", addr)
@@ -148,12 +149,12 @@ func setUp(r *analyze.Report) string {
 	if captured == 0 {
 		return "not captured, or not made by CM"
 	}
-	return fmt.Sprintf("captured for %d of %s", captured, plural(len(r.Connections), "connection"))
+	return fmt.Sprintf("captured for %d of %s", captured, spelling.Count(len(r.Connections), "connection"))
 }
 
 func pauses(p analyze.Pauses) (kinds phrases) {
 	for priority, n := range p.PFC {
-		kinds.add(n > 0, "%s on priority %d", plural(n, "PFC pause"), priority)
+		kinds.add(n > 0, "%s on priority %d", spelling.Count(n, "PFC pause"), priority)
 	}
 	kinds.count(p.Link, "link pause")
 	return kinds

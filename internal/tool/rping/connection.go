@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/gorxe/gorxe/internal/engine/bridge"
+	"github.com/gorxe/gorxe/internal/spelling"
 	"github.com/gorxe/gorxe/internal/tool/idle"
 	"github.com/gorxe/gorxe/rxe"
 	"github.com/gorxe/gorxe/rxe/cm"
@@ -27,6 +28,14 @@ type Result struct {
 	Validated bool           `json:"validated"`
 	Seconds   float64        `json:"seconds"`
 	Error     string         `json:"error,omitempty"`
+}
+
+func (r Result) String() string {
+	text := fmt.Sprintf("%s with %v in %.3f s", spelling.Count(r.Pings, "ping"), r.Peer, r.Seconds)
+	if r.Validated {
+		text += ", data validated"
+	}
+	return text
 }
 
 // A Report is given each connection's result, and the error if it failed. It returns the error to end with.
@@ -84,7 +93,7 @@ func converse(ctx context.Context, pd *rxe.PD, conn *cm.Conn, as role, o Options
 	result := Result{Role: string(as), Peer: conn.RemoteAddr(), Pings: pings, Seconds: time.Since(start).Seconds()}
 	interruptedEndless := errors.Is(err, context.Canceled) && (as == server || o.Count == 0)
 	if err != nil && !interruptedEndless {
-		err = fmt.Errorf("after %d pings with %v: %w", pings, result.Peer, err)
+		err = fmt.Errorf("after %s with %v: %w", spelling.Count(pings, "ping"), result.Peer, err)
 		result.Error = err.Error()
 		return result, err
 	}

@@ -16,6 +16,7 @@ import (
 
 	"github.com/gorxe/gorxe/internal/draw/anatomy"
 	"github.com/gorxe/gorxe/internal/link"
+	"github.com/gorxe/gorxe/internal/spelling"
 	"github.com/gorxe/gorxe/packet"
 )
 
@@ -75,11 +76,7 @@ func All(c Config) (all []Vector) {
 		}
 	}
 	for _, length := range []int{0, 1, 2, 3, 4, c.MTU - 1, c.MTU} {
-		name := fmt.Sprintf("WRITE of %d bytes", length)
-		if length == 1 {
-			name = "WRITE of 1 byte"
-		}
-		add(name, route, c.write(length), nil)
+		add("WRITE of "+spelling.Count(length, "byte"), route, c.write(length), nil)
 	}
 	for _, syndrome := range []packet.Syndrome{
 		packet.RNRNAK(1), packet.NAKSequence, packet.NAKInvalidRequest, packet.NAKRemoteAccess, packet.NAKRemoteOperation,
