@@ -120,8 +120,9 @@ func (s Spec) checkRanges() error {
 }
 
 func (s Spec) checkOrder() error {
+	downBeforeUp := s.aims(Down) || s.DownAfter != 0 && s.DownAfter < s.UpAfter
 	switch {
-	case s.UpAfter != 0 && !s.aims(Down) && (s.DownAfter == 0 || s.UpAfter <= s.DownAfter):
+	case s.UpAfter != 0 && !downBeforeUp:
 		return fmt.Errorf("%w: up needs an earlier down, as in down=2s,up=5s; both count from when the device opens", ErrSpec)
 	case s.FatalAfter != 0 && s.FatalAfter <= max(s.DownAfter, s.UpAfter):
 		return fmt.Errorf("%w: a removed device never comes back, so fatal must be later than down and up", ErrSpec)

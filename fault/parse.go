@@ -50,7 +50,8 @@ func (s Spec) With(text string) (Spec, error) {
 	given := map[string]bool{}
 	for setting := range strings.SplitSeq(text, ",") {
 		name, value, hasValue := strings.Cut(strings.ToLower(setting), "=")
-		name, value = strings.TrimSpace(name), strings.TrimSpace(value)
+		name = strings.TrimSpace(name)
+		value = strings.TrimSpace(value)
 		if name == "" && value == "" {
 			continue
 		}
@@ -102,7 +103,8 @@ func (s *Spec) set(name, value string) (err error) {
 	case "fail":
 		return s.addFailure(value)
 	case "seed":
-		if s.Seed, err = strconv.ParseUint(value, 10, 64); err != nil {
+		s.Seed, err = strconv.ParseUint(value, 10, 64)
+		if err != nil {
 			return errors.New("the seed must be a whole number, such as 7")
 		}
 	default:
@@ -129,7 +131,8 @@ func (s *Spec) setMoment(moment *time.Duration, action Action, value string) (er
 	if strings.Contains(value, ":") {
 		return s.addAim(action, value)
 	}
-	if *moment, err = parseMoment(value); err != nil {
+	*moment, err = parseMoment(value)
+	if err != nil {
 		return fmt.Errorf("%w, or a packet, such as write:300", err)
 	}
 	return nil
@@ -144,8 +147,8 @@ func (s *Spec) setFault(chance *float64, action Action, value string) error {
 	if percent {
 		p /= 100
 	}
-	// A bare 1 could mean 1% or every packet, so it must be spelled out.
-	if err != nil || !isChance(p) || !percent && p == 1 {
+	ambiguous := !percent && p == 1 // a bare 1 could mean 1% or every packet
+	if err != nil || !isChance(p) || ambiguous {
 		return errors.New("give a chance from 0% to 100%, such as 1% or 0.01, or one packet, such as write:3")
 	}
 	*chance = p

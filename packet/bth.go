@@ -63,12 +63,17 @@ func (h *BTH) DecodeFromBytes(b []byte, df gopacket.DecodeFeedback) error {
 func (h *BTH) decode(b []byte) {
 	_ = b[BTHLen-1]
 	h.Opcode = Opcode(b[0])
-	h.Solicited, h.MigReq = b[1]&0x80 != 0, b[1]&0x40 != 0
-	h.PadCount, h.Version = b[1]>>4&3, b[1]&0x0f
+	h.Solicited = b[1]&0x80 != 0
+	h.MigReq = b[1]&0x40 != 0
+	h.PadCount = b[1] >> 4 & 3
+	h.Version = b[1] & 0x0f
 	h.PKey = PKey(be.Uint16(b[2:]))
-	h.FECN, h.BECN, h.Reserved4 = b[4]&0x80 != 0, b[4]&0x40 != 0, b[4]&0x3f
+	h.FECN = b[4]&0x80 != 0
+	h.BECN = b[4]&0x40 != 0
+	h.Reserved4 = b[4] & 0x3f
 	h.DestQP = QPN(be.Uint32(b[4:]) & mask24)
-	h.AckReq, h.Reserved8 = b[8]&0x80 != 0, b[8]&0x7f
+	h.AckReq = b[8]&0x80 != 0
+	h.Reserved8 = b[8] & 0x7f
 	h.PSN = PSN(be.Uint32(b[8:]) & mask24)
 }
 

@@ -46,7 +46,7 @@ type Envelope struct {
 // the envelope and what there is, with ErrTruncated.
 func ParseEnvelope(ip []byte) (Envelope, []byte, error) {
 	e, udp, err := parseIP(ip)
-	if err != nil || len(udp) < udpLen || be.Uint16(udp[2:]) != Port || be.Uint16(udp[4:]) < udpLen {
+	if err != nil || !isUDPToPort(udp) {
 		return Envelope{}, nil, ErrNotRoCE
 	}
 	e.SrcPort = be.Uint16(udp)
@@ -57,9 +57,18 @@ func ParseEnvelope(ip []byte) (Envelope, []byte, error) {
 	return e, udp[udpLen:end], nil
 }
 
+func isUDPToPort(udp []byte) bool {
+	return len(udp) >= udpLen && be.Uint16(udp[2:]) == Port && be.Uint16(udp[4:]) >= udpLen
+}
+
+// isPlainIPv4UDP reports whether b starts with an IPv4 header for UDP that has no options and is not a fragment.
+func isPlainIPv4UDP(b []byte) bool {
+	return len(b) >= ipv4Len && b[0] == 0x45 && b[9] == protocolUDP && be.Uint16(b[6:])&^dontFragment == 0
+}
+
 func parseIP(b []byte) (e Envelope, rest []byte, err error) {
 	switch {
-	case len(b) >= ipv4Len && b[0] == 0x45 && b[9] == protocolUDP && be.Uint16(b[6:])&^dontFragment == 0:
+	case isPlainIPv4UDP(b):
 		return Envelope{
 			Src: netip.AddrFrom4([4]byte(b[12:])), Dst: netip.AddrFrom4([4]byte(b[16:])),
 			TrafficClass: b[1], HopLimit: b[8], ID: be.Uint16(b[4:]), MayFragment: be.Uint16(b[6:]) == 0,
@@ -142,7 +151,8 @@ func envelopeOfLayers(network gopacket.NetworkLayer, udp *layers.UDP) (Envelope,
 	case *layers.IPv4:
 		e.Src, _ = netip.AddrFromSlice(ip.SrcIP.To4())
 		e.Dst, _ = netip.AddrFromSlice(ip.DstIP.To4())
-		e.ID, e.MayFragment = ip.Id, ip.Flags&layers.IPv4DontFragment == 0
+		e.ID = ip.Id
+		e.MayFragment = ip.Flags&layers.IPv4DontFragment == 0
 	case *layers.IPv6:
 		e.Src, _ = netip.AddrFromSlice(ip.SrcIP)
 		e.Dst, _ = netip.AddrFromSlice(ip.DstIP)

@@ -23,7 +23,9 @@ type DETH struct {
 func (h *DETH) length() int { return dethLen }
 
 func (h *DETH) decode(b []byte) {
-	h.QKey, h.Reserved, h.SourceQP = QKey(be.Uint32(b)), b[4], QPN(be.Uint32(b[4:])&mask24)
+	h.QKey = QKey(be.Uint32(b))
+	h.Reserved = b[4]
+	h.SourceQP = QPN(be.Uint32(b[4:]) & mask24)
 }
 
 func (h *DETH) encode(b []byte) {
@@ -43,7 +45,9 @@ func (h *FETH) length() int { return fethLen }
 
 func (h *FETH) decode(b []byte) {
 	word := be.Uint32(b)
-	h.Reserved, h.Selectivity, h.Placement = word>>6, FlushSelectivity(word>>4&3), FlushPlacement(word&0x0f)
+	h.Reserved = word >> 6
+	h.Selectivity = FlushSelectivity(word >> 4 & 3)
+	h.Placement = FlushPlacement(word & 0x0f)
 }
 
 func (h *FETH) encode(b []byte) {
@@ -80,7 +84,9 @@ type RETH struct {
 func (h *RETH) length() int { return rethLen }
 
 func (h *RETH) decode(b []byte) {
-	h.Addr, h.RKey, h.Length = be.Uint64(b), Key(be.Uint32(b[8:])), be.Uint32(b[12:])
+	h.Addr = be.Uint64(b)
+	h.RKey = Key(be.Uint32(b[8:]))
+	h.Length = be.Uint32(b[12:])
 }
 
 func (h *RETH) encode(b []byte) {
@@ -101,8 +107,10 @@ type AtomicETH struct {
 func (h *AtomicETH) length() int { return atomicETHLen }
 
 func (h *AtomicETH) decode(b []byte) {
-	h.Addr, h.RKey = be.Uint64(b), Key(be.Uint32(b[8:]))
-	h.SwapAdd, h.Compare = be.Uint64(b[12:]), be.Uint64(b[20:])
+	h.Addr = be.Uint64(b)
+	h.RKey = Key(be.Uint32(b[8:]))
+	h.SwapAdd = be.Uint64(b[12:])
+	h.Compare = be.Uint64(b[20:])
 }
 
 func (h *AtomicETH) encode(b []byte) {
@@ -112,7 +120,7 @@ func (h *AtomicETH) encode(b []byte) {
 	be.PutUint64(b[20:], h.Compare)
 }
 
-// AETH is the ACK Extended Transport Header: a responder's verdict.
+// AETH is the ACK Extended Transport Header: an ACK or a NAK, and the responder's message count.
 type AETH struct {
 	layerBytes
 	Syndrome Syndrome
@@ -121,7 +129,10 @@ type AETH struct {
 
 func (h *AETH) length() int { return aethLen }
 
-func (h *AETH) decode(b []byte) { h.Syndrome, h.MSN = Syndrome(b[0]), MSN(be.Uint32(b)&mask24) }
+func (h *AETH) decode(b []byte) {
+	h.Syndrome = Syndrome(b[0])
+	h.MSN = MSN(be.Uint32(b) & mask24)
+}
 
 func (h *AETH) encode(b []byte) { put8and24(b, byte(h.Syndrome), uint32(h.MSN)) }
 

@@ -15,7 +15,9 @@ const ICRCMaskedByte = 4
 func (e *Envelope) AppendICRCPrefix(b []byte, n int) []byte {
 	b = be.AppendUint64(b, ^uint64(0))
 	masked := *e
-	masked.TrafficClass, masked.HopLimit, masked.FlowLabel = 0xff, 0xff, 0xfffff
+	masked.TrafficClass = 0xff
+	masked.HopLimit = 0xff
+	masked.FlowLabel = 0xfffff
 	ip := len(b)
 	b = masked.AppendHeaders(b, n)
 	if e.Dst.Is4() {

@@ -36,7 +36,7 @@ const (
 
 func (n QPN) String() string { return fmt.Sprintf("0x%06x", uint32(n)) }
 
-// A Key names a memory region or window: an lkey at home, an rkey on the wire.
+// A Key names a memory region or window: an lkey in a work request's own buffers, an rkey on the wire.
 type Key uint32
 
 func (k Key) String() string { return fmt.Sprintf("0x%08x", uint32(k)) }

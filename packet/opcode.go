@@ -287,7 +287,8 @@ var opcodeIndex = func() (index [UD + 1][operationCount][Only + 1][4]struct {
 	for i, info := range opcodes {
 		if o := Opcode(i); o.IsRequest() || o.IsResponse() {
 			entry := &index[o.Transport()][info.operation][info.position][extraIndex(info.parts)]
-			entry.opcode, entry.ok = o, true
+			entry.opcode = o
+			entry.ok = true
 		}
 	}
 	return index

@@ -73,7 +73,8 @@ func (p *Packet) DecodeHeaders(b []byte) error {
 	}
 	p.decode(b)
 	p.split(b, BTHLen)
-	p.ICRC, p.pad = 0, [3]byte{}
+	p.ICRC = 0
+	p.pad = [3]byte{}
 	return p.decodeExtensions(b[BTHLen:], gopacket.NilDecodeFeedback)
 }
 
@@ -125,7 +126,8 @@ func (p *Packet) encodeExtensions(b []byte) {
 
 // SetPayload sets Payload, and the PadCount that goes with it.
 func (p *Packet) SetPayload(payload []byte) {
-	p.Payload, p.PadCount = payload, uint8(PadLen(len(payload)))
+	p.Payload = payload
+	p.PadCount = uint8(PadLen(len(payload)))
 }
 
 // Append appends the packet to b, from BTH to ICRC, with every field just as it

@@ -5,7 +5,7 @@ import (
 	"time"
 )
 
-// A Syndrome is the verdict in an AETH: an ACK with a credit code, an RNR NAK
+// A Syndrome is the first byte of an AETH: an ACK with a credit code, an RNR NAK
 // with a timer code, or a NAK with its reason.
 type Syndrome uint8
 

@@ -57,7 +57,7 @@ type Config struct {
 	FaultsIn fault.Spec
 	// Tracer, if set, is told of every decision.
 	Tracer trace.Tracer
-	// Warn, if set, is told once of each trouble that the device works around and a person can mend, such as
+	// Warn, if set, is told once of each problem that the device works around and a person can fix, such as
 	// a socket buffer that is too small for a NIC's bursts. It runs inside the device, and must not block or call it.
 	Warn func(warning error)
 	// Capture, if set, gets every packet sent and received, once, as a pcap file that is complete after Close.
@@ -107,6 +107,7 @@ const maxSocketBuffer = 1<<30 - 1
 
 func (c *Config) check() error {
 	_, knownMode := icrcModes[c.ICRC]
+	knownLink := slices.Contains([]Link{"", LinkUDP, LinkRaw}, c.Link) || stream.Named(string(c.Link))
 	switch {
 	case !knownMode:
 		return invalidf("ICRC is %q; it must be strict, loose or off", c.ICRC)
@@ -114,7 +115,7 @@ func (c *Config) check() error {
 		return invalidf("Recovery is %q; it must be fast or classic", c.Recovery)
 	case c.Offload && c.NoOffload:
 		return invalidf("Offload and NoOffload are both set; keep one")
-	case c.Link != "" && c.Link != LinkUDP && c.Link != LinkRaw && !stream.Named(string(c.Link)):
+	case !knownLink:
 		return invalidf("Link is %q; it must be udp or raw, or stream:PATH", c.Link)
 	case c.SocketBuffer < 0 || c.SocketBuffer > maxSocketBuffer:
 		return invalidf("SocketBuffer is %d; it must be less than 1 GiB, or 0 for the default", c.SocketBuffer)

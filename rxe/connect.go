@@ -51,7 +51,8 @@ func (q *QP) Connect(peer Endpoint, adjust ...func(*Attr)) error {
 	}
 	attr := q.defaults()
 	attr.Path = Path{Dest: peer.Addr.Unmap(), SourceIndex: q.source}
-	attr.DestQPN, attr.RecvPSN = peer.QPN, peer.PSN
+	attr.DestQPN = peer.QPN
+	attr.RecvPSN = peer.PSN
 	attr.PathMTU = min(cmp.Or(peer.MTU, 1024), q.device.engine.ActiveMTU())
 	attr.InitiatorDepth = min(max(peer.ReadDepth, 1), MaxReadDepth)
 	for _, f := range adjust {

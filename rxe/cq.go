@@ -72,15 +72,11 @@ func (cq *CQ) Poll(buf []Completion) (int, error) {
 	if n := cq.entries.Poll(buf); n > 0 {
 		return n, nil
 	}
-	if err := cq.check(); err != nil {
-		return cq.lastOr(buf, err)
+	err := cq.check()
+	if err == nil {
+		cq.device.engine.Poll()
 	}
-	cq.device.engine.Poll()
-	return cq.entries.Poll(buf), nil
-}
-
-// lastOr returns any completion that came in just before the CQ failed, or else err.
-func (cq *CQ) lastOr(buf []Completion, err error) (int, error) {
+	// Even if the CQ has failed, a completion may have come in just before.
 	if n := cq.entries.Poll(buf); n > 0 {
 		return n, nil
 	}
@@ -128,18 +124,18 @@ func (d *Device) explain(c Completion) error {
 
 var errStopped = errors.New("the QP was in StateError")
 
-func (cq *CQ) await(ctx context.Context, signal *engine.Signal, take func() bool) (broken error) {
-	if err := cq.device.engine.Wait(ctx, signal, func() bool {
+// await waits until take succeeds, or the CQ fails with nothing left to take.
+func (cq *CQ) await(ctx context.Context, signal *engine.Signal, take func() bool) error {
+	var broken error
+	err := cq.device.engine.Wait(ctx, signal, func() bool {
 		broken = cq.check()
 		if take() {
 			broken = nil
 			return true
 		}
 		return broken != nil
-	}); err != nil {
-		return err
-	}
-	return broken
+	})
+	return cmp.Or(err, broken)
 }
 
 // RequestNotify asks for one notification, at the next completion to be added.

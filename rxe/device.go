@@ -26,7 +26,8 @@ func Open(cfg Config) (*Device, error) {
 	if err := cfg.check(); err != nil {
 		return nil, err
 	}
-	settings, d := cfg.forEngine(), new(Device)
+	d := new(Device)
+	settings := cfg.forEngine()
 	if err := d.attach(&cfg, &settings); err != nil {
 		return nil, err
 	}
@@ -75,11 +76,11 @@ type DeviceInfo struct {
 
 // Info describes the device.
 func (d *Device) Info() DeviceInfo {
-	e, info := d.engine, d.engine.Info()
+	info := d.engine.Info()
 	return DeviceInfo{
-		Addrs: slices.Clone(info.Addrs), GUID: e.GUID(), PKey: e.PKey(), MTU: e.ActiveMTU(),
-		SocketBuffer: info.Buffer / 2, Offload: info.Offload, // Linux doubles the size, for its own overhead
-		Stepped: e.Stepped(),
+		Addrs: slices.Clone(info.Addrs), GUID: d.engine.GUID(), PKey: d.engine.PKey(), MTU: d.engine.ActiveMTU(),
+		SocketBuffer: info.Buffer / 2, // Linux doubles the size, for its own overhead
+		Offload:      info.Offload, Stepped: d.engine.Stepped(),
 	}
 }
 

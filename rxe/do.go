@@ -13,10 +13,11 @@ import (
 // do posts one request, and waits for its completion, which does not go to the CQ.
 func (q *QP) do(wr SendWR) error {
 	wr.Flags |= Signaled
-	lifetime, own := q.lifetime.current(), new(ownCompletion)
+	lifetime := q.lifetime.current()
+	own := new(ownCompletion)
 	err := q.postSend([]SendWR{wr}, own)
 	for errors.Is(err, ErrQueueFull) {
-		// The application's unsignalled requests make room without a word, so look again soon.
+		// Nothing signals when the application's unsignalled requests leave the queue, so try again soon.
 		if err := q.device.sleep(100 * time.Microsecond); err != nil {
 			return err
 		}
@@ -63,7 +64,8 @@ func (d *Device) sleep(duration time.Duration) error {
 	return d.engine.Wait(context.Background(), &signal, over.Load)
 }
 
-// A lifetime lasts until its queue pair is reset or closed, which drops requests with no completion.
+// A lifetime is a context that is cancelled when its queue pair is reset or closed. Either drops
+// the requests with no completion, so do must stop waiting then.
 type lifetime struct {
 	mu     sync.Mutex
 	ctx    context.Context // nil until it is needed

@@ -8,7 +8,7 @@ import (
 	"github.com/gorxe/gorxe/internal/engine"
 )
 
-// An Event is news that no completion carries. At most one of its objects is set.
+// An Event is an asynchronous event, as ibv_async_event is. At most one of QP, CQ and SRQ is set.
 type Event struct {
 	Kind EventKind
 	QP   *QP
@@ -55,7 +55,8 @@ func (d *Device) PollEvent() (Event, bool) {
 		return Event{}, false
 	}
 	e := q.events[0]
-	q.events[0], q.events = Event{}, q.events[1:]
+	q.events[0] = Event{}
+	q.events = q.events[1:]
 	return e, true
 }
 

@@ -8,9 +8,8 @@ import (
 	"github.com/gorxe/gorxe/internal/transport/memory"
 )
 
-// An MR is a memory region: a slice that work requests and peers can name by key
-// and address. The address is not the slice's place in this process, which peers
-// have no need to know.
+// An MR is a memory region: a slice that work requests and peers can name by key and address. The address is not the
+// slice's real one, so peers learn nothing of this process's layout.
 type MR struct {
 	whenClosed //nolint:unused // package bridge calls its method
 	device     *Device
@@ -38,7 +37,8 @@ func (r Remote) Add(offset int) Remote { return Remote{r.Addr + uint64(offset), 
 func (pd *PD) RegMR(buf []byte, access Access) (*MR, error) {
 	var addr uint64
 	if access&ZeroBased == 0 {
-		addr = 1<<46 | pd.device.engine.Uint64()&(1<<45-1<<12)
+		const base, pages = 1 << 46, 1<<45 - 1<<12
+		addr = base | pd.device.engine.Uint64()&pages
 	}
 	return pd.RegMRAt(buf, access, addr)
 }
@@ -109,7 +109,8 @@ func (mr *MR) Bytes() []byte { return mr.view.Load().bytes }
 // SGE returns length bytes of the region from offset on. Like slicing, it panics if they are not all inside.
 func (mr *MR) SGE(offset, length int) SGE {
 	view := mr.view.Load()
-	if offset < 0 || length < 0 || length > len(view.bytes)-offset || int64(length) > MaxMessageLen {
+	inside := offset >= 0 && length >= 0 && length <= len(view.bytes)-offset
+	if !inside || int64(length) > MaxMessageLen {
 		panic(fmt.Sprintf("rxe: an SGE of %d bytes at offset %d must lie inside its region of %d bytes, and be at most 2 GiB", length, offset, len(view.bytes)))
 	}
 	return SGE{Addr: view.addr + uint64(offset), Length: uint32(length), LKey: mr.Key()}

@@ -50,7 +50,7 @@ type State = qp.State
 //	SendPSN         PSN             the next to be sent
 //	RecvPSN         PSN             the next expected
 //	Timeout         Timeout
-//	RetryCount      uint8           0 to 7 resends after a timeout or a sequence error
+//	RetryCount      uint8           resends after a timeout or a sequence error
 //	RNRRetry        uint8           0 to 6 resends after an RNR NAK, or RNRRetryForever
 //	MinRNRTimer     RNRTimer        how long the peer must wait when no receive is posted
 //	InitiatorDepth  uint8           READs and atomics that may be outstanding towards the peer

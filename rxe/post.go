@@ -119,7 +119,7 @@ func (q *QP) checkSend(wr *SendWR) error {
 		return invalidf("SGEs add up to %d bytes; a message holds at most 2 GiB", length)
 	case traits.IsAtomic() && length != work.WordLen:
 		return invalidf("the data of a %v is %d bytes; it must be exactly 8", wr.Op, length)
-	case (wr.Op == OpBindWindow || wr.Op == OpFastRegister) && (wr.Binding == nil || wr.Binding.op != wr.Op || wr.Binding.device != q.device):
+	case (wr.Op == OpBindWindow || wr.Op == OpFastRegister) && !wr.Binding.isFor(wr.Op, q.device):
 		return invalidf("Binding must come from this device: from an MW for OpBindWindow, or from a FastMR for OpFastRegister")
 	case q.Type() == UD:
 		return q.checkDatagram(&wr.To, length)
@@ -140,20 +140,29 @@ func (q *QP) checkDatagram(to *Datagram, length uint64) error {
 }
 
 func (wr *SendWR) copyTo(s *work.Send) {
-	s.ID, s.Op, s.Flags, s.Defect = wr.ID, wr.Op, wr.Flags, StatusSuccess
+	s.ID = wr.ID
+	s.Op = wr.Op
+	s.Flags = wr.Flags
+	s.Defect = StatusSuccess
 	s.SGEs = append(s.SGEs[:0], wr.SGEs...)
 	s.IsInline = len(wr.Inline) > 0
 	if s.IsInline {
 		s.Inline = append(s.Inline[:0], wr.Inline...)
 	}
-	s.RemoteAddr, s.Key, s.Imm, s.Operand, s.Compare = wr.Remote.Addr, wr.Remote.Key, wr.Imm, wr.Operand, wr.Compare
+	s.RemoteAddr = wr.Remote.Addr
+	s.Key = wr.Remote.Key
+	s.Imm = wr.Imm
+	s.Operand = wr.Operand
+	s.Compare = wr.Compare
 	switch wr.Op {
 	case OpSendInvalidate, OpLocalInvalidate:
 		s.Key = wr.Invalidate
 	case OpBindWindow, OpFastRegister:
 		s.Binding = wr.Binding.binding
 	case OpFlush:
-		s.FlushLength, s.FlushPlacement, s.FlushSelectivity = wr.Flush.Length, packet.FlushGlobal, packet.FlushRange
+		s.FlushLength = wr.Flush.Length
+		s.FlushPlacement = packet.FlushGlobal
+		s.FlushSelectivity = packet.FlushRange
 		if wr.Flush.Persistent {
 			s.FlushPlacement = packet.FlushPersistent
 		}
@@ -162,7 +171,9 @@ func (wr *SendWR) copyTo(s *work.Send) {
 		}
 	}
 	if wr.To.AH != nil {
-		s.Route, s.DestQPN, s.QKey = wr.To.AH.route, wr.To.QPN, wr.To.QKey
+		s.Route = wr.To.AH.route
+		s.DestQPN = wr.To.QPN
+		s.QKey = wr.To.QKey
 	}
 }
 
@@ -195,7 +206,8 @@ func postRecvs(recvs *work.Recvs, maxSGEs int, wrs []RecvWR) error {
 	for i := range wrs {
 		ticket := first + ring.Ticket(i)
 		slot := queue.Entry(ticket)
-		slot.ID, slot.SGEs = wrs[i].ID, append(slot.SGEs[:0], wrs[i].SGEs...)
+		slot.ID = wrs[i].ID
+		slot.SGEs = append(slot.SGEs[:0], wrs[i].SGEs...)
 		queue.Publish(ticket)
 	}
 	return nil

@@ -76,14 +76,18 @@ func (pd *PD) CreateQP(cfg QPConfig) (*QP, error) {
 		OnEvent: func(kind EventKind) { d.events.add(Event{Kind: kind, QP: q}) },
 	}
 	if cfg.SRQ != nil {
-		settings.SRQ, c.RecvWRs, c.RecvSGEs = cfg.SRQ.engine, 0, 0
+		settings.SRQ = cfg.SRQ.engine
+		c.RecvWRs = 0
+		c.RecvSGEs = 0
 	} else {
 		q.recvs = work.NewRecvs(c.RecvWRs)
 		settings.RecvQueue = q.recvs
 	}
-	q.capacity, settings.Capacity = c, c
+	q.capacity = c
+	settings.Capacity = c
 	var err error
-	if q.engine, err = d.engine.CreateQP(settings); err != nil {
+	q.engine, err = d.engine.CreateQP(settings)
+	if err != nil {
 		return nil, err
 	}
 	q.behindQP = bridge.Hide(q.engine)

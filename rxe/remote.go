@@ -56,7 +56,7 @@ func (m *RemoteMemory) WriteAt(p []byte, offset int64) (int, error) {
 func (m *RemoteMemory) check(offset int64) error {
 	switch {
 	case m.qp.Type() != RC:
-		return invalidf("QP %v is %v; remote memory needs RC, which alone confirms a transfer", m.qp.QPN(), m.qp.Type())
+		return invalidf("QP %v is %v; remote memory needs RC, since no other type confirms a transfer", m.qp.QPN(), m.qp.Type())
 	case offset < 0 || m.size < 0:
 		return invalidf("the offset is %d and the size of the remote memory is %d; neither can be negative", offset, m.size)
 	}

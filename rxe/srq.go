@@ -31,7 +31,8 @@ func (pd *PD) CreateSRQ(depth int) (*SRQ, error) {
 	d := pd.device
 	s := &SRQ{device: d, recvs: work.NewRecvs(depth)}
 	var err error
-	if s.engine, err = d.engine.CreateSRQ(pd.domain, s.recvs, func(kind EventKind) { d.events.add(Event{Kind: kind, SRQ: s}) }); err != nil {
+	s.engine, err = d.engine.CreateSRQ(pd.domain, s.recvs, func(kind EventKind) { d.events.add(Event{Kind: kind, SRQ: s}) })
+	if err != nil {
 		return nil, err
 	}
 	return s, nil

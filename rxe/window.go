@@ -6,8 +6,8 @@ import (
 	"github.com/gorxe/gorxe/internal/transport/memory"
 )
 
-// rebindable is a key that work requests give new meanings. Its low byte changes
-// each time, so that a peer which kept the old key is refused.
+// A rebindable is the key of a window or a fast region, which work requests bind to memory. Its low byte changes each
+// time, so that a peer which kept the old key is refused.
 type rebindable struct {
 	device     *Device
 	object     *memory.Object
@@ -25,14 +25,15 @@ func (r *rebindable) nextKey() Key {
 	return first&^0xff | (first+Key(r.generation.Add(1)))&0xff
 }
 
-// A Binding is a new meaning for the key of a window or a fast region. It takes
-// effect when a work request that carries it is executed, in its place among the
-// others on the queue pair.
+// A Binding gives a window or a fast region its memory, its rights and a fresh key. It takes effect when a work request
+// that carries it is executed, in order with the others on the queue pair.
 type Binding struct {
 	device  *Device
 	op      Op
 	binding *memory.Binding // a pointer, so that posting does not make a request's SGEs escape to the heap
 }
+
+func (b *Binding) isFor(op Op, d *Device) bool { return b != nil && b.op == op && b.device == d }
 
 // Remote returns the key and the address that the memory will have.
 func (b *Binding) Remote() Remote {

@@ -14,7 +14,8 @@ type cursor struct {
 // writing, and returns what the field holds.
 func (c *cursor) bits(width int, v uint64) (held uint64) {
 	for i := width - 1; i >= 0; i-- {
-		b, shift := &c.wire[c.bit/8], 7-c.bit%8
+		b := &c.wire[c.bit/8]
+		shift := 7 - c.bit%8
 		if c.writing {
 			*b |= byte(v>>i&1) << shift
 		}
@@ -63,7 +64,8 @@ func (c *cursor) bytes(v []byte) {
 // all zeros stand for no address.
 func (c *cursor) gid(v *netip.Addr) {
 	gid := v.As16()
-	if c.bytes(gid[:]); !c.writing && gid != [16]byte{} {
+	c.bytes(gid[:])
+	if !c.writing && gid != [16]byte{} {
 		*v = netip.AddrFrom16(gid).Unmap()
 	}
 }

@@ -70,7 +70,8 @@ func ParseIPHeader(private []byte) (h IPHeader, rest []byte, err error) {
 	src, dst := private[4:20], private[20:36]
 	switch version := private[1] >> 4; version {
 	case 4:
-		src, dst = src[12:], dst[12:]
+		src = src[12:]
+		dst = dst[12:]
 	case 6:
 	default:
 		return h, nil, fmt.Errorf("%w: IP version %d", ErrMalformed, version)
@@ -83,7 +84,8 @@ func ParseIPHeader(private []byte) (h IPHeader, rest []byte, err error) {
 
 // Append appends the header's [IPHeaderLen] bytes to b.
 func (h IPHeader) Append(b []byte) []byte {
-	version, src, dst := byte(6), h.Src.Addr().As16(), h.Dst.As16()
+	version := byte(6)
+	src, dst := h.Src.Addr().As16(), h.Dst.As16()
 	if h.Dst.Is4() { // unlike in a GID, nothing but zeros leads an IPv4 address
 		version = 4
 		clear(src[:12])

@@ -64,7 +64,8 @@ func (c *concurrent) serve() {
 			c.mu.Unlock()
 			return
 		}
-		due, next := c.events.TakeDue(c.Now()), c.events.Deadline()
+		due := c.events.TakeDue(c.Now())
+		next := c.events.Deadline()
 		c.mu.Unlock()
 		if due != nil {
 			due.Owner()

@@ -80,10 +80,11 @@ type Network struct {
 
 // New returns an empty network at time 0.
 func New(cfg Config) (*Network, error) {
-	cfg.Latency, cfg.MTU = cmp.Or(cfg.Latency, 5*time.Microsecond), cmp.Or(cfg.MTU, 9000)
+	cfg.Latency = cmp.Or(cfg.Latency, 5*time.Microsecond)
+	cfg.MTU = cmp.Or(cfg.MTU, 9000)
 	const minMTU = 576
 	switch {
-	case cfg.Latency < 0 || cfg.Bandwidth < 0 || cfg.MarkBytes < 0 || cfg.QueueBytes < 0:
+	case cfg.Latency < 0, cfg.Bandwidth < 0, cfg.MarkBytes < 0, cfg.QueueBytes < 0:
 		return nil, fmt.Errorf("%w: Latency, Bandwidth, MarkBytes and QueueBytes cannot be negative", rxe.ErrInvalid)
 	case cfg.MTU < minMTU:
 		return nil, fmt.Errorf("%w: MTU is %d; it must be at least %d", rxe.ErrInvalid, cfg.MTU, minMTU)
@@ -123,7 +124,8 @@ func (n *Network) SetFaults(spec fault.Spec) error {
 	spec.Seed = cmp.Or(spec.Seed, n.config.Seed)
 	n.mu.Lock()
 	defer n.mu.Unlock()
-	n.injector, n.faultsSet = inject.New(spec, 0), n.Elapsed()
+	n.injector = inject.New(spec, 0)
+	n.faultsSet = n.Elapsed()
 	return nil
 }
 

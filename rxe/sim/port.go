@@ -64,7 +64,10 @@ func (p *port) locked(f func()) error {
 func (p *port) Info() link.Info { return p.info }
 
 func (p *port) Receive() (datagrams []link.Datagram) {
-	_ = p.locked(func() { datagrams, p.inbox = p.inbox, nil })
+	_ = p.locked(func() {
+		datagrams = p.inbox
+		p.inbox = nil
+	})
 	return datagrams
 }
 
@@ -120,11 +123,13 @@ func (s *sender) Send(b *link.Batch) (failed int, err error) {
 func (n *Network) carry(from *port, e packet.Envelope, roce []byte) {
 	n.mu.Lock()
 	n.sent++
-	number, intercept, injector := n.sent, n.intercept, n.injector
+	entering := Packet{n.sent, e, roce}
+	intercept := n.intercept
+	injector := n.injector
 	action := injector.Judge(roce, n.Elapsed()-n.faultsSet)
 	n.mu.Unlock()
 	if intercept != nil {
-		action |= intercept(Packet{number, e, roce})
+		action |= intercept(entering)
 	}
 	if action != 0 {
 		from.device.Load().NoteFault(action, roce)
@@ -166,18 +171,21 @@ func (p *port) queued() int {
 }
 
 func (p *port) enqueue(d link.Datagram) {
-	n, cfg := p.network, &p.network.config
+	n := p.network
+	cfg := &n.config
 	n.mu.Lock()
 	defer n.mu.Unlock()
 	const framing = 20 + 8 + 38 // IP, UDP, and Ethernet with its gap
-	now, size := n.Elapsed(), len(d.Data)+framing
-	bytesPerSecond, queued := float64(cfg.Bandwidth)/8, p.queued()
+	size := len(d.Data) + framing
+	queued := p.queued()
 	if cfg.QueueBytes > 0 && queued > 0 && queued+size > cfg.QueueBytes {
 		return
 	}
 	if cfg.MarkBytes > 0 && queued > cfg.MarkBytes && d.Envelope.TrafficClass&packet.ECNMask != 0 {
 		d.Envelope.TrafficClass |= packet.ECNCongestion
 	}
+	now := n.Elapsed()
+	bytesPerSecond := float64(cfg.Bandwidth) / 8
 	p.busyTill = max(now, p.busyTill) + time.Duration(float64(size)/bytesPerSecond*float64(time.Second))
 	n.schedule.AfterFunc(p.busyTill-now, func() { p.deliver(d) })
 }

@@ -10,7 +10,7 @@ import (
 	"github.com/gorxe/gorxe/internal/transport/clock"
 )
 
-// A timeline is a network's clock and what is due to happen. It is stepped, or else concurrent.
+// A timeline is a network's clock and its scheduled events. There are two kinds: stepped and concurrent.
 type timeline interface {
 	engine.Simulation
 	// after is AfterFunc for the application's functions, which may block.
@@ -29,7 +29,7 @@ func newTimeline(cfg Config) timeline {
 	return &stepped{agenda: events}
 }
 
-// An agenda is what is due to happen. Things that are due together keep their order.
+// An agenda holds the scheduled events. Those with the same time run in the order that they were added.
 type agenda struct {
 	mu     sync.Mutex
 	events clock.Timers[func()]

@@ -1,8 +1,7 @@
 package abi
 
 import (
-	"math/bits"
-
+	"github.com/gorxe/gorxe/packet/mad"
 	"github.com/gorxe/gorxe/qp"
 )
 
@@ -16,15 +15,10 @@ func QPType(qpType uint8) (qp.Type, bool) {
 }
 
 // MTUCode returns the ibv_mtu for 256 to 4096 bytes, and 0 for 0.
-func MTUCode(bytes int) uint8 { return uint8(bits.Len(uint(bytes) >> 8)) }
+func MTUCode(bytes int) uint8 { return uint8(mad.MTUOf(bytes)) }
 
 // MTUBytes is the inverse of MTUCode. A code out of range gives 0.
-func MTUBytes(code uint8) int {
-	if code < 1 || code > 5 {
-		return 0
-	}
-	return 128 << code
-}
+func MTUBytes(code uint8) int { return mad.MTU(code).Bytes() }
 
 // PortStates returns the logical and the physical state of a port.
 func PortStates(active bool) (logical, physical uint8) {

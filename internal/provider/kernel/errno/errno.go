@@ -25,7 +25,6 @@ var errnos = []struct {
 	{link.ErrUnreachable, unix.ENETUNREACH},
 	{link.ErrUnsupported, unix.EOPNOTSUPP},
 	{link.ErrAddrInUse, unix.EADDRINUSE},
-	{cm.ErrAddrInUse, unix.EADDRINUSE},
 	{cm.ErrConnected, unix.EISCONN},
 }
 

@@ -34,7 +34,7 @@ func FindRoute(src, dst netip.Addr) (Route, error) {
 	if iface, err := net.InterfaceByName(src.Zone()); err == nil {
 		attributes = append(attributes, Number(unix.RTA_OIF, uint32(iface.Index))...)
 	}
-	answer, err := ask(unix.RTM_GETROUTE, append(abi.Encode(header), attributes...))
+	answer, err := ask(unix.RTM_GETROUTE, 0, append(abi.Encode(header), attributes...))
 	switch {
 	case errors.Is(err, unix.ENETUNREACH), errors.Is(err, unix.EHOSTUNREACH), errors.Is(err, unix.EACCES):
 		return Route{}, err
@@ -59,17 +59,9 @@ func AddToLoopback(addr netip.Addr) error {
 	if !addr.IsGlobalUnicast() && !addr.IsLinkLocalUnicast() {
 		return nil
 	}
-	conn, err := netlink.Dial(unix.NETLINK_ROUTE, nil)
-	if err != nil {
-		return err
-	}
-	defer conn.Close()
-	const loopback = 1 // in every namespace
+	const loopback = 1 // its index in every namespace
 	header := unix.IfAddrmsg{Family: familyOf(addr), Prefixlen: uint8(addr.BitLen()), Flags: unix.IFA_F_NODAD, Index: loopback}
-	_, err = conn.Execute(netlink.Message{
-		Header: netlink.Header{Type: unix.RTM_NEWADDR, Flags: netlink.Request | netlink.Acknowledge | netlink.Create},
-		Data:   append(abi.Encode(header), Bytes(unix.IFA_LOCAL, addr.AsSlice())...),
-	})
+	_, err := ask(unix.RTM_NEWADDR, netlink.Acknowledge|netlink.Create, append(abi.Encode(header), Bytes(unix.IFA_LOCAL, addr.AsSlice())...))
 	if addr.Is6() && (errors.Is(err, unix.EOPNOTSUPP) || errors.Is(err, unix.EACCES)) {
 		return nil
 	}
@@ -99,7 +91,7 @@ func (r Route) Solicit() (looking bool) {
 
 func (r Route) neighbour() (state uint16, listed bool) {
 	header := abi.Encode(unix.NdMsg{Family: familyOf(r.nextHop), Ifindex: r.iface})
-	answer, _ := ask(unix.RTM_GETNEIGH, append(header, Bytes(unix.NDA_DST, r.nextHop.AsSlice())...))
+	answer, _ := ask(unix.RTM_GETNEIGH, 0, append(header, Bytes(unix.NDA_DST, r.nextHop.AsSlice())...))
 	return abi.Decode[unix.NdMsg](answer).State, answer != nil
 }
 
@@ -122,13 +114,13 @@ func (r Route) knock() {
 var errNoAnswer = errors.New("the host allows no routing socket")
 
 // ask returns the body of the kernel's answer to one request.
-func ask(command netlink.HeaderType, body []byte) ([]byte, error) {
+func ask(command netlink.HeaderType, flags netlink.HeaderFlags, body []byte) ([]byte, error) {
 	conn, err := netlink.Dial(unix.NETLINK_ROUTE, nil)
 	if err != nil {
 		return nil, errNoAnswer
 	}
 	defer conn.Close()
-	answers, err := conn.Execute(netlink.Message{Header: netlink.Header{Type: command, Flags: netlink.Request}, Data: body})
+	answers, err := conn.Execute(netlink.Message{Header: netlink.Header{Type: command, Flags: netlink.Request | flags}, Data: body})
 	if len(answers) == 0 {
 		return nil, errors.Unwrap(err) // the errno
 	}

@@ -135,11 +135,7 @@ func (d Device) fixedFiles() files {
 	return f
 }
 
-var (
-	fateFolders = map[cm.Fate]string{cm.Sent: "cm_tx_msgs/", cm.Resent: "cm_tx_retries/", cm.Received: "cm_rx_msgs/", cm.Duplicate: "cm_rx_duplicates/"}
-	// messageNames is in the order of their attribute IDs.
-	messageNames = []string{"req", "mra", "rej", "rep", "rtu", "dreq", "drep", "sidr_req", "sidr_rep", "lap", "apr"}
-)
+var fateFolders = map[cm.Fate]string{cm.Sent: "cm_tx_msgs/", cm.Resent: "cm_tx_retries/", cm.Received: "cm_rx_msgs/", cm.Duplicate: "cm_rx_duplicates/"}
 
 // liveFiles returns the others, as they are now.
 func (d Device) liveFiles() files {
@@ -154,8 +150,9 @@ func (d Device) liveFiles() files {
 		"counters/link_downed": numbers["hw_counters/link_downed"],
 	})
 	for fate, folder := range fateFolders {
-		for i, name := range messageNames {
-			numbers[folder+name] = d.Messages(fate, mad.AttrREQ+mad.Attribute(i))
+		const apr = mad.AttrSIDRREP + 2 // Linux also counts LAP and APR, the messages of path migration
+		for message := mad.AttrREQ; message <= apr; message++ {
+			numbers[folder+strings.ToLower(message.String())] = d.Messages(fate, message)
 		}
 	}
 	port := d.folder() + "ports/1/"

@@ -62,7 +62,7 @@ func (r *request) createAH(in abi.CreateAH) (out abi.Handle, err error) {
 	a := in.Attr
 	path, err := r.pathOf(abi.QPDest{
 		DGID: a.DGID, SGIDIndex: a.SGIDIndex, IsGlobal: a.IsGlobal, Port: a.Port,
-		FlowLabel: a.FlowLabel, HopLimit: a.HopLimit, TrafficClass: a.TrafficClass,
+		FlowLabel: a.FlowLabel, HopLimit: a.HopLimit, TrafficClass: a.TrafficClass, SL: a.SL, StaticRate: a.StaticRate,
 	})
 	if err != nil {
 		return out, err

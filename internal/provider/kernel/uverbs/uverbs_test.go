@@ -212,6 +212,15 @@ func TestAddressHandleHoldsItsDomain(t *testing.T) {
 	assert.NoError(t, free(abi.CmdDeallocPD, pd))
 }
 
+func TestAddressHandleKeepsItsServiceLevel(t *testing.T) {
+	r := newRig(t)
+	require.NoError(t, r.call(abi.CmdAllocPD, abi.Encode(abi.Empty{})))
+	attr := abi.AHAttr{DGID: netip.MustParseAddr("10.0.0.1").As16(), IsGlobal: 1, Port: 1, SL: 3}
+	require.NoError(t, r.call(abi.CmdCreateAH, abi.Encode(abi.CreateAH{PD: pd, Attr: attr})))
+	handle := abi.Decode[abi.Handle](r.Memory[outAt:]).Handle
+	assert.EqualValues(t, 3, r.context.objects[handle].(*addressHandle).route.Priority)
+}
+
 // written gives a command the form in which it is written to the device, with its response at outAt.
 func written(command abi.Command, in []byte) []byte {
 	const driverOutLen = 32
