@@ -3,6 +3,7 @@
 package rxe_test
 
 import (
+	"cmp"
 	"testing"
 
 	"github.com/stretchr/testify/require"
@@ -21,7 +22,7 @@ func TestSteadyStateAllocatesNothing(t *testing.T) {
 		"polling": func(h, other *host) error {
 			for ctx.Err() == nil {
 				if n, err := h.CQ.Poll(one[:]); n > 0 || err != nil {
-					return one[0].Err()
+					return cmp.Or(err, one[0].Err())
 				}
 				_, _ = other.CQ.Poll(nil) // AllocsPerRun leaves one CPU, which this loop holds
 			}

@@ -157,7 +157,7 @@ func TestErrorFlushesAndResetForgets(t *testing.T) {
 	require.EqualValues(t, 4, b.Expect(rxe.StatusSuccess).ID)
 }
 
-func TestEstablishedAndAlternatePath(t *testing.T) {
+func TestFirstPacketInRTRRaisesEstablishedOnce(t *testing.T) {
 	_, a, b := rxetest.Simulated(t, sim.Config{}, 8)
 	require.NoError(t, a.QP.Connect(b.QP.Endpoint()))
 	require.NoError(t, b.QP.Init())

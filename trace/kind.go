@@ -6,7 +6,7 @@ import (
 	"strings"
 )
 
-// A Kind is a sort of event. Its String is the name of the counter for it.
+// A Kind is a type of event. Its String is the name of the counter for it.
 // Where an event has a Value, the comment on its Kind gives the meaning.
 type Kind uint8
 

@@ -36,6 +36,15 @@ func (e Exit) describe() string {
 	return text
 }
 
+// interrupted reports whether SIGINT or SIGTERM killed the program, or as a shell's status says, a child of it.
+func (e Exit) interrupted() bool {
+	signal := syscall.WaitStatus(e).Signal()
+	if status := syscall.WaitStatus(e).ExitStatus(); status > 128 {
+		signal = syscall.Signal(status - 128)
+	}
+	return signal == syscall.SIGINT || signal == syscall.SIGTERM
+}
+
 // Mirror returns the program's exit status. If a signal killed the program,
 // it kills this process too, for a shell treats that differently from any status.
 func (e Exit) Mirror() int {

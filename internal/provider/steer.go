@@ -4,7 +4,6 @@ package provider
 
 import (
 	"fmt"
-	"syscall"
 
 	"github.com/gorxe/gorxe/internal/provider/check"
 	"github.com/gorxe/gorxe/internal/provider/control"
@@ -40,13 +39,4 @@ func explainInterrupt(k *kernel.Kernel, checker *check.Checker, config *Config) 
 	}
 	config.Timeline.Interrupt(outstanding)
 	checker.ExplainFailure(r)
-}
-
-// interrupted reports whether SIGINT or SIGTERM killed the program, or as a shell's status says, a child of it.
-func (e Exit) interrupted() bool {
-	signal := syscall.WaitStatus(e).Signal()
-	if status := syscall.WaitStatus(e).ExitStatus(); status > 128 {
-		signal = syscall.Signal(status - 128)
-	}
-	return signal == syscall.SIGINT || signal == syscall.SIGTERM
 }

@@ -74,7 +74,7 @@ func TestTransferSurvivesBurstsFarBeyondTheBuffer(t *testing.T) {
 	require.Greater(t, a.Counters()[trace.Retransmitted], uint64(200))
 }
 
-func TestThousandQPsTakeTurns(t *testing.T) {
+func TestThousandQPsShareTheWindowInRounds(t *testing.T) {
 	const size, qps, rounds = 128 << 10, 1000, 3
 	_, a, b := rxetest.Simulated(t, sim.Config{}, size)
 	for range qps {

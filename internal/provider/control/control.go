@@ -41,12 +41,12 @@ const SupervisorName = "rxe-supervisor"
 
 const (
 	longestRequest = 64 << 10
-	patience       = 30 * time.Second
+	timeout        = 30 * time.Second
 )
 
 func (h Handler) serve(conn net.Conn) {
 	defer conn.Close()
-	_ = conn.SetDeadline(time.Now().Add(patience))
+	_ = conn.SetDeadline(time.Now().Add(timeout))
 	_ = json.NewEncoder(conn).Encode(h.answer(conn)) // the client may have gone
 }
 
@@ -73,7 +73,7 @@ func Ask(pid int, r Request) (reply Reply, err error) {
 		return reply, err
 	}
 	defer conn.Close()
-	_ = conn.SetDeadline(time.Now().Add(patience))
+	_ = conn.SetDeadline(time.Now().Add(timeout))
 	_ = json.NewEncoder(conn).Encode(r) // if the run stops reading, its reply says why
 	if err := json.NewDecoder(conn).Decode(&reply); err != nil {
 		return reply, fmt.Errorf("the run does not answer (%w); it may be stopped, or ending", err)

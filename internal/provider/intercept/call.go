@@ -47,8 +47,8 @@ type Watcher func(waiting func() bool) (posted <-chan struct{}, stop func())
 // A libraryCall is a call that the preloaded library has forwarded.
 type libraryCall struct{ *preload.Call }
 
-func (f libraryCall) AddDevice(fd int, closeOnExec bool) (int, error) {
-	return f.AddFile(fd, closeOnExec)
+func (c libraryCall) AddDevice(fd int, closeOnExec bool) (int, error) {
+	return c.AddFile(fd, closeOnExec)
 }
 
 // Await tries once, because the library does its own waiting.

@@ -19,11 +19,11 @@ type filterCall struct {
 }
 
 // serveFilter answers a filter's calls for as long as any process is under it.
-func (i *Interceptors) serveFilter(listener *seccomp.Listener, passing func() bool) {
+func (i *Interceptors) serveFilter(listener *seccomp.Listener, spawnerLives func() bool) {
 	process.ReturnDescriptors(-1) // the connection that brought it had taken one to spare
 	listener.Serve(func(c *seccomp.Call) {
 		if c.Number == unix.SYS_PRCTL {
-			outwait(passing)
+			awaitSpawnerExit(spawnerLives)
 			c.Continue()
 			return
 		}
@@ -31,20 +31,21 @@ func (i *Interceptors) serveFilter(listener *seccomp.Listener, passing func() bo
 	}, func() { process.ReturnDescriptors(1) })
 }
 
-// outwait holds back a child that asks for a signal at its parent's death. To Linux, its parent is the
-// thread that the library made to spawn it, until that has gone. A debugger may keep the thread for longer.
-func outwait(passing func() bool) {
-	for deadline := time.Now().Add(5 * time.Second); passing() && time.Now().Before(deadline); {
+// awaitSpawnerExit holds back a child that asks for a signal at its parent's death. To Linux, its parent is the
+// short-lived thread that the library made to spawn it, until that has ended. A debugger may keep the thread for
+// longer.
+func awaitSpawnerExit(spawnerLives func() bool) {
+	for deadline := time.Now().Add(5 * time.Second); spawnerLives() && time.Now().Before(deadline); {
 		time.Sleep(time.Millisecond)
 	}
 }
 
-func (f filterCall) AddFile(fd int, closeOnExec bool) (int, error) {
-	return f.AddFD(fd, seccomp.LowestFD, closeOnExec)
+func (c filterCall) AddFile(fd int, closeOnExec bool) (int, error) {
+	return c.AddFD(fd, seccomp.LowestFD, closeOnExec)
 }
 
-func (f filterCall) AddDevice(fd int, closeOnExec bool) (int, error) {
-	return f.slots.place(f.Call, fd, closeOnExec)
+func (c filterCall) AddDevice(fd int, closeOnExec bool) (int, error) {
+	return c.slots.place(c.Call, fd, closeOnExec)
 }
 
 func (filterCall) ShowContext(uint64)        {}
@@ -63,15 +64,15 @@ const (
 
 // Await ends the wait when the thread has a signal to handle. Only fatal signals
 // end its wait for us, and nothing announces the others, so it looks now and then.
-func (f filterCall) Await(watch Watcher, try func() error) error {
-	thread := process.Thread(f.Thread)
-	events, stop := watch(f.Waiting)
+func (c filterCall) Await(watch Watcher, try func() error) error {
+	thread := process.Thread(c.Thread)
+	events, stop := watch(c.Waiting)
 	defer stop()
 	err := try()
-	if !errors.Is(err, unix.EAGAIN) || thread.Nonblocking(int(int32(f.Args[0]))) {
+	if !errors.Is(err, unix.EAGAIN) || thread.Nonblocking(int(int32(c.Args[0]))) {
 		return err
 	}
-	f.StepAside()
+	c.StepAside()
 	for interval := firstLook; errors.Is(err, unix.EAGAIN); interval = min(2*interval, idleLook) {
 		posted := false
 		select {
@@ -80,7 +81,7 @@ func (f filterCall) Await(watch Watcher, try func() error) error {
 		case <-time.After(interval):
 		}
 		switch {
-		case !f.Waiting(), !posted && thread.Interrupted():
+		case !c.Waiting(), !posted && thread.Interrupted():
 			return errRestart
 		case posted:
 			err = try()

@@ -38,7 +38,7 @@ type Config struct {
 	Explain         func(error)
 }
 
-// Interceptors are the ways to one supervisor. Either may be missing.
+// Interceptors are the library and the filter of one run. Either may be missing.
 type Interceptors struct {
 	config        Config
 	library       *preload.Library
@@ -113,7 +113,9 @@ func (i *Interceptors) openLibrary() error {
 	i.server = preload.Server{
 		DoorbellPage: i.config.DoorbellPage, Explain: i.config.Explain,
 		Handle: func(c *preload.Call) { i.config.Serve(&Call{c.Thread, libraryCall{c}, c.Number, c.Args, c.Registers}) },
-		Adopt:  func(listener int, passing func() bool) { go i.serveFilter(seccomp.NewListener(listener), passing) },
+		Adopt: func(listener int, spawnerLives func() bool) {
+			go i.serveFilter(seccomp.NewListener(listener), spawnerLives)
+		},
 	}
 	if err := i.server.Listen(i.config.Dir); err != nil {
 		library.Close()

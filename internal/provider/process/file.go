@@ -20,7 +20,7 @@ const DevicePermissions = 0o1606
 type FileID string
 
 // IDOf identifies one of our own descriptors.
-func IDOf(fd int) (FileID, error) { return readID(OwnPath(fd)) }
+func IDOf(fd int) (FileID, error) { return readID(ownPath(fd)) }
 
 // File identifies the thread's descriptor fd. The error is ENOENT if it is not open.
 func (t Thread) File(fd int) (FileID, error) { return readID(t.path("fd/" + strconv.Itoa(fd))) }
@@ -50,10 +50,10 @@ func readID(link string) (FileID, error) {
 
 // Reopen opens the file behind one of our own descriptors afresh. Unlike a
 // duplicate, the result has its own offset, flags and locks.
-func Reopen(fd, flags int) (int, error) { return unix.Open(OwnPath(fd), flags|unix.O_CLOEXEC, 0) }
+func Reopen(fd, flags int) (int, error) { return unix.Open(ownPath(fd), flags|unix.O_CLOEXEC, 0) }
 
-// OwnPath returns a path to the file behind one of our own descriptors.
-func OwnPath(fd int) string { return "/proc/self/fd/" + strconv.Itoa(fd) }
+// ownPath returns a path to the file behind one of our own descriptors.
+func ownPath(fd int) string { return "/proc/self/fd/" + strconv.Itoa(fd) }
 
 // Nonblocking reports whether the thread's descriptor fd has O_NONBLOCK set.
 func (t Thread) Nonblocking(fd int) bool {

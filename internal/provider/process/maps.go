@@ -44,7 +44,7 @@ func (t Thread) queryMaps(maps int, addr, end uint64, write bool) (mapped, suppo
 			return false, errno == unix.ENOENT
 		}
 		addr = query.end
-		if query.inode != 0 && !t.canRead(min(addr, end)-1) {
+		if t.passesEndOfFile(query.inode != 0, min(addr, end)) {
 			return false, true
 		}
 	}
@@ -57,7 +57,8 @@ func (t Thread) scanMaps(addr, end uint64, write bool) bool {
 		if m.End <= addr {
 			continue
 		}
-		if addr >= end || m.Start > addr || m.Mode[0] != 'r' || write && m.Mode[1] != 'w' || m.Inode != "0" && !t.canRead(min(m.End, end)-1) {
+		permitted := m.Mode[0] == 'r' && (!write || m.Mode[1] == 'w')
+		if addr >= end || m.Start > addr || !permitted || t.passesEndOfFile(m.Inode != "0", min(m.End, end)) {
 			break
 		}
 		addr = m.End
@@ -76,4 +77,7 @@ func (t Thread) SegmentEnd(addr uint64) (end uint64) {
 	return end
 }
 
-func (t Thread) canRead(addr uint64) bool { return t.Read(addr, make([]byte, 1)) == nil }
+// passesEndOfFile reports whether a file's mapping has no data behind it just before end.
+func (t Thread) passesEndOfFile(isFile bool, end uint64) bool {
+	return isFile && t.Read(end-1, make([]byte, 1)) != nil
+}

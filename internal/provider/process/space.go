@@ -81,7 +81,8 @@ func (s *Space) copy(spans []memory.Span, write bool) (done int) {
 		}
 		moved, _ := s.move(local, remote, write)
 		for _, span := range batch {
-			if moved -= len(span.Buf); moved < 0 {
+			moved -= len(span.Buf)
+			if moved < 0 {
 				return done
 			}
 			done++

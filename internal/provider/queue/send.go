@@ -146,7 +146,8 @@ func (s *sendSlot) decode(routes Routes) bool {
 	case qp.Send, qp.SendImm:
 		if routes != nil {
 			s.DestQPN, s.QKey = packet.QPN(native.Uint32(target))&packet.MulticastQPN, packet.QKey(native.Uint32(target[4:]))
-			if s.Route = routes(native.Uint32(e[sendAH:])); s.Route == nil {
+			s.Route = routes(native.Uint32(e[sendAH:]))
+			if s.Route == nil {
 				return false
 			}
 		}

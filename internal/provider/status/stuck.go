@@ -59,17 +59,17 @@ func Watch(look func() *Report) *Report {
 		r = look()
 		r.Stuck = slices.DeleteFunc(r.concerns(), func(c Concern) bool { return !earlier[c.mark] })
 	}
-	return r.lead()
+	return r.rank()
 }
 
 // Glance is Watch for a run that is ending, and so allows only one look.
 func Glance(r *Report) *Report {
 	r.Stuck = r.concerns()
-	return r.lead()
+	return r.rank()
 }
 
-// lead puts the concerns in order. Waiting for a message is news only if nothing else explains the silence.
-func (r *Report) lead() *Report {
+// rank puts causes before their effects. It keeps the idle queues only if there is no other concern.
+func (r *Report) rank() *Report {
 	slices.SortStableFunc(r.Stuck, func(a, b Concern) int {
 		return cmp.Compare(slices.Index(causesFirst, a.Kind), slices.Index(causesFirst, b.Kind))
 	})

@@ -20,8 +20,8 @@ type Server struct {
 	// Handle carries out a system call and answers it. It is called from many goroutines.
 	Handle func(*Call)
 	// Adopt takes over the listener of a seccomp filter that the library has installed.
-	// If the thread that did so ends once it has spawned a child, passing reports whether it is still there.
-	Adopt func(listener int, passing func() bool)
+	// If the thread that did so ends once it has spawned a child, spawnerLives reports whether it is still there.
+	Adopt func(listener int, spawnerLives func() bool)
 	// DoorbellPage is the descriptor of the doorbell page.
 	DoorbellPage int
 	// Explain is told why a call has been refused.

@@ -87,8 +87,8 @@ func Probe() error {
 	return <-result
 }
 
-// patience is how long one call may keep the others waiting.
-const patience = 10 * time.Millisecond
+// longestWait is how long one call may keep the others waiting.
+const longestWait = 10 * time.Millisecond
 
 // Serve passes each call to handle, until no process is left under the filter, and then calls done.
 // Most calls are quick, and are handled on the spot. When one is not, such as a
@@ -101,9 +101,9 @@ func (l *Listener) Serve(handle func(*Call), done func()) {
 			done()
 			return
 		}
-		call.relief = time.AfterFunc(patience, func() { l.Serve(handle, done) })
+		call.takeover = time.AfterFunc(longestWait, func() { l.Serve(handle, done) })
 		handle(call)
-		if call.steppedAside || !call.relief.Stop() {
+		if call.steppedAside || !call.takeover.Stop() {
 			return
 		}
 	}
@@ -118,14 +118,14 @@ type Call struct {
 
 	listener     *Listener
 	id           uint64
-	relief       *time.Timer
+	takeover     *time.Timer
 	steppedAside bool
 }
 
 // StepAside lets other calls be served at once, because this one is going to wait.
 func (c *Call) StepAside() {
-	if !c.steppedAside && c.relief.Stop() {
-		c.relief.Reset(0)
+	if !c.steppedAside && c.takeover.Stop() {
+		c.takeover.Reset(0)
 	}
 	c.steppedAside = true
 }

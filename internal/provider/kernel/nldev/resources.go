@@ -10,9 +10,7 @@ import (
 
 	"github.com/gorxe/gorxe/internal/provider/abi"
 	"github.com/gorxe/gorxe/internal/provider/kernel/netlink"
-	"github.com/gorxe/gorxe/internal/provider/kernel/ucma"
 	"github.com/gorxe/gorxe/internal/provider/kernel/uverbs"
-	"github.com/gorxe/gorxe/packet"
 	"github.com/gorxe/gorxe/qp"
 )
 
@@ -111,7 +109,7 @@ func listCMIDs(r request, d Device) (all []entry) {
 	for _, id := range r.CM.Resources(d.Port) {
 		attributes := [][]byte{netlink.Number(attrState, id.State), netlink.Number(attrPortSpace, uint32(id.Space)), owner(id.PID), address(attrSource, id.Local)}
 		if id.QPN != 0 {
-			attributes = append(attributes, netlink.Number(attrLocalQPN, id.QPN), netlink.Number(attrType, qpTypeOf(id)))
+			attributes = append(attributes, netlink.Number(attrLocalQPN, id.QPN), netlink.Number(attrType, id.Type))
 		}
 		if !id.Wildcard {
 			attributes = append(attributes, address(attrDestination, id.Remote))
@@ -119,10 +117,6 @@ func listCMIDs(r request, d Device) (all []entry) {
 		all = append(all, entry{id.Number, !id.Wildcard, attributes})
 	}
 	return all
-}
-
-func qpTypeOf(id ucma.Resource) qp.Type {
-	return map[packet.Transport]qp.Type{packet.RC: qp.RC, packet.UC: qp.UC, packet.UD: qp.UD}[id.Transport]
 }
 
 func address(kind uint16, a netip.AddrPort) []byte {

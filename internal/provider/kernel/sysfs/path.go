@@ -16,23 +16,10 @@ var roots = []string{
 	virtual + "infiniband", virtual + "infiniband_verbs", virtual + "misc/rdma_cm",
 }
 
-// Covers cleans a path of the program's, and reports whether the tree replaces it.
-// A final slash stays, because it makes a link be followed.
-func Covers(name string) (string, bool) {
-	clean := path.Clean(name)
-	covered := slices.ContainsFunc(roots, func(root string) bool {
-		rest, ok := strings.CutPrefix(clean, root)
-		return ok && (rest == "" || rest[0] == '/')
-	})
-	if strings.HasSuffix(name, "/") || strings.HasSuffix(name, "/.") {
-		clean += "/"
-	}
-	return clean, covered
-}
-
+// covered reports whether the tree replaces a path of the program's.
 func covered(name string) bool {
-	_, ok := Covers(name)
-	return ok
+	name = path.Clean(name) + "/"
+	return slices.ContainsFunc(roots, func(root string) bool { return strings.HasPrefix(name, root+"/") })
 }
 
 // MayConcern reports whether a relative path is worth a closer look. The library makes the same test.
@@ -55,7 +42,7 @@ func (t *Tree) Find(name string) (found string, ours bool) {
 		}
 		found = path.Join(found, part)
 	}
-	if strings.HasSuffix(name, "/") || strings.HasSuffix(name, "/.") {
+	if strings.HasSuffix(name, "/") || strings.HasSuffix(name, "/.") { // a final slash makes a link be followed
 		found += "/"
 	}
 	return found, covered(found) || climbed && public(found)

@@ -37,8 +37,7 @@ func TestCoversOnlyTheDevicesFolders(t *testing.T) {
 		"/sys/class": false, "/sys/class/infiniband_mad": false, "/sys/class/infiniband/../net": false, "/sys/class/misc/tun": false,
 		"/sys/devices/virtual/net/lo": false, "sys/class/infiniband": false,
 	} {
-		_, covered := Covers(name)
-		assert.Equal(t, want, covered, name)
+		assert.Equal(t, want, covered(name), name)
 	}
 }
 

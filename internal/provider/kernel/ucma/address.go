@@ -19,10 +19,10 @@ import (
 	"github.com/gorxe/gorxe/packet"
 )
 
-// The address rules are Linux's, where a loopback address is as good as a wildcard: bound, it
-// names no device, and as a peer it names this host. Two rules are ours, and come first.
-// A port's own address always means that port, even one in 127/8. And ports on the host's
-// loopback interface have peers there, so for them 127.x is an address like any other.
+// These are Linux's rules for addresses. There, a loopback address acts as a wildcard: binding to it chooses no device,
+// and as a peer it means this host. gorxe adds two rules, which come first:
+//   - A port's own address always means that port, even if it is in 127/8.
+//   - If a port is on the host's loopback interface, its peers are too, so 127.x is then an ordinary address.
 
 var localhost = netip.AddrFrom4([4]byte{127, 0, 0, 1})
 
@@ -139,7 +139,7 @@ func (r *request) resolveAddr(in abi.ResolveIP) error {
 			return err
 		}
 	}
-	if i.state == abi.CMAddrQuery || i.LocalAddr().IsValid() && (i.state != abi.CMAddrBound || i.shownLocal().Addr().Is4() != dst.Addr().Is4()) {
+	if !i.mayResolve(dst.Addr()) {
 		return unix.EINVAL
 	}
 	i.lastCall = r.call
@@ -153,6 +153,14 @@ func (r *request) resolveAddr(in abi.ResolveIP) error {
 		return unix.EINVAL
 	}
 	return i.resolvePeer(dst, time.Duration(in.Timeout)*time.Millisecond)
+}
+
+// mayResolve reports whether the ID is new, or has only been bound, to an address of dst's IP version.
+func (i *id) mayResolve(dst netip.Addr) bool {
+	if !i.LocalAddr().IsValid() {
+		return i.state != abi.CMAddrQuery
+	}
+	return i.state == abi.CMAddrBound && i.shownLocal().Addr().Is4() == dst.Is4()
 }
 
 // resolveThisHost aims the ID at its own port.
@@ -182,8 +190,10 @@ func loopbackLike(addr netip.Addr) netip.Addr {
 // resolvePeer finds the route to another host, and waits for its next hop.
 func (i *id) resolvePeer(dst netip.AddrPort, timeout time.Duration) error {
 	d, port, peer := i.channel.device, i.port(), dst.Addr().Unmap()
-	if best := d.bestPort(peer); port == nil && (peer.Is6() && peer.IsLinkLocalUnicast() || peer.IsMulticast() && best.Addr.IsLoopback()) {
-		port = best // the host's routes cannot choose for these
+	best := d.bestPort(peer)
+	unroutable := peer.Is6() && peer.IsLinkLocalUnicast() || peer.IsMulticast() && best.Addr.IsLoopback()
+	if port == nil && unroutable {
+		port = best
 	}
 	if peer.IsMulticast() && port != nil && port.Reach(peer) == nil {
 		return i.resolve(port, dst) // given an interface, a group needs neither a route nor a neighbour
@@ -201,12 +211,7 @@ func (i *id) resolvePeer(dst netip.AddrPort, timeout time.Duration) error {
 		i.awaitNeighbour(port, dst, timeout, func() bool { return true })
 		return nil
 	}
-	if port == nil {
-		port = d.portAt(route.Source)
-	}
-	if port == nil {
-		port = d.bestPort(peer)
-	}
+	port = cmp.Or(port, d.portAt(route.Source), best)
 	if err := port.Reach(peer); err != nil {
 		if d.Private {
 			return check.Refuse(unix.ENETUNREACH, "%v", err)

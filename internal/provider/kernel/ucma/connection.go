@@ -52,10 +52,11 @@ func (r *request) accept(in abi.Accept) error {
 	}
 	r.noteQP(i, paramsOf(in.Connect).QPN)
 	i.lastCall = r.call
-	if err = i.Accept(paramsOf(in.Connect)); err == nil {
-		i.userHandle = in.UserHandle
+	if err := i.Accept(paramsOf(in.Connect)); err != nil {
+		return err
 	}
-	return err
+	i.userHandle = in.UserHandle
+	return nil
 }
 
 func paramsOf(in abi.Connect) cm.Params {
@@ -110,30 +111,24 @@ func (r *request) initQPAttr(in abi.IDRequest) error {
 		return unix.EINVAL
 	}
 	r.noteQP(i, 0)
-	a, state := i.QPAttributes(), qp.State(in.Arg)
+	a := i.QPAttributes()
+	state := qp.State(in.Arg)
 	out := abi.InitQPAttrResp{State: in.Arg, Port: abi.Port}
-	var mask, reliable qp.AttrMask
+	mask, _, _ := qp.Transition(i.qpType, state-1, state)
 	switch {
-	case i.Transport() == packet.UD:
-		mask, out.QKey = qp.AttrPKeyIndex|qp.AttrPort|qp.AttrQKey, uint32(a.QKey)
+	case i.qpType == qp.UD: // Linux gives these for every state
+		mask = qp.AttrPKeyIndex | qp.AttrPort | qp.AttrQKey
+		out.QKey = uint32(a.QKey)
 	case state == qp.Init:
-		mask = qp.AttrPKeyIndex | qp.AttrPort | qp.AttrAccess
 		out.Access = uint32(a.Access)
 	case state == qp.RTR && a.HasPeer:
-		mask = qp.AttrPath | qp.AttrPathMTU | qp.AttrDestQPN | qp.AttrRecvPSN
-		reliable = qp.AttrResponderDepth | qp.AttrMinRNRTimer
 		out.AH, out.PathMTU = addressHandle(a.Path), uint32(abi.MTUCode(a.MTU))
 		out.DestQPN, out.RecvPSN, out.MaxDestReadAtomic = uint32(a.DestQPN), uint32(a.RecvPSN), a.ResponderDepth
 	case state == qp.RTS && a.HasPeer:
-		mask = qp.AttrSendPSN
-		reliable = qp.AttrInitiatorDepth | qp.AttrTimeout | qp.AttrRetryCount | qp.AttrRNRRetry
 		out.SendPSN, out.MaxReadAtomic = uint32(a.SendPSN), a.InitiatorDepth
 		out.Timeout, out.RetryCount, out.RNRRetry = uint8(a.Timeout), a.RetryCount, a.RNRRetry
 	default:
 		return unix.EINVAL
-	}
-	if i.Transport() == packet.RC {
-		mask |= reliable
 	}
 	out.Mask = uint32(mask | qp.AttrState)
 	return respond(r, in.Response, out)

@@ -15,9 +15,9 @@ import (
 // An event waits on a channel for the program to take it.
 type event struct {
 	abi.CMEvent
-	owner      *id         // whom it counts against: for a request, the listener
+	owner      *id         // the ID whose count of reported events it adds to: for a request, the listener
 	child      *id         // the ID that a request brings
-	membership *membership // for news of a group
+	membership *membership // set for a multicast join
 }
 
 // handleEvent receives the connection manager's events.
@@ -36,7 +36,8 @@ func (d *Device) handleEvent(e cm.Event) {
 	listener := d.byEndpoint[e.Listener]
 	d.Checker.CMRequested(listener.lastCall, e.Endpoint)
 	if child, err := listener.channel.newID(e.Endpoint, 0); err == nil {
-		child.state, child.pid, child.space = abi.CMConnected, listener.pid, listener.space
+		child.state = abi.CMConnected
+		child.pid, child.space, child.qpType = listener.pid, listener.space, listener.qpType
 		child.localAlias, child.remoteAlias = child.Loopback, child.Loopback
 		out.UserHandle, out.ID = listener.userHandle, child.handle
 		listener.channel.post(event{CMEvent: out, owner: listener, child: child})

@@ -11,7 +11,6 @@ import (
 	"github.com/gorxe/gorxe/internal/cm"
 	"github.com/gorxe/gorxe/internal/provider/abi"
 	"github.com/gorxe/gorxe/internal/provider/check"
-	"github.com/gorxe/gorxe/packet"
 	"github.com/gorxe/gorxe/packet/mad"
 	"github.com/gorxe/gorxe/qp"
 )
@@ -24,9 +23,10 @@ type id struct {
 	userHandle uint64 // 0 until the program accepts a request that made the ID
 	pid        int
 	space      mad.PortSpace
+	qpType     qp.Type
 	state      abi.CMState
-	lastCall   check.Call // that is answered by an event
-	removed    bool       // with its port
+	lastCall   check.Call // the latest call whose result comes as an event
+	removed    bool       // its device has been removed
 	reported   uint32     // events that the program has taken
 
 	// The addresses as the program knows them, where they only stand for the Endpoint's.
@@ -111,7 +111,7 @@ func (r *request) createID(in abi.CreateID) error {
 	if err != nil {
 		return err
 	}
-	i.pid, i.space = r.caller.PID(), space
+	i.pid, i.space, i.qpType = r.caller.PID(), space, qpType
 	if err = respond(r, in.Response, abi.Handle{Handle: i.handle}); err != nil {
 		i.destroy()
 	}
@@ -182,7 +182,7 @@ func (r *request) setOption(in abi.SetOption) error {
 	case abi.OptionAFOnly:
 		i.V6Only = set
 	case abi.OptionAckTimeout:
-		if i.Transport() != packet.RC {
+		if i.qpType != qp.RC {
 			return unix.EINVAL
 		}
 		i.ACKTimeout, i.HasACKTimeout = mad.Timeout(value[0]), true

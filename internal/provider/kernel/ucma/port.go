@@ -11,6 +11,7 @@ import (
 	"github.com/gorxe/gorxe/internal/provider/abi"
 	"github.com/gorxe/gorxe/packet"
 	"github.com/gorxe/gorxe/packet/mad"
+	"github.com/gorxe/gorxe/qp"
 )
 
 // A Port is that of one RDMA device.
@@ -76,7 +77,7 @@ type Resource struct {
 	PID           int
 	State         abi.CMState
 	Space         mad.PortSpace
-	Transport     packet.Transport
+	Type          qp.Type
 	QPN           packet.QPN
 	Wildcard      bool
 	Local, Remote netip.AddrPort
@@ -89,7 +90,7 @@ func (d *Device) Resources(p *Port) (all []Resource) {
 		for _, handle := range slices.Sorted(maps.Keys(d.ids)) {
 			i := d.ids[handle]
 			if on := i.port(); on == p || on == nil && i.state == abi.CMListening {
-				all = append(all, Resource{handle, i.pid, i.state, i.space, i.Transport(), i.QPN(), on == nil, i.shownLocal(), i.shownRemote()})
+				all = append(all, Resource{handle, i.pid, i.state, i.space, i.qpType, i.QPN(), on == nil, i.shownLocal(), i.shownRemote()})
 			}
 		}
 	})

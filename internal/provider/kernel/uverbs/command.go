@@ -103,10 +103,10 @@ var commands = map[abi.Command]command{
 }
 
 func (r *request) execute(number abi.Command) error {
-	r.spoken.Store(true)
+	r.classic.Store(true)
 	cmd, ok := commands[number]
 	switch {
-	case r.device.removed.Load() && number != abi.CmdPostSend && (number < abi.NoticePolled || number > abi.NoticeSRQPosted): // the doorbell page would not refuse a doorbell either
+	case r.device.removed.Load() && !isPostOrPoll(number): // on a real device those make no system call, and so cannot fail
 		return errRemoved
 	case !ok:
 		return errUnsupported
@@ -136,6 +136,10 @@ func (r *request) execute(number abi.Command) error {
 	}
 	r.record.CheckCaller(r.call)
 	return cmd.run(r)
+}
+
+func isPostOrPoll(number abi.Command) bool {
+	return number == abi.CmdPostSend || number >= abi.NoticePolled && number <= abi.NoticeSRQPosted
 }
 
 // respond writes as much of a response as the buffer holds.

@@ -17,13 +17,13 @@ import (
 
 // A Context is one opening of a device: an ibv_context.
 type Context struct {
-	device *Device
-	arena  *queue.Arena
-	file   process.FileID
-	origin Origin
-	async  atomic.Pointer[pipe.Pipe] // nil before GET_CONTEXT
-	spoken atomic.Bool               // a classic command has come
-	ahs    sync.Map                  // *addressHandle by handle, for the requester task
+	device  *Device
+	arena   *queue.Arena
+	file    process.FileID
+	origin  Origin
+	async   atomic.Pointer[pipe.Pipe] // nil before GET_CONTEXT
+	classic atomic.Bool               // libibverbs has sent a classic command
+	ahs     sync.Map                  // *addressHandle by handle, for the requester task
 
 	mu       sync.Mutex
 	closed   bool

@@ -68,7 +68,8 @@ func (r *request) createCQ(in abi.CreateCQ) (out abi.CreateCQResp, err error) {
 	}
 	if in.CompChannel >= 0 {
 		file, _ := r.caller.File(int(in.CompChannel))
-		if q.channel.pipe = r.channels[file]; q.channel.pipe == nil {
+		q.channel.pipe = r.channels[file]
+		if q.channel.pipe == nil {
 			return out, r.missingChannel(file)
 		}
 	}
@@ -101,8 +102,8 @@ func (r *request) missingChannel(file process.FileID) error {
 	return check.Misuse(unix.EBADF, finding.WrongDevice, "the completion channel belongs to another device or ibv_context, or has been destroyed")
 }
 
-// showContext finds the program's ibv_context, however it loaded libibverbs.
-// That names a CQ by the address of its ibv_cq, which starts with the context's.
+// showContext tells the library where the program's ibv_context is, however the program loaded libibverbs. A CQ's user
+// handle is the address of its ibv_cq, whose first field points to the context.
 func (r *request) showContext(userHandle uint64) {
 	context, _ := abi.Load[uint64](r.caller, userHandle) // if this fails, so does the next
 	fd, err := abi.Load[int32](r.caller, context+abi.ContextCommandFD)

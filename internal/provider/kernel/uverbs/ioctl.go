@@ -34,7 +34,7 @@ func (c *Context) Ioctl(caller Caller, addr uint64) error {
 	case header.Object == abi.ObjectMR && header.Method == abi.MethodAdvise:
 		return r.advise(attrs)
 	case header.Object != abi.ObjectDevice || header.Method != abi.MethodInvokeWrite:
-		if !r.spoken.Load() { // any other libibverbs begins by trying that method
+		if !r.classic.Load() { // any other libibverbs begins by trying that method
 			r.device.explain(errIoctlOnly)
 		}
 		return unix.EPROTONOSUPPORT

@@ -76,7 +76,8 @@ func (r *request) useSpace() (*space, error) {
 }
 
 func (c *Context) releaseSpace(s *space) {
-	if s.regions--; s.regions > 0 {
+	s.regions--
+	if s.regions > 0 {
 		return
 	}
 	s.Close()

@@ -169,7 +169,8 @@ func (h hole) hasSamePages(thread process.Thread, s span) bool {
 	for _, now := range sharedIn(thread, s) {
 		for _, old := range h.shared {
 			both := s.within(span{now.Start, now.End}).within(span{old.Start, old.End})
-			if both.start < both.end && now.Device == old.Device && now.Inode == old.Inode && now.Start-now.Offset == old.Start-old.Offset {
+			samePlaceInFile := now.Device == old.Device && now.Inode == old.Inode && now.Start-now.Offset == old.Start-old.Offset
+			if both.start < both.end && samePlaceInFile {
 				same += both.end - both.start
 			}
 		}
