@@ -29,17 +29,6 @@ const (
 	TimeWaitExit EventKind = 15
 )
 
-func (k EventKind) String() string {
-	name, ok := map[EventKind]string{
-		ConnectRequest: "ConnectRequest", ConnectResponse: "ConnectResponse", Unreachable: "Unreachable",
-		Rejected: "Rejected", Established: "Established", Disconnected: "Disconnected", TimeWaitExit: "TimeWaitExit",
-	}[k]
-	if !ok {
-		return fmt.Sprintf("event %d", uint8(k))
-	}
-	return name
-}
-
 // An Event tells the owner of an endpoint what has happened to it.
 type Event struct {
 	Kind     EventKind

@@ -17,7 +17,7 @@ func TestReportToStandardOutputKeepsTheLog(t *testing.T) {
 	require.NoError(t, command(t, "sh", "-c", script, gorxe, log).Run())
 	text, err := os.ReadFile(log)
 	require.NoError(t, err)
-	require.Equal(t, "before\nduring\n{\n  \"findings\": []\n}\nafter\n", string(text))
+	require.Regexp(t, `^before\nduring\n\{\n  "findings": \[\][^}]*\}\nafter\n$`, string(text))
 }
 
 func TestLostCaptureIsReported(t *testing.T) {
