@@ -3,6 +3,7 @@
 package check
 
 import (
+	"cmp"
 	"fmt"
 
 	"golang.org/x/sys/unix"
@@ -10,6 +11,7 @@ import (
 	"github.com/gorxe/gorxe/internal/cm"
 	"github.com/gorxe/gorxe/internal/draw/ladder"
 	"github.com/gorxe/gorxe/internal/provider/check/finding"
+	"github.com/gorxe/gorxe/internal/provider/check/stack"
 	"github.com/gorxe/gorxe/internal/provider/check/timeline"
 	"github.com/gorxe/gorxe/packet/mad"
 )
@@ -65,6 +67,6 @@ func (c *Checker) reportEvent(call Call, event, why, fix string) {
 	}
 	c.report(nil, step, finding.Finding{
 		Rule: finding.CMFailed, Severity: finding.Warning, Sort: event, What: what, Why: []string{why}, Fix: fix,
-		Places: []finding.Place{place("called at", call.stack)},
+		Places: []finding.Place{place("called at", cmp.Or(call.stack, stack.In(processOf(call.site.Thread))))},
 	})
 }

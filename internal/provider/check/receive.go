@@ -4,6 +4,7 @@ package check
 
 import (
 	"slices"
+	"time"
 
 	"github.com/gorxe/gorxe/internal/draw/ladder"
 	"github.com/gorxe/gorxe/internal/provider/abi"
@@ -86,6 +87,9 @@ func (r *Receives) catchUp(from *stack.Stack) {
 	for wr := &r.peeked; r.checker.Watching() && r.ring.Peek(len(r.waiting), wr); {
 		p := &post{id: wr.ID, op: qp.Recv, length: memory.ListLen(wr.SGEs), stack: from, buffers: r.device.buffersOf(wr.SGEs)}
 		p.step = r.checker.note(r.owner, nil, from, ladder.Plain, func() string { return r.verb() + ": " + p.String() })
+		if from != nil {
+			p.postedAt = time.Now()
+		}
 		r.waiting = append(r.waiting, p)
 		r.checker.checkAsked(r.owner, p, r.verb(), r.field("wr"), len(r.waiting), r.asked, uint32(r.ring.Depth()), r.created)
 		r.checker.checkAsked(r.owner, p, r.verb(), r.field("sge"), len(wr.SGEs), r.askedSGEs, r.grantedSGEs, r.created)
@@ -96,6 +100,16 @@ func (r *Receives) catchUp(from *stack.Stack) {
 			r.owner.recvCQ.checkRoom(r.owner, p, r.verb())
 		}
 	}
+}
+
+// OldestAge returns how long the oldest receive has waited for a message, or 0 if that is not known.
+func (r *Receives) OldestAge() time.Duration {
+	r.checker.mu.Lock()
+	defer r.checker.mu.Unlock()
+	if len(r.waiting) == 0 || r.waiting[0].postedAt.IsZero() {
+		return 0
+	}
+	return time.Since(r.waiting[0].postedAt)
 }
 
 type recvQueue Receives

@@ -43,6 +43,7 @@ type post struct {
 	first            packet.PSN
 	packets          int
 	waited           time.Duration
+	postedAt         time.Time // of a receive, if its call was seen
 	contents
 }
 

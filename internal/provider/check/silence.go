@@ -3,6 +3,7 @@
 package check
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"net/netip"
@@ -11,6 +12,7 @@ import (
 
 	"github.com/gorxe/gorxe/internal/engine"
 	"github.com/gorxe/gorxe/internal/provider/check/finding"
+	"github.com/gorxe/gorxe/internal/provider/check/stack"
 	"github.com/gorxe/gorxe/internal/transport/incident"
 	"github.com/gorxe/gorxe/packet"
 	"github.com/gorxe/gorxe/qp"
@@ -128,7 +130,7 @@ func (q *QP) Routed(err error) {
 	if q.misfits {
 		q.device.misfit = &finding.Finding{
 			Rule: finding.BadAddress, Severity: finding.Error, What: "a packet did not fit the link, and was not sent",
-			Why: reasonsOf(err), Places: []finding.Place{place("path_mtu set at", q.rtr)},
+			Why: reasonsOf(err), Places: []finding.Place{place("path_mtu set at", q.rtr)}, Processes: []stack.Process{q.context.process},
 		}
 	}
 }
@@ -208,11 +210,12 @@ func (d *Device) reportDrop(i *incident.Incident, rule finding.Rule, severity fi
 	if d.checker.log.Repeat(rule, severity, "", finding.Origin(places)) {
 		return
 	}
-	if receiver := d.qps[i.Packet.DestQP]; receiver != nil && receiver.orphaned() {
+	receiver := d.qps[i.Packet.DestQP]
+	if receiver != nil && receiver.orphaned() {
 		return
 	}
 	why, fix := words()
-	d.checker.report(sender, p.step, finding.Finding{
+	d.checker.report(cmp.Or(sender, receiver), p.step, finding.Finding{
 		Rule: rule, Severity: severity, Why: []string{why}, Fix: fix, Places: places,
 		What: fmt.Sprintf("a packet (%v) from %v to QP %v was dropped", i.Packet.Opcode, i.Source, i.Packet.DestQP),
 	})

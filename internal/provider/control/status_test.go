@@ -47,6 +47,16 @@ func TestStatusCountsEachQueue(t *testing.T) {
 	require.Greater(t, later.Processes[0].QPs[0].Oldest.Seconds, a.Oldest.Seconds)
 }
 
+func TestAReceiveHasAnAgeOnlyIfItsPostWasSeen(t *testing.T) {
+	t.Parallel()
+	for flag, seen := range map[string]bool{"--check": true, "": false} {
+		run := start(t, "gorxe run --private "+flag+" steered no-message").await("ready")
+		text := start(t, "gorxe status "+run.pid()).ends(0)
+		require.Contains(t, text, "): 1 receive")
+		require.Equal(t, seen, regexp.MustCompile(`1 receive, the oldest for [0-9.]+m?s\n`).MatchString(text), text)
+	}
+}
+
 func TestARunIsFoundByAnyOfItsProcesses(t *testing.T) {
 	t.Parallel()
 	const healthy = "Nothing looks stuck."

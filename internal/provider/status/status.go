@@ -57,20 +57,21 @@ type ID struct {
 
 // A QP is a queue pair. It names its CQs and SRQ by their numbers.
 type QP struct {
-	Device   string     `json:"device"`
-	QPN      packet.QPN `json:"qpn"`
-	Type     string     `json:"type"`
-	State    string     `json:"state"`
-	Peer     netip.Addr `json:"peer,omitzero"`
-	PeerQPN  packet.QPN `json:"peer_qpn,omitzero"`
-	Requests int        `json:"requests"`
-	Receives int        `json:"receives"` // in its own queue, or in its SRQ
-	Oldest   *Request   `json:"oldest,omitzero"`
-	WaitsFor Wait       `json:"waits_for,omitzero"`
-	Failure  string     `json:"failure,omitzero"`
-	SendCQ   uint32     `json:"send_cq"`
-	RecvCQ   uint32     `json:"recv_cq"`
-	SRQ      uint32     `json:"srq,omitzero"`
+	Device         string     `json:"device"`
+	QPN            packet.QPN `json:"qpn"`
+	Type           string     `json:"type"`
+	State          string     `json:"state"`
+	Peer           netip.Addr `json:"peer,omitzero"`
+	PeerQPN        packet.QPN `json:"peer_qpn,omitzero"`
+	Requests       int        `json:"requests"`
+	Receives       int        `json:"receives"`                     // in its own queue, or in its SRQ
+	ReceiveSeconds float64    `json:"receive_age_seconds,omitzero"` // of the oldest, if its post was seen
+	Oldest         *Request   `json:"oldest,omitzero"`
+	WaitsFor       Wait       `json:"waits_for,omitzero"`
+	Failure        string     `json:"failure,omitzero"`
+	SendCQ         uint32     `json:"send_cq"`
+	RecvCQ         uint32     `json:"recv_cq"`
+	SRQ            uint32     `json:"srq,omitzero"`
 }
 
 // A Request is the oldest of a send queue.

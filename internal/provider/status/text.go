@@ -89,17 +89,23 @@ func (q *QP) describe() string {
 	if q.SRQ != 0 {
 		text += fmt.Sprintf(" in SRQ %d", q.SRQ)
 	}
+	if q.ReceiveSeconds > 0 {
+		text += fmt.Sprintf(", the oldest for %v", age(q.ReceiveSeconds))
+	}
 	if q.Failure != "" {
 		text += "\n    failed: " + q.Failure
 	}
 	return text
 }
 
+func age(seconds float64) time.Duration {
+	return time.Duration(seconds * float64(time.Second)).Round(time.Millisecond)
+}
+
 func (q *QP) requests() string {
 	text := spelling.Count(q.Requests, "request") + " outstanding"
 	if o := q.Oldest; o != nil {
-		age := time.Duration(o.Seconds * float64(time.Second)).Round(time.Millisecond)
-		text += fmt.Sprintf(", the oldest (%s, wr_id %d) for %v", o.Op, o.ID, age)
+		text += fmt.Sprintf(", the oldest (%s, wr_id %d) for %v", o.Op, o.ID, age(o.Seconds))
 	}
 	return text + map[Wait]string{
 		ForACK:      "; it waits for an ACK from " + q.peer(),

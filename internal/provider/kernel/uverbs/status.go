@@ -86,6 +86,7 @@ func (c *Context) statusOf(q *queuePair) status.QP {
 		Peer: attr.Path.Dest, PeerQPN: attr.DestQPN, Requests: q.send.Waiting(),
 		SendCQ: c.origins[q.cqs[0]].Number, RecvCQ: c.origins[q.cqs[1]].Number,
 	}
+	s.ReceiveSeconds = q.record.Receives().OldestAge().Seconds()
 	if q.srq != nil {
 		s.SRQ = c.origins[q.srq].Number
 		s.Receives = q.srq.ring.Waiting()
