@@ -7,6 +7,10 @@
 // nothing. When it is watching, it also stands between the engine and the program's queues (send.go,
 // receive.go, completion.go) and memory (region.go, buffer.go), and follows the packets (packets.go, handshake.go).
 //
+// The rules that only watching allows have a file for each kind: an object's life (life.go, devices.go,
+// drain.go), hangs (wakeup.go, library.go), order and pages (order.go, discard.go), and what Linux or
+// another NIC refuses (credentials.go, limits.go).
+//
 // The engine's tasks take the checker's lock, so nothing that holds it may call a control verb.
 package check
 

@@ -18,7 +18,7 @@ import (
 // habits is what a process has done so far, on any of its contexts.
 type habits struct {
 	askedLimits bool             // by ibv_query_device
-	fitsCM      map[*Device]bool // it has made a PD on librdmacm's context there
+	fitsCM      map[*Device]bool // it has made a PD on librdmacm's context there, or connected a QP
 	lastDomain  *life            // the latest PD that it has made
 }
 
@@ -97,7 +97,11 @@ func (c *Checker) IDHasQP(call Call, handle uint32, addr netip.Addr, qpn packet.
 	defer c.mu.Unlock()
 	delete(c.bareIDs, handle)
 	d := c.devices[addr]
-	if d == nil || qpn == 0 || d.qps[qpn] != nil {
+	if d == nil || qpn == 0 {
+		return
+	}
+	if q := d.qps[qpn]; q != nil {
+		c.habitsOf(q.context.pid).fitsCM[d] = true // even if it makes its QPs by itself, on any context
 		return
 	}
 	for _, other := range c.devices {

@@ -18,8 +18,12 @@ const drainFix = "move the QP to ERR, wait for IBV_EVENT_QP_LAST_WQE_REACHED if 
 // An ending is the reset or the destruction of a queue pair.
 type ending struct {
 	Call
-	done string // "reset" or "destroyed"
+	done string // one of the words below
 }
+
+const reset, destroyed = "reset", "destroyed"
+
+func (e *ending) isReset() bool { return e.done == reset }
 
 func (e *ending) place() finding.Place { return place(e.done+" at", e.stack) }
 
@@ -56,15 +60,14 @@ func (q *QP) checkDiscarded(e *ending) {
 			Places: []finding.Place{e.place(), place("posted at", p.stack)},
 		})
 	}
-	reset := e.verb == "ibv_modify_qp"
 	if i := slices.IndexFunc(q.unpolled, func(p *post) bool { return p.signaled && !p.completed }); i >= 0 {
 		severity := finding.Note
-		if reset {
+		if e.isReset() {
 			severity = finding.Warning
 		}
 		found(severity, q.unpolled[i], q.owed, "signalled send", drainFix)
 	}
-	if r := q.receives; reset && r.owner == q && len(r.taken) > 0 {
+	if r := q.receives; e.isReset() && r.owner == q && len(r.taken) > 0 {
 		found(finding.Note, r.taken[0], len(r.taken), "receive", "post them again after the reset, or move the QP to ERR first to get them back")
 	}
 }
@@ -93,7 +96,7 @@ func (q *QP) checkSRQDrained(e *ending, unpolled int) {
 	q.receives.undrained = &f
 }
 
-// checkCarriesOn follows each use of a receive queue.
+// checkCarriesOn follows each post to a receive queue.
 func (r *Receives) checkCarriesOn() {
 	if r.undrained != nil {
 		r.checker.report(nil, nil, *r.undrained)
@@ -103,8 +106,12 @@ func (r *Receives) checkCarriesOn() {
 
 // reportStale follows the poll of a completion that has outlived its queue pair's connection.
 func (c completion) reportStale() {
+	severity := finding.Warning
+	if c.after.isReset() && !c.qp.connected {
+		severity = finding.Note // emptying the CQ between a reset and the next connection is sound
+	}
 	c.qp.checker.report(c.qp, c.post.step, finding.Finding{
-		Rule: finding.NotDrained, Severity: finding.Warning, Sort: "polled", Fix: drainFix,
+		Rule: finding.NotDrained, Severity: severity, Sort: "polled", Fix: drainFix,
 		What:   fmt.Sprintf("ibv_poll_cq: the completion of %v is polled after its QP, %v, was %s", c.post, c.qp.engine.Number(), c.after.done),
 		Why:    []string{"this device leaves such a completion in the CQ, where it may name what the program has freed; ConnectX removes it, so it never comes"},
 		Places: []finding.Place{c.after.place(), place("posted at", c.post.stack)},

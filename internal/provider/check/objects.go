@@ -178,7 +178,7 @@ func (q *QP) Modified(call Call, in abi.ModifyQP) {
 		if q.connected {
 			q.left, q.resetAt = q.peer, call.stack
 		}
-		q.checkDrained(&ending{call, "reset"})
+		q.checkDrained(&ending{call, reset})
 		q.forgetConnection()
 		q.connection = connection{}
 		return
@@ -220,7 +220,7 @@ func (q *QP) forgetConnection() {
 func (q *QP) Destroyed(call Call) {
 	q.checker.mu.Lock()
 	defer q.checker.mu.Unlock()
-	q.checkDrained(&ending{call, "destroyed"})
+	q.checkDrained(&ending{call, destroyed})
 	q.forgetConnection()
 	delete(q.context.ownQPs, q)
 	delete(q.device.qps, q.engine.Number())

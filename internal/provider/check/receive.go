@@ -31,7 +31,7 @@ type Receives struct {
 	taken   []*post // by the engine, and not yet completed
 	peeked  work.Recv
 
-	undrained *finding.Finding // about a queue pair that has left the SRQ, which counts if that is used again
+	undrained *finding.Finding // about a queue pair that has left the SRQ, which counts if the program posts to that again
 }
 
 // NewReceives begins the record of a receive queue.
@@ -128,7 +128,6 @@ func (s *recvQueue) Take(into *work.Recv) bool {
 	if len(r.waiting) == 0 || !r.ring.Take(into) {
 		return false
 	}
-	r.checkCarriesOn()
 	r.waiting, r.taken = r.waiting[1:], append(r.taken, r.waiting[0])
 	return true
 }

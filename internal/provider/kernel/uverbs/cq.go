@@ -66,7 +66,8 @@ func (r *request) createCQ(in abi.CreateCQ) (out abi.CreateCQResp, err error) {
 		channel: &eventSource{recordLen: abi.Size[uint64](), userHandle: in.UserHandle},
 		async:   r.asyncSource(in.UserHandle),
 	}
-	if in.CompChannel >= 0 {
+	// A channel that has been freed has rubbish for a descriptor, and Linux takes any negative one for none.
+	if in.CompChannel >= 0 || in.CompChannel != -1 && r.device.checker.Watching() {
 		file, _ := r.caller.File(int(in.CompChannel))
 		q.channel.pipe = r.channels[file]
 		if q.channel.pipe == nil {

@@ -31,6 +31,7 @@ static bool claim(void *block) {
     if (expected == 0 || *handle != expected)
         return false;
     *handle |= DESTROYED_BIT;
+    watch_destroyed(block, doomed.handle_at);
     return true;
 }
 

@@ -9,9 +9,9 @@
 //   environment.c  preloads the library into the programs that this one starts
 //   paths.c        calls that name a file
 //   exec.c         calls that start a program
+//   watch.c        posts and polls, for `gorxe run --check`
 //   destroyed.c    keeps the memory of destroyed objects, for `gorxe run --check`
 //   memory.c       calls that unmap memory
-//   watch.c        posts and polls, for `gorxe run --check`
 //   device.c       calls on an open device
 //   netlink.c      sends on an RDMA netlink socket
 //   interfaces.c   shows libfabric the devices of a private network
@@ -110,6 +110,11 @@ ino_t device_inode(int fd);
 #define LOCATED_MAX 512
 const char *located(const char *path, char found[static LOCATED_MAX]);
 
+// watch.c
+
+void watch_context(void *context);
+void watch_destroyed(void *object, uint32_t handle_at);
+
 // destroyed.c
 
 void note_destroyed(struct destroyed object);
@@ -119,10 +124,6 @@ bool keep_destroyed(void *block);
 // memory.c
 
 void note_region(long number);
-
-// watch.c
-
-void watch_context(void *context);
 
 // executable.c
 

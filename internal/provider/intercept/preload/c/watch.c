@@ -1,5 +1,6 @@
 // For `gorxe run --check`: tells the supervisor of what a program does without a system call on the device.
 #include <infiniband/verbs.h>
+#include <malloc.h>
 
 #include "preload.h"
 
@@ -89,6 +90,26 @@ static int watched_post_srq_recv(struct ibv_srq *srq, struct ibv_recv_wr *list, 
     int error = post_srq_recv(srq, list, bad);
     notify(srq->context, about_receives(NOTICE_SRQ_POSTED, srq->handle, error, list, bad));
     return error;
+}
+
+// The extended verbs go through the object's own pointers. A program that goes on after ibv_wr_start crashes, but has
+// its finding by then.
+static void start_on_destroyed(struct ibv_qp_ex *qp) {
+    is_destroyed(qp->qp_base.context, NOTICE_SEND_REFUSED, qp->qp_base.handle);
+}
+
+static int poll_destroyed(struct ibv_cq_ex *cq, struct ibv_poll_cq_attr *attr) {
+    (void)attr;
+    is_destroyed(cq->context, NOTICE_POLLED, cq->handle);
+    return EINVAL;
+}
+
+void watch_destroyed(void *object, uint32_t handle_at) {
+    size_t size = NEXT(malloc_usable_size)(object);
+    if (handle_at == offsetof(struct ibv_qp, handle) && size >= sizeof(struct ibv_qp_ex))
+        ((struct ibv_qp_ex *)object)->wr_start = start_on_destroyed;
+    if (handle_at == offsetof(struct ibv_cq, handle) && size > offsetof(struct ibv_cq_ex, next_poll))
+        ((struct ibv_cq_ex *)object)->start_poll = poll_destroyed;
 }
 
 #define WATCH(ops, function)                                                                                           \
