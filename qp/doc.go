@@ -18,7 +18,7 @@ import (
 
 // Errors for errors.Is.
 var (
-	ErrInvalid = errors.New("invalid argument")
+	ErrInvalid = errs.ErrInvalid
 	ErrState   = errors.New("wrong QP state")
 )
 
@@ -29,10 +29,6 @@ const (
 	MaxInlineLen  = 512
 	MaxReadDepth  = 128
 )
-
-func invalidf(format string, args ...any) error {
-	return errs.New(ErrInvalid, format, args...)
-}
 
 // nameOf returns the name of an enumerated value, or its number if it has none.
 func nameOf[T ~uint8](names map[T]string, value T) string {

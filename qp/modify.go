@@ -55,10 +55,10 @@ func checkTransition(t Type, from, to State, mask AttrMask) error {
 		article = "an"
 	}
 	if missing := required &^ mask; missing != 0 {
-		return invalidf("taking %s %v QP from %v to %v also needs %v", article, t, from, to, missing.term())
+		return errs.Invalidf("taking %s %v QP from %v to %v also needs %v", article, t, from, to, missing.term())
 	}
 	if extra := mask &^ (required | optional | AttrState); extra != 0 {
-		return invalidf("taking %s %v QP from %v to %v cannot set %v; it can set %v", article, t, from, to, extra.term(), (required | optional).term())
+		return errs.Invalidf("taking %s %v QP from %v to %v cannot set %v; it can set %v", article, t, from, to, extra.term(), (required | optional).term())
 	}
 	return nil
 }
@@ -92,42 +92,31 @@ func take[T any](masked AttrMask, field *T, value T) {
 // checked only if mask sets them.
 func (a *Attr) check(mask AttrMask) error {
 	problems := []error{
-		within("PKeyIndex", "pkey_index", a.PKeyIndex, 0, 0),
-		within("DestQPN", "dest_qp_num", a.DestQPN, 0, packet.MulticastQPN),
-		within("SendPSN", "sq_psn", a.SendPSN, 0, packet.MaxPSN),
-		within("RecvPSN", "rq_psn", a.RecvPSN, 0, packet.MaxPSN),
-		within("Timeout", "timeout", a.Timeout, 0, 31),
-		within("MinRNRTimer", "min_rnr_timer", a.MinRNRTimer, 0, 31),
-		within("InitiatorDepth", "max_rd_atomic", a.InitiatorDepth, 0, MaxReadDepth),
-		within("ResponderDepth", "max_dest_rd_atomic", a.ResponderDepth, 0, MaxReadDepth),
-		within("MigrationState", "path_mig_state", a.MigrationState, Migrated, Armed),
+		errs.Within(errs.Named("PKeyIndex", "pkey_index"), a.PKeyIndex, 0, 0),
+		errs.Within(errs.Named("DestQPN", "dest_qp_num"), a.DestQPN, 0, packet.MulticastQPN),
+		errs.Within(errs.Named("SendPSN", "sq_psn"), a.SendPSN, 0, packet.MaxPSN),
+		errs.Within(errs.Named("RecvPSN", "rq_psn"), a.RecvPSN, 0, packet.MaxPSN),
+		errs.Within(errs.Named("Timeout", "timeout"), a.Timeout, 0, 31),
+		errs.Within(errs.Named("MinRNRTimer", "min_rnr_timer"), a.MinRNRTimer, 0, 31),
+		errs.Within(errs.Named("InitiatorDepth", "max_rd_atomic"), a.InitiatorDepth, 0, MaxReadDepth),
+		errs.Within(errs.Named("ResponderDepth", "max_dest_rd_atomic"), a.ResponderDepth, 0, MaxReadDepth),
+		errs.Within(errs.Named("MigrationState", "path_mig_state"), a.MigrationState, Migrated, Armed),
 	}
 	if mask&AttrPort != 0 {
-		problems = append(problems, within("Port", "port_num", a.Port, 1, 1))
+		problems = append(problems, errs.Within(errs.Named("Port", "port_num"), a.Port, 1, 1))
 	}
 	if mask&AttrAltPath != 0 {
-		problems = append(problems, invalidf("RoCE has no path migration, so a QP cannot have an alternate path; leave out %v",
+		problems = append(problems, errs.Invalidf("RoCE has no path migration, so a QP cannot have an alternate path; leave out %v",
 			errs.Named("AttrAltPath", "IBV_QP_ALT_PATH")))
 	}
 	if mask&AttrPathMTU != 0 && !slices.Contains([]int{256, 512, 1024, 2048, 4096}, a.PathMTU) {
-		problems = append(problems, invalidf("%v is %d; it must be %v", errs.Named("PathMTU", "path_mtu"), a.PathMTU,
+		problems = append(problems, errs.Invalidf("%v is %d; it must be %v", errs.Named("PathMTU", "path_mtu"), a.PathMTU,
 			errs.Named("256, 512, 1024, 2048 or 4096", "one of IBV_MTU_256 to IBV_MTU_4096, not a number of bytes")))
 	}
 	// Programs commonly pass a region's flags here too. Those that mean nothing on a QP are harmless.
 	if unknown := a.Access &^ (RemoteAccess | FlushPersistent | LocalWrite | BindWindows); unknown != 0 {
-		problems = append(problems, invalidf("%v has the bits %#x; a QP takes only %v", errs.Named("Access", "qp_access_flags"), uint32(unknown),
+		problems = append(problems, errs.Invalidf("%v has the bits %#x; a QP takes only %v", errs.Named("Access", "qp_access_flags"), uint32(unknown),
 			errs.Named("those of RemoteAccess", "the IBV_ACCESS_REMOTE flags")))
 	}
 	return errors.Join(problems...)
-}
-
-func within[T ~uint8 | ~uint16 | ~uint32](name, verbsName string, value, low, high T) error {
-	field := errs.Named(name, verbsName)
-	switch {
-	case value >= low && value <= high:
-		return nil
-	case low == high:
-		return invalidf("%s is %d; it must be %d", field, uint32(value), uint32(low))
-	}
-	return invalidf("%s is %d; it must be from %d to %d", field, uint32(value), uint32(low), uint32(high))
 }

@@ -11,6 +11,7 @@ import (
 	"github.com/gorxe/gorxe/internal/engine"
 	"github.com/gorxe/gorxe/internal/link"
 	"github.com/gorxe/gorxe/internal/link/stream"
+	"github.com/gorxe/gorxe/internal/transport/errs"
 	"github.com/gorxe/gorxe/packet"
 	"github.com/gorxe/gorxe/trace"
 )
@@ -110,29 +111,29 @@ func (c *Config) check() error {
 	knownLink := slices.Contains([]Link{"", LinkUDP, LinkRaw}, c.Link) || stream.Named(string(c.Link))
 	switch {
 	case !knownMode:
-		return invalidf("ICRC is %q; it must be strict, loose or off", c.ICRC)
+		return errs.Invalidf("ICRC is %q; it must be strict, loose or off", c.ICRC)
 	case c.Recovery != "" && c.Recovery != RecoveryFast && c.Recovery != RecoveryClassic:
-		return invalidf("Recovery is %q; it must be fast or classic", c.Recovery)
+		return errs.Invalidf("Recovery is %q; it must be fast or classic", c.Recovery)
 	case c.Offload && c.NoOffload:
-		return invalidf("Offload and NoOffload are both set; keep one")
+		return errs.Invalidf("Offload and NoOffload are both set; keep one")
 	case !knownLink:
-		return invalidf("Link is %q; it must be udp or raw, or stream:PATH", c.Link)
+		return errs.Invalidf("Link is %q; it must be udp or raw, or stream:PATH", c.Link)
 	case c.SocketBuffer < 0 || c.SocketBuffer > maxSocketBuffer:
-		return invalidf("SocketBuffer is %d; it must be less than 1 GiB, or 0 for the default", c.SocketBuffer)
+		return errs.Invalidf("SocketBuffer is %d; it must be less than 1 GiB, or 0 for the default", c.SocketBuffer)
 	case c.PKey == 0x8000:
-		return invalidf("PKey is 0x8000, which names no partition; the usual one is 0xffff")
+		return errs.Invalidf("PKey is 0x8000, which names no partition; the usual one is 0xffff")
 	case len(c.MoreAddrs) > 0 && !c.Addr.IsValid():
-		return invalidf("MoreAddrs is set but Addr is not; put the first address in Addr")
+		return errs.Invalidf("MoreAddrs is set but Addr is not; put the first address in Addr")
 	case len(c.MoreAddrs) >= engine.MaxAddrs:
-		return invalidf("MoreAddrs has %d addresses; a device can have %d in all", len(c.MoreAddrs), engine.MaxAddrs)
+		return errs.Invalidf("MoreAddrs has %d addresses; a device can have %d in all", len(c.MoreAddrs), engine.MaxAddrs)
 	}
 	addrs := c.addrs()
 	for i, addr := range addrs {
 		if !addr.IsValid() || addr.IsUnspecified() || addr.IsMulticast() {
-			return invalidf("a device cannot have the address %v; give one unicast address of this host, since it is the GID that peers send to", addr)
+			return errs.Invalidf("a device cannot have the address %v; give one unicast address of this host, since it is the GID that peers send to", addr)
 		}
 		if slices.Contains(addrs[:i], addr) {
-			return invalidf("the address %v is given twice", addr)
+			return errs.Invalidf("the address %v is given twice", addr)
 		}
 	}
 	if err := errors.Join(c.Faults.Check(), c.FaultsIn.CheckPackets()); err != nil {

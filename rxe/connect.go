@@ -6,6 +6,7 @@ import (
 	"net/netip"
 
 	"github.com/gorxe/gorxe/internal/engine"
+	"github.com/gorxe/gorxe/internal/transport/errs"
 )
 
 // An Endpoint is what one end of a connection must know of the other. The two
@@ -47,7 +48,7 @@ func (q *QP) Init() error { return q.advance(q.defaults(), StateInit) }
 //	q.Connect(peer, func(a *rxe.Attr) { a.PathMTU, a.SendPSN = 1024, 0 })
 func (q *QP) Connect(peer Endpoint, adjust ...func(*Attr)) error {
 	if !q.Type().Connected() {
-		return invalidf("QP %v is UD, which has no one peer; call Activate", q.QPN())
+		return errs.Invalidf("QP %v is UD, which has no one peer; call Activate", q.QPN())
 	}
 	attr := q.defaults()
 	attr.Path = Path{Dest: peer.Addr.Unmap(), SourceIndex: q.source}
@@ -65,7 +66,7 @@ func (q *QP) Connect(peer Endpoint, adjust ...func(*Attr)) error {
 // then accepts the datagrams that carry qkey.
 func (q *QP) Activate(qkey QKey) error {
 	if q.Type().Connected() {
-		return invalidf("QP %v is %v, which needs a peer; call Connect", q.QPN(), q.Type())
+		return errs.Invalidf("QP %v is %v, which needs a peer; call Connect", q.QPN(), q.Type())
 	}
 	attr := q.defaults()
 	attr.QKey = qkey

@@ -168,7 +168,7 @@ func (cq *CQ) Resize(entries int) error {
 			return err
 		}
 		if !cq.entries.Resize(entries) {
-			return invalidf("the CQ size is %d, but %d completions are waiting; poll them first", entries, cq.entries.Len())
+			return errs.Invalidf("the CQ size is %d, but %d completions are waiting; poll them first", entries, cq.entries.Len())
 		}
 		return nil
 	})

@@ -2,7 +2,6 @@ package rxe
 
 import (
 	"errors"
-	"fmt"
 	"syscall"
 
 	"github.com/gorxe/gorxe/internal/engine"
@@ -40,8 +39,4 @@ func timeoutIf(status Status, err error) error {
 		return err
 	}
 	return errs.Net(errs.Also(err, syscall.ETIMEDOUT))
-}
-
-func invalidf(format string, args ...any) error {
-	return fmt.Errorf("%w: %s", ErrInvalid, fmt.Sprintf(format, args...))
 }

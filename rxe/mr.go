@@ -5,6 +5,7 @@ import (
 	"sync/atomic"
 
 	"github.com/gorxe/gorxe/internal/engine/bridge"
+	"github.com/gorxe/gorxe/internal/transport/errs"
 	"github.com/gorxe/gorxe/internal/transport/memory"
 )
 
@@ -76,7 +77,7 @@ func extentOf(addr uint64, access Access, parts ...[]byte) memory.Extent {
 // address. Pass the present ones for what is not to change.
 func (mr *MR) Rereg(pd *PD, buf []byte, access Access) error {
 	if pd == nil || pd.device != mr.device {
-		return invalidf("the PD must belong to the region's device")
+		return errs.Invalidf("the PD must belong to the region's device")
 	}
 	addr := mr.Addr()
 	if err := mr.device.engine.Reregister(mr.object, pd.domain, extentOf(addr, access, buf)); err != nil {

@@ -5,6 +5,7 @@ import (
 	"slices"
 
 	"github.com/gorxe/gorxe/internal/engine/bridge"
+	"github.com/gorxe/gorxe/internal/transport/errs"
 	"github.com/gorxe/gorxe/internal/transport/protection"
 	"github.com/gorxe/gorxe/packet"
 )
@@ -53,7 +54,7 @@ func (ah *AH) Dest() netip.Addr { return ah.route.Dst }
 func (pd *PD) CreateAHFromGRH(grh []byte) (*AH, error) {
 	e, err := packet.ParseGRH(grh)
 	if err != nil {
-		return nil, invalidf("grh holds no IP header; pass the first %d bytes of a UD receive's buffer", GRHLen)
+		return nil, errs.Invalidf("grh holds no IP header; pass the first %d bytes of a UD receive's buffer", GRHLen)
 	}
 	addrs := pd.device.engine.Addrs()
 	source := slices.Index(addrs, e.Dst)

@@ -3,6 +3,7 @@ package rxe
 import (
 	"fmt"
 
+	"github.com/gorxe/gorxe/internal/transport/errs"
 	"github.com/gorxe/gorxe/internal/transport/memory"
 	"github.com/gorxe/gorxe/internal/transport/ring"
 	"github.com/gorxe/gorxe/internal/transport/work"
@@ -96,7 +97,7 @@ var (
 
 func noRoom(full error, n, depth int) error {
 	if n > depth {
-		return invalidf("%d requests can never fit a queue of depth %d; post fewer at once, or make it deeper", n, depth)
+		return errs.Invalidf("%d requests can never fit a queue of depth %d; post fewer at once, or make it deeper", n, depth)
 	}
 	return full
 }
@@ -106,21 +107,21 @@ func (q *QP) checkSend(wr *SendWR) error {
 	length := memory.ListLen(wr.SGEs) + uint64(len(wr.Inline))
 	switch {
 	case !traits.AllowedOn(q.Type()):
-		return invalidf("Op is %v, which a %v QP cannot post", wr.Op, q.Type())
+		return errs.Invalidf("Op is %v, which a %v QP cannot post", wr.Op, q.Type())
 	case wr.Flags&^(Fence|Signaled|Solicited) != 0:
-		return invalidf("Flags is %#x; the flags are Fence, Signaled and Solicited", uint8(wr.Flags))
+		return errs.Invalidf("Flags is %#x; the flags are Fence, Signaled and Solicited", uint8(wr.Flags))
 	case len(wr.SGEs) > q.capacity.SendSGEs:
-		return invalidf("SGEs has %d entries; this QP takes at most %d", len(wr.SGEs), q.capacity.SendSGEs)
+		return errs.Invalidf("SGEs has %d entries; this QP takes at most %d", len(wr.SGEs), q.capacity.SendSGEs)
 	case len(wr.Inline) > q.capacity.InlineLen:
-		return invalidf("Inline has %d bytes; this QP takes at most %d, so register the data and use SGEs", len(wr.Inline), q.capacity.InlineLen)
+		return errs.Invalidf("Inline has %d bytes; this QP takes at most %d, so register the data and use SGEs", len(wr.Inline), q.capacity.InlineLen)
 	case len(wr.Inline) > 0 && (len(wr.SGEs) > 0 || traits.Fetches):
-		return invalidf("Inline is set; it cannot go with SGEs, nor with a READ or an atomic that fetches")
+		return errs.Invalidf("Inline is set; it cannot go with SGEs, nor with a READ or an atomic that fetches")
 	case length > MaxMessageLen:
-		return invalidf("SGEs add up to %d bytes; a message holds at most 2 GiB", length)
+		return errs.Invalidf("SGEs add up to %d bytes; a message holds at most 2 GiB", length)
 	case traits.IsAtomic() && length != work.WordLen:
-		return invalidf("the data of a %v is %d bytes; it must be exactly 8", wr.Op, length)
+		return errs.Invalidf("the data of a %v is %d bytes; it must be exactly 8", wr.Op, length)
 	case (wr.Op == OpBindWindow || wr.Op == OpFastRegister) && !wr.Binding.isFor(wr.Op, q.device):
-		return invalidf("Binding must come from this device: from an MW for OpBindWindow, or from a FastMR for OpFastRegister")
+		return errs.Invalidf("Binding must come from this device: from an MW for OpBindWindow, or from a FastMR for OpFastRegister")
 	case q.Type() == UD:
 		return q.checkDatagram(&wr.To, length)
 	}
@@ -130,11 +131,11 @@ func (q *QP) checkSend(wr *SendWR) error {
 func (q *QP) checkDatagram(to *Datagram, length uint64) error {
 	switch mtu := q.device.engine.ActiveMTU(); {
 	case to.AH == nil || to.AH.device != q.device:
-		return invalidf("To.AH must be an address handle of this device; make one with PD.CreateAH")
+		return errs.Invalidf("To.AH must be an address handle of this device; make one with PD.CreateAH")
 	case to.QPN > packet.MulticastQPN:
-		return invalidf("To.QPN is %v; it must fit in 24 bits", to.QPN)
+		return errs.Invalidf("To.QPN is %v; it must fit in 24 bits", to.QPN)
 	case length > uint64(mtu):
-		return invalidf("the datagram is %d bytes; UD sends at most one MTU, %d", length, mtu)
+		return errs.Invalidf("the datagram is %d bytes; UD sends at most one MTU, %d", length, mtu)
 	}
 	return nil
 }
@@ -184,7 +185,7 @@ func (q *QP) PostRecv(wrs ...RecvWR) error {
 		return err
 	}
 	if q.recvs == nil {
-		return invalidf("QP %v takes its receives from an SRQ; post them there", q.QPN())
+		return errs.Invalidf("QP %v takes its receives from an SRQ; post them there", q.QPN())
 	}
 	if err := postRecvs(q.recvs, q.capacity.RecvSGEs, wrs); err != nil {
 		return err
@@ -196,7 +197,7 @@ func (q *QP) PostRecv(wrs ...RecvWR) error {
 func postRecvs(recvs *work.Recvs, maxSGEs int, wrs []RecvWR) error {
 	for i := range wrs {
 		if n := len(wrs[i].SGEs); n > maxSGEs {
-			return invalidf("receive request %d of %d: SGEs has %d entries; this queue takes at most %d", i+1, len(wrs), n, maxSGEs)
+			return errs.Invalidf("receive request %d of %d: SGEs has %d entries; this queue takes at most %d", i+1, len(wrs), n, maxSGEs)
 		}
 	}
 	queue, first := recvs.Reserve(len(wrs))

@@ -59,13 +59,13 @@ func (pd *PD) CreateQP(cfg QPConfig) (*QP, error) {
 	}
 	switch {
 	case cfg.SendCQ == nil:
-		return nil, invalidf("SendCQ is nil; make one with Device.CreateCQ")
+		return nil, errs.Invalidf("SendCQ is nil; make one with Device.CreateCQ")
 	case cfg.SRQ != nil && cfg.SRQ.engine == nil:
-		return nil, invalidf("SRQ is a zero value; make one with PD.CreateSRQ, or leave it nil")
+		return nil, errs.Invalidf("SRQ is a zero value; make one with PD.CreateSRQ, or leave it nil")
 	case cfg.SourceIndex < 0 || cfg.SourceIndex >= len(pd.device.engine.Addrs()):
-		return nil, invalidf("SourceIndex is %d; it must be from 0 to %d", cfg.SourceIndex, len(pd.device.engine.Addrs())-1)
+		return nil, errs.Invalidf("SourceIndex is %d; it must be from 0 to %d", cfg.SourceIndex, len(pd.device.engine.Addrs())-1)
 	case cfg.Type == qp.GSI:
-		return nil, invalidf("Type is GSI, which belongs to package rxe/cm; it must be RC, UC or UD")
+		return nil, errs.Invalidf("Type is GSI, which belongs to package rxe/cm; it must be RC, UC or UD")
 	}
 
 	d := pd.device

@@ -3,6 +3,8 @@ package rxe
 import (
 	"cmp"
 	"io"
+
+	"github.com/gorxe/gorxe/internal/transport/errs"
 )
 
 // RemoteMemory is a part of a peer's region, as an io.ReaderAt and an io.WriterAt. Each call is an RDMA READ
@@ -48,7 +50,7 @@ func (m *RemoteMemory) WriteAt(p []byte, offset int64) (int, error) {
 		return 0, err
 	}
 	if int64(len(p)) > m.size-offset {
-		return 0, invalidf("%d bytes at offset %d go past the end of the remote memory, which has %d", len(p), offset, m.size)
+		return 0, errs.Invalidf("%d bytes at offset %d go past the end of the remote memory, which has %d", len(p), offset, m.size)
 	}
 	return m.transfer(OpWrite, p, offset)
 }
@@ -56,9 +58,9 @@ func (m *RemoteMemory) WriteAt(p []byte, offset int64) (int, error) {
 func (m *RemoteMemory) check(offset int64) error {
 	switch {
 	case m.qp.Type() != RC:
-		return invalidf("QP %v is %v; remote memory needs RC, since no other type confirms a transfer", m.qp.QPN(), m.qp.Type())
+		return errs.Invalidf("QP %v is %v; remote memory needs RC, since no other type confirms a transfer", m.qp.QPN(), m.qp.Type())
 	case offset < 0 || m.size < 0:
-		return invalidf("the offset is %d and the size of the remote memory is %d; neither can be negative", offset, m.size)
+		return errs.Invalidf("the offset is %d and the size of the remote memory is %d; neither can be negative", offset, m.size)
 	}
 	return nil
 }

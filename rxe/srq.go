@@ -5,6 +5,7 @@ import (
 	"sync/atomic"
 
 	"github.com/gorxe/gorxe/internal/engine"
+	"github.com/gorxe/gorxe/internal/transport/errs"
 	"github.com/gorxe/gorxe/internal/transport/work"
 )
 
@@ -16,16 +17,9 @@ type SRQ struct {
 	closed atomic.Bool
 }
 
-func checkSRQDepth(depth int) error {
-	if depth < 1 || depth > MaxWRs {
-		return invalidf("the SRQ depth is %d; it must be from 1 to %d", depth, MaxWRs)
-	}
-	return nil
-}
-
 // CreateSRQ makes a shared receive queue that holds depth receives.
 func (pd *PD) CreateSRQ(depth int) (*SRQ, error) {
-	if err := checkSRQDepth(depth); err != nil {
+	if err := errs.Within("the SRQ depth", depth, 1, MaxWRs); err != nil {
 		return nil, err
 	}
 	d := pd.device
@@ -59,7 +53,7 @@ func (s *SRQ) SetLimit(limit int) error {
 		return err
 	}
 	if limit < 0 || limit > s.Cap() {
-		return invalidf("the SRQ limit is %d; it must be from 0 to the depth, %d", limit, s.Cap())
+		return errs.Invalidf("the SRQ limit is %d; it must be from 0 to the depth, %d", limit, s.Cap())
 	}
 	s.engine.SetLimit(limit)
 	return nil
@@ -73,7 +67,7 @@ func (s *SRQ) Cap() int { return s.recvs.Cap() }
 
 // Resize changes the depth, and keeps the receives that are posted.
 func (s *SRQ) Resize(depth int) error {
-	if err := checkSRQDepth(depth); err != nil {
+	if err := errs.Within("the SRQ depth", depth, 1, MaxWRs); err != nil {
 		return err
 	}
 	return s.device.engine.Exclusive(func() error {
@@ -81,7 +75,7 @@ func (s *SRQ) Resize(depth int) error {
 			return err
 		}
 		if depth < s.Limit() || !s.recvs.Resize(depth) {
-			return invalidf("the SRQ depth is %d; it must cover the %d posted receives and the limit, %d", depth, s.recvs.Len(), s.Limit())
+			return errs.Invalidf("the SRQ depth is %d; it must cover the %d posted receives and the limit, %d", depth, s.recvs.Len(), s.Limit())
 		}
 		return nil
 	})

@@ -4,6 +4,7 @@ import (
 	"github.com/gorxe/gorxe/internal/engine"
 	"github.com/gorxe/gorxe/internal/engine/bridge"
 	"github.com/gorxe/gorxe/internal/link/stream"
+	"github.com/gorxe/gorxe/internal/transport/errs"
 )
 
 // attach gives settings its link, and its clock if that is not the host's.
@@ -18,10 +19,10 @@ func (d *Device) attach(cfg *Config, settings *engine.Config) (err error) {
 	}
 	spec, err := stream.Parse(string(cfg.Link))
 	if err != nil {
-		return invalidf("%v", err)
+		return errs.Invalidf("%v", err)
 	}
 	if spec.Reset {
-		return invalidf("the link's option reset is for the conformance tester; leave it out")
+		return errs.Invalidf("the link's option reset is for the conformance tester; leave it out")
 	}
 	settings.FastRecovery = cfg.isFast(spec.Clock)
 	l, err := stream.Open(spec, cfg.forLink(settings.FastRecovery))

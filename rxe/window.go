@@ -3,6 +3,7 @@ package rxe
 import (
 	"sync/atomic"
 
+	"github.com/gorxe/gorxe/internal/transport/errs"
 	"github.com/gorxe/gorxe/internal/transport/memory"
 )
 
@@ -63,7 +64,7 @@ type MW struct{ key rebindable }
 func (pd *PD) AllocMW(t WindowType) (*MW, error) {
 	kind, ok := map[WindowType]memory.Kind{WindowType1: memory.Window1, WindowType2: memory.Window2}[t]
 	if !ok {
-		return nil, invalidf("the window type is %d; it must be WindowType1 or WindowType2", t)
+		return nil, errs.Invalidf("the window type is %d; it must be WindowType1 or WindowType2", t)
 	}
 	mw := new(MW)
 	if err := mw.key.init(pd, kind); err != nil {

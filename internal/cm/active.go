@@ -2,8 +2,8 @@ package cm
 
 import (
 	"cmp"
-	"fmt"
 
+	"github.com/gorxe/gorxe/internal/transport/errs"
 	"github.com/gorxe/gorxe/packet"
 	"github.com/gorxe/gorxe/packet/mad"
 )
@@ -24,7 +24,7 @@ func (e *Endpoint) Connect(p Params) error {
 		return e.wrongState("connect")
 	}
 	if !e.remote.IsValid() {
-		return fmt.Errorf("%w: resolve the peer's address before connecting", ErrInvalid)
+		return errs.Invalidf("resolve the peer's address before connecting")
 	}
 	responseTimeout := cmp.Or(e.ResponseTimeout, defaultResponseTimeout)
 	e.interval = responseTimeout.Duration()

@@ -2,9 +2,9 @@ package cm
 
 import (
 	"cmp"
-	"fmt"
 	"net/netip"
 
+	"github.com/gorxe/gorxe/internal/transport/errs"
 	"github.com/gorxe/gorxe/packet"
 	"github.com/gorxe/gorxe/packet/mad"
 	"github.com/gorxe/gorxe/qp"
@@ -114,7 +114,7 @@ func (e *Endpoint) applyOwnParams(p Params, dataLimit int) error {
 		return err
 	}
 	if depth := max(p.ResponderResources, p.InitiatorDepth); depth > e.m.config.MaxDepth {
-		return fmt.Errorf("%w: a READ depth of %d, but the device allows %d", ErrInvalid, depth, e.m.config.MaxDepth)
+		return errs.Invalidf("a READ depth of %d, but the device allows %d", depth, e.m.config.MaxDepth)
 	}
 	e.qpn = p.QPN & packet.MulticastQPN
 	e.qp.ResponderDepth = p.ResponderResources

@@ -119,10 +119,10 @@ func (m *Machine) NewEndpoint(space mad.PortSpace, transport packet.Transport, h
 		return nil, fmt.Errorf("%w: the device has been closed", errs.ErrClosed)
 	}
 	if _, _, ok := space.Service(0).Port(); !ok {
-		return nil, fmt.Errorf("%w: unknown port space %v", ErrInvalid, space)
+		return nil, errs.Invalidf("unknown port space %v", space)
 	}
 	if transport != packet.RC && transport != packet.UC && transport != packet.UD {
-		return nil, fmt.Errorf("%w: transport %v; use RC, UC or UD", ErrInvalid, transport)
+		return nil, errs.Invalidf("transport %v; use RC, UC or UD", transport)
 	}
 	return m.newEndpoint(space, transport, handler), nil
 }
@@ -181,7 +181,7 @@ func (e *Endpoint) Close() {
 }
 
 func (e *Endpoint) wrongState(call string) error {
-	return fmt.Errorf("%w: cannot %s an endpoint that is %v", ErrInvalid, call, e.state)
+	return errs.Invalidf("cannot %s an endpoint that is %v", call, e.state)
 }
 
 func (e *Endpoint) emit(event Event) {

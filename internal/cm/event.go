@@ -1,8 +1,7 @@
 package cm
 
 import (
-	"fmt"
-
+	"github.com/gorxe/gorxe/internal/transport/errs"
 	"github.com/gorxe/gorxe/packet"
 	"github.com/gorxe/gorxe/packet/mad"
 )
@@ -81,8 +80,7 @@ const (
 // CheckPrivateData refuses private data that is longer than limit.
 func CheckPrivateData(data []byte, limit int) error {
 	if len(data) > limit {
-		return fmt.Errorf("%w: %d bytes of private data, but this message holds %d; send the rest once connected",
-			ErrInvalid, len(data), limit)
+		return errs.Invalidf("%d bytes of private data, but this message holds %d; send the rest once connected", len(data), limit)
 	}
 	return nil
 }

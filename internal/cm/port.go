@@ -5,6 +5,7 @@ import (
 	"net/netip"
 	"slices"
 
+	"github.com/gorxe/gorxe/internal/transport/errs"
 	"github.com/gorxe/gorxe/packet/mad"
 )
 
@@ -25,7 +26,7 @@ func (e *Endpoint) Bind(local netip.AddrPort) error {
 		return e.wrongState("bind")
 	}
 	if e.bound {
-		return fmt.Errorf("%w: already bound to %v", ErrInvalid, e.local)
+		return errs.Invalidf("already bound to %v", e.local)
 	}
 	addr := local.Addr().Unmap()
 	if !addr.IsValid() {
@@ -109,7 +110,7 @@ func (e *Endpoint) Resolve(src, dst netip.AddrPort) error {
 	}
 	peer := dst.Addr().Unmap()
 	if !peer.IsValid() || peer.IsUnspecified() {
-		return fmt.Errorf("%w: %v is not a peer's address", ErrInvalid, dst)
+		return errs.Invalidf("%v is not a peer's address", dst)
 	}
 	if e.bound && !e.local.Addr().IsUnspecified() {
 		src = e.local

@@ -3,10 +3,10 @@ package cm
 import (
 	"cmp"
 	"errors"
-	"fmt"
 	"net/netip"
 
 	core "github.com/gorxe/gorxe/internal/cm"
+	"github.com/gorxe/gorxe/internal/transport/errs"
 	"github.com/gorxe/gorxe/packet/mad"
 	"github.com/gorxe/gorxe/rxe"
 )
@@ -82,26 +82,19 @@ const (
 func (c *Config) check(maxData int) error {
 	problems := []error{
 		core.CheckPrivateData(c.PrivateData, maxData),
-		within("InitiatorDepth", c.InitiatorDepth, None, rxe.MaxReadDepth),
-		within("ResponderDepth", c.ResponderDepth, None, rxe.MaxReadDepth),
-		within("RetryCount", c.RetryCount, None, maxRetryCount),
-		within("RNRRetry", c.RNRRetry, None, maxRetryCount),
-		within("Backlog", c.Backlog, 0, core.MaxBacklog),
+		errs.Within("InitiatorDepth", c.InitiatorDepth, None, rxe.MaxReadDepth),
+		errs.Within("ResponderDepth", c.ResponderDepth, None, rxe.MaxReadDepth),
+		errs.Within("RetryCount", c.RetryCount, None, maxRetryCount),
+		errs.Within("RNRRetry", c.RNRRetry, None, maxRetryCount),
+		errs.Within("Backlog", c.Backlog, 0, core.MaxBacklog),
 	}
 	if c.QP.Type == rxe.UD {
-		problems = append(problems, fmt.Errorf("%w: QP.Type is UD, which has no connections; use Announce and Lookup", rxe.ErrInvalid))
+		problems = append(problems, errs.Invalidf("QP.Type is UD, which has no connections; use Announce and Lookup"))
 	}
 	if mad.MTUOf(c.MTU).Bytes() != c.MTU {
-		problems = append(problems, fmt.Errorf("%w: MTU is %d; it must be 256, 512, 1024, 2048 or 4096, or 0 for the largest", rxe.ErrInvalid, c.MTU))
+		problems = append(problems, errs.Invalidf("MTU is %d; it must be 256, 512, 1024, 2048 or 4096, or 0 for the largest", c.MTU))
 	}
 	return errors.Join(problems...)
-}
-
-func within(field string, value, low, high int) error {
-	if value < low || value > high {
-		return fmt.Errorf("%w: %s is %d; it must be from %d to %d", rxe.ErrInvalid, field, value, low, high)
-	}
-	return nil
 }
 
 func orDefault(value, def int) uint8 { return uint8(max(cmp.Or(value, def), 0)) }

@@ -8,6 +8,7 @@ import (
 	core "github.com/gorxe/gorxe/internal/cm"
 	"github.com/gorxe/gorxe/internal/cm/driver"
 	"github.com/gorxe/gorxe/internal/engine"
+	"github.com/gorxe/gorxe/internal/transport/errs"
 	"github.com/gorxe/gorxe/rxe"
 )
 
@@ -86,8 +87,7 @@ func Announce(q *rxe.QP, port uint16, answer func(from netip.AddrPort, peerData 
 		return nil, err
 	}
 	if q.Type() != rxe.UD || attr.State != rxe.StateRTS || attr.QKey == 0 {
-		return nil, fmt.Errorf("%w: QP %v is %v, in %v, with Q_Key %#x; it must be UD, after Activate(cm.QKey) or another key that is not 0",
-			rxe.ErrInvalid, q.QPN(), q.Type(), attr.State, attr.QKey)
+		return nil, errs.Invalidf("QP %v is %v, in %v, with Q_Key %#x; it must be UD, after Activate(cm.QKey) or another key that is not 0", q.QPN(), q.Type(), attr.State, attr.QKey)
 	}
 	if answer == nil {
 		answer = func(netip.AddrPort, []byte) ([]byte, bool) { return nil, true }

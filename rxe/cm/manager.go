@@ -3,13 +3,13 @@ package cm
 import (
 	"cmp"
 	"context"
-	"fmt"
 	"net/netip"
 
 	core "github.com/gorxe/gorxe/internal/cm"
 	"github.com/gorxe/gorxe/internal/cm/driver"
 	"github.com/gorxe/gorxe/internal/engine"
 	"github.com/gorxe/gorxe/internal/engine/bridge"
+	"github.com/gorxe/gorxe/internal/transport/errs"
 	"github.com/gorxe/gorxe/rxe"
 )
 
@@ -29,7 +29,7 @@ type onDevice interface {
 
 func managerOf[T onDevice](object T) (manager, error) {
 	if object == nil {
-		return manager{}, fmt.Errorf("%w: the %T is nil", rxe.ErrInvalid, object)
+		return manager{}, errs.Invalidf("the %T is nil", object)
 	}
 	m := manager{device: bridge.DeviceOf(object)}
 	m.engine = bridge.Engine(m.device)
@@ -59,7 +59,7 @@ func (m manager) wait(ctx context.Context, signal *engine.Signal, ready func() b
 // resolve returns an endpoint that is ready to connect, if the host has a route to addr.
 func (m manager) resolve(cfg *Config, addr netip.AddrPort, handler func(core.Event)) (e *core.Endpoint, err error) {
 	if addr.Addr().IsMulticast() {
-		return nil, fmt.Errorf("%w: %v is a multicast group; give one peer's address", rxe.ErrInvalid, addr.Addr())
+		return nil, errs.Invalidf("%v is a multicast group; give one peer's address", addr.Addr())
 	}
 	return m.open(cfg, handler, func(e *core.Endpoint) error {
 		if err := e.Resolve(netip.AddrPortFrom(cfg.LocalAddr, 0), addr); err != nil {

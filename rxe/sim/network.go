@@ -38,6 +38,7 @@ import (
 	"github.com/gorxe/gorxe/internal/engine/bridge"
 	"github.com/gorxe/gorxe/internal/link"
 	"github.com/gorxe/gorxe/internal/link/inject"
+	"github.com/gorxe/gorxe/internal/transport/errs"
 	"github.com/gorxe/gorxe/packet"
 	"github.com/gorxe/gorxe/rxe"
 )
@@ -85,11 +86,11 @@ func New(cfg Config) (*Network, error) {
 	const minMTU = 576
 	switch {
 	case cfg.Latency < 0, cfg.Bandwidth < 0, cfg.MarkBytes < 0, cfg.QueueBytes < 0:
-		return nil, fmt.Errorf("%w: Latency, Bandwidth, MarkBytes and QueueBytes cannot be negative", rxe.ErrInvalid)
+		return nil, errs.Invalidf("Latency, Bandwidth, MarkBytes and QueueBytes cannot be negative")
 	case cfg.MTU < minMTU:
-		return nil, fmt.Errorf("%w: MTU is %d; it must be at least %d", rxe.ErrInvalid, cfg.MTU, minMTU)
+		return nil, errs.Invalidf("MTU is %d; it must be at least %d", cfg.MTU, minMTU)
 	case cfg.Bandwidth == 0 && cfg.MarkBytes+cfg.QueueBytes > 0:
-		return nil, fmt.Errorf("%w: MarkBytes and QueueBytes need a Bandwidth, or no queue ever forms", rxe.ErrInvalid)
+		return nil, errs.Invalidf("MarkBytes and QueueBytes need a Bandwidth, or no queue ever forms")
 	}
 	n := &Network{config: cfg, byAddr: map[netip.Addr]*port{}}
 	n.schedule = newTimeline(cfg)

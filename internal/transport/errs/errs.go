@@ -13,6 +13,7 @@ import (
 
 // Package rxe exports them, and says what each means.
 var (
+	ErrInvalid     = errors.New("invalid argument")
 	ErrClosed      = Also(errors.New("closed or destroyed"), net.ErrClosed)
 	ErrRemoved     = errors.New("the device was removed")
 	ErrAddrInUse   = Also(errors.New("address in use"), syscall.EADDRINUSE)

@@ -42,5 +42,19 @@ type Error struct {
 // New returns an *Error.
 func New(class error, format string, facts ...any) error { return &Error{class, Say(format, facts...)} }
 
+// Invalidf returns an *Error of the class ErrInvalid.
+func Invalidf(format string, facts ...any) error { return New(ErrInvalid, format, facts...) }
+
+// Within returns ErrInvalid, with the name of what is wrong, unless value is from low to high.
+func Within[N string | Term, T ~int | ~uint8 | ~uint16 | ~uint32](name N, value, low, high T) error {
+	switch {
+	case value >= low && value <= high:
+		return nil
+	case low == high:
+		return Invalidf("%v is %d; it must be %d", name, value, low)
+	}
+	return Invalidf("%v is %d; it must be from %d to %d", name, value, low, high)
+}
+
 func (e *Error) Error() string { return e.Class.Error() + ": " + e.String() }
 func (e *Error) Unwrap() error { return e.Class }

@@ -182,7 +182,10 @@ func TestUnreadEventsAreBounded(t *testing.T) {
 	r.device.Remove(r.device.Ports[0]) // so that the ID can try again
 	require.NoError(t, r.write(0, script[0]))
 	resolve := encode(abi.CMResolveIP, abi.ResolveIP{ID: listener, Dst: abi.SockAddrOf(netip.AddrPortFrom(self, 1))})
-	for range maxUnread {
+	const room = 3
+	r.device.unread = maxUnread - room // as if other channels held the rest
+	defer func() { r.device.unread -= maxUnread - room }()
+	for range room {
 		require.NoError(t, r.write(0, resolve))
 	}
 	assert.Equal(t, unix.ENOMEM, r.write(0, resolve))
