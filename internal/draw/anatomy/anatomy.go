@@ -59,7 +59,8 @@ func dissectBits(e packet.Envelope, roce []byte, length int) []Header {
 		if len(rest) < l.size() {
 			return headers
 		}
-		headers, rest = append(headers, l.read(rest)), rest[l.size():]
+		headers = append(headers, l.read(rest))
+		rest = rest[l.size():]
 	}
 	pad := int(roce[1] >> 4 & 3)
 	payloadLen := length - opcode.HeaderLen() - pad - packet.ICRCLen
@@ -81,11 +82,13 @@ func dissectBits(e packet.Envelope, roce []byte, length int) []Header {
 // DissectDamaged is Dissect for a packet that was changed on its way, but kept
 // its opcode and length. The fields that differ say what they were.
 func DissectDamaged(e packet.Envelope, sent, arrived []byte) []Header {
-	before, after := dissectBits(e, sent, len(sent)), dissectBits(e, arrived, len(arrived))
+	before := dissectBits(e, sent, len(sent))
+	after := dissectBits(e, arrived, len(arrived))
 	for i, h := range after {
 		for j, f := range h.Fields {
 			if was := before[i].Fields[j]; was.Bits != f.Bits {
-				h.Fields[j].Was, h.Fields[j].Value = was.Bits, fmt.Sprintf("%s (sent as %s)", f.Value, was.Value)
+				h.Fields[j].Was = was.Bits
+				h.Fields[j].Value = fmt.Sprintf("%s (sent as %s)", f.Value, was.Value)
 			}
 		}
 	}
@@ -139,9 +142,11 @@ func (l layout) read(b []byte) Header {
 		field := Field{Name: f.name, Bits: strings.Repeat("·", f.width), Value: "–", Meaning: f.meaning}
 		if f.format != nil {
 			n, _ := new(big.Int).SetString(bits[:f.width], 2)
-			field.Bits, field.Value = bits[:f.width], f.format(n)
+			field.Bits = bits[:f.width]
+			field.Value = f.format(n)
 		}
-		h.Fields, bits = append(h.Fields, field), bits[f.width:]
+		h.Fields = append(h.Fields, field)
+		bits = bits[f.width:]
 	}
 	return h
 }

@@ -27,7 +27,8 @@ func TestFieldsAgreeWithThePacketPackage(t *testing.T) {
 	values := map[string]string{}
 	for opcode := range 256 {
 		p.Opcode = packet.Opcode(opcode)
-		e, roce := envelopes[opcode%2], p.Append(nil)
+		e := envelopes[opcode%2]
+		roce := p.Append(nil)
 		bits := 0
 		for _, h := range Dissect(e, roce, len(roce)) {
 			for _, f := range h.Fields {

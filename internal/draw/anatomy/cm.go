@@ -23,7 +23,8 @@ func cmHeader(payload []byte) (h Header, ok bool) {
 
 func (h *Header) addValues(prefix string, message reflect.Value) {
 	for i := range message.NumField() {
-		name, value := prefix+message.Type().Field(i).Name, message.Field(i)
+		name := prefix + message.Type().Field(i).Name
+		value := message.Field(i)
 		text := fmt.Sprint(value)
 		switch v := value.Interface().(type) {
 		case mad.Path:

@@ -41,7 +41,8 @@ func ExplainICRC(e packet.Envelope, roce []byte) string {
 			name = ""
 		}
 	}
-	prefix, icrcAt := e.AppendICRCPrefix(nil, len(roce)), len(roce)-packet.ICRCLen
+	prefix := e.AppendICRCPrefix(nil, len(roce))
+	icrcAt := len(roce) - packet.ICRCLen
 	udpAt := len(prefix) - udp.size()
 	maskedBTH := slices.Clone(roce[:packet.BTHLen])
 	maskedBTH[packet.ICRCMaskedByte] = 0xff

@@ -19,7 +19,7 @@ const (
 func (l *Ladder) WriteText(w io.Writer) error {
 	text := NewText(w)
 	if l.Left != "" { // otherwise the first step names them
-		text.Ends(l.Left, l.Right)
+		text.ends(l.Left, l.Right)
 	}
 	for _, step := range l.Steps {
 		text.Step(step)
@@ -33,23 +33,25 @@ type Text struct{ w *bufio.Writer }
 // NewText returns a Text that writes to w. Call Flush at the end.
 func NewText(w io.Writer) *Text { return &Text{bufio.NewWriter(w)} }
 
-// Ends names the rails for the steps that follow.
-func (t *Text) Ends(left, right string) {
-	left, right = printable(left), printable(right)
+// ends names the rails for the steps that follow.
+func (t *Text) ends(left, right string) {
+	left = printable(left)
+	right = printable(right)
 	gap := max(2, span+2-width(left)-width(right))
 	fmt.Fprintf(t.w, "%*s %s%*s%s\n", timeWidth, "", left, gap, "", right)
 }
 
 // Step draws one step.
 func (t *Text) Step(s Step) {
-	label, at := printable(s.Label), formatTime(s.Time)
+	label := printable(s.Label)
+	at := formatTime(s.Time)
 	if s.Number != 0 {
 		label = fmt.Sprintf("#%d %s", s.Number, label)
 	}
 	switch s.Kind {
 	case renaming:
 		fmt.Fprintln(t.w)
-		t.Ends(s.Label, s.Note)
+		t.ends(s.Label, s.Note)
 		return
 	case Heading, Skipped:
 		fmt.Fprintln(t.w)
@@ -64,7 +66,8 @@ func (t *Text) Step(s Step) {
 			} else {
 				t.row(at, "│"+align(line+" ", Right)+dot)
 			}
-			at, dot = "", "│"
+			at = ""
+			dot = "│"
 		}
 	default:
 		t.row(at, arrow(s.From, label, s.Kind))
@@ -83,12 +86,15 @@ func (t *Text) Flush() error { return t.w.Flush() }
 func (t *Text) row(at, body string) { fmt.Fprintf(t.w, "%*s %s\n", timeWidth, at, body) }
 
 func arrow(from Side, label string, kind Kind) string {
-	toRight, toLeft := ">", "<"
+	toRight := ">"
+	toLeft := "<"
 	switch kind {
 	case Lost:
-		toRight, toLeft = "X lost ", " lost X"
+		toRight = "X lost "
+		toLeft = " lost X"
 	case Missing:
-		toRight, toLeft = "? missing ", " missing ?"
+		toRight = "? missing "
+		toLeft = " missing ?"
 	}
 	shaft := strings.Repeat("─", max(1, span-width(label)-4-len(toRight)))
 	if from == Left {

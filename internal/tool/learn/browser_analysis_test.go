@@ -81,7 +81,8 @@ func outage(t *testing.T) string {
 			}
 		}})), 1<<14)
 	}
-	server, cut := open(), false
+	server := open()
+	cut := false
 	network.Intercept(func(p sim.Packet) fault.Action {
 		if cut && p.Envelope.Src == netip.MustParseAddr("10.0.0.7") {
 			return fault.Drop
@@ -149,11 +150,13 @@ func analysisShowsDetail(t *testing.T, v visit) {
 	v.Screenshot("analyze-cm")
 
 	var pcap bytes.Buffer
-	w, host := capture.NewWriter(&pcap), netip.MustParseAddr("10.0.0.1")
+	w := capture.NewWriter(&pcap)
+	host := netip.MustParseAddr("10.0.0.1")
 	for i, addr := range []uint64{0x1000, 0x2000} {
 		write := packet.Packet{BTH: packet.BTH{Opcode: packet.RCWriteOnly, DestQP: 2}, RETH: packet.RETH{Addr: addr, Length: 4}}
 		write.SetPayload([]byte{1, 2, 3, byte(i)})
-		e, roce := packet.Envelope{Src: host, Dst: host.Next()}, write.Append(nil)
+		e := packet.Envelope{Src: host, Dst: host.Next()}
+		roce := write.Append(nil)
 		e.Seal(roce)
 		w.WritePacket(time.Unix(int64(1+i), 0), e, roce)
 	}
@@ -171,7 +174,8 @@ func capturedTextStaysText(t *testing.T, v visit) {
 	send := packet.Packet{BTH: packet.BTH{Opcode: packet.RCSendOnly, DestQP: 2}}
 	send.SetPayload([]byte(markup))
 	var pcap bytes.Buffer
-	w, host := capture.NewWriter(&pcap), netip.MustParseAddr("10.0.0.1")
+	w := capture.NewWriter(&pcap)
+	host := netip.MustParseAddr("10.0.0.1")
 	w.WritePacket(time.Now(), packet.Envelope{Src: host, Dst: host.Next()}, send.Append(nil))
 	require.NoError(t, w.Close())
 	path := filepath.Join(t.TempDir(), "<u>name")

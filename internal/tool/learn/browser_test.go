@@ -46,7 +46,9 @@ func (v visit) harm(action string, number any) {
 // run makes a subtest, in which the page may throw no error and ask nothing of another site.
 func (v visit) run(t *testing.T, name string, test func(*testing.T, visit)) {
 	t.Run(name, func(t *testing.T) {
-		v.T, v.Requests, v.Errors = t, nil, nil
+		v.T = t
+		v.Requests = nil
+		v.Errors = nil
 		v.Resize(1400, 860)
 		v.Open("about:blank")
 		v.Call("Network.clearBrowserCookies", nil, nil)
@@ -384,7 +386,8 @@ func phoneCanCloseTheDetail(t *testing.T, v visit) {
 func changedRunIsSaved(t *testing.T, v visit) {
 	v.lesson("rnr", "")
 	v.harm("drop", 2)
-	pcap, page := v.Download("Save its packets", "rnr.pcap"), v.Download("Save this run", "rnr.html")
+	pcap := v.Download("Save its packets", "rnr.pcap")
+	page := v.Download("Save this run", "rnr.html")
 	v.Open("file://" + savedAnalysis(t, pcap))
 	require.Contains(t, v.Text("#connections"), "after a timeout")
 

@@ -86,7 +86,8 @@ func (s *stage) identify(from ladder.Side, p *packet.Packet) identity {
 	id := identity{from: from, transport: p.Opcode.Transport(), operation: p.Opcode.Operation(), psn: p.PSN}
 	id.nak = p.Opcode == packet.RCAck && !p.AETH.Syndrome.IsAck()
 	if p.DestQP == packet.GSIQPN {
-		id.psn, id.cm = 0, ladder.Label(p, 0)
+		id.psn = 0
+		id.cm = ladder.Label(p, 0)
 	}
 	repeats := s.alike[id]
 	s.alike[id]++

@@ -162,7 +162,8 @@ func TestChallengesAreSolvedOnlyByTheLastMove(t *testing.T) {
 				fault, err := parseFaults(name + ":" + value)
 				require.NoError(t, err)
 				number := fault.numbers()[0]
-				name, value = faultsParameter, run.settings.Faults.toggled(number, fault[number]).String()
+				name = faultsParameter
+				value = run.settings.Faults.toggled(number, fault[number]).String()
 			}
 			query.Set(name, value)
 			query.Set(fromParameter, l.query(run.settings))
@@ -191,14 +192,16 @@ func TestLosingANeedlessCopySolvesNothing(t *testing.T) {
 }
 
 func TestPlotsShowWhatTheLessonsClaim(t *testing.T) {
-	early, never := play(t, "congestion", "mark=16").bottleneck, play(t, "congestion", "mark=0").bottleneck
+	early := play(t, "congestion", "mark=16").bottleneck
+	never := play(t, "congestion", "mark=0").bottleneck
 	require.Less(t, early.busy, 0.5)
 	require.Less(t, early.meanQueueKiB, never.meanQueueKiB/4)
 	require.Greater(t, never.busy, 0.95)
 
 	require.Equal(t, 67*time.Millisecond, play(t, "recovery", "").duration().Round(time.Millisecond))
 	curves := play(t, "recovery", "").findings[0].plot.Curves
-	fast, classic := curves[0].Points, curves[1].Points
+	fast := curves[0].Points
+	classic := curves[1].Points
 	require.InEpsilon(t, fast[0].Y, classic[0].Y, 0.1, "with no loss they are alike")
 	for i, p := range classic {
 		if p.X >= 1 {

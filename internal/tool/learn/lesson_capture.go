@@ -95,7 +95,8 @@ func (r *Run) becomeCapture() error {
 
 // frameAfter returns the number, in the capture, of the first packet that was sent after an event.
 func (r *Run) frameAfter(kind trace.Kind) int {
-	number, frame := 0, 1
+	number := 0
+	frame := 1
 	for _, e := range r.events {
 		if e.Kind == kind {
 			break

@@ -61,7 +61,8 @@ func connectWithCM(s *stage) {
 			},
 		}
 	}
-	clientConfig, serverConfig := config(s.client), config(s.server)
+	clientConfig := config(s.client)
+	serverConfig := config(s.server)
 	dial := func(port uint16) (conn *cm.Conn) {
 		s.blocking(func() {
 			s.calls(s.client, connectCall, "connects to port %d", port)

@@ -71,7 +71,8 @@ func congest(s *stage) {
 
 	// The client sends in bursts, so each point is the mean of many looks at the queue.
 	const interval, looks = 5 * time.Microsecond, 20
-	window, queue := plot.Curve{Name: "window"}, plot.Curve{Name: "switch queue"}
+	window := plot.Curve{Name: "window"}
+	queue := plot.Curve{Name: "switch queue"}
 	var lengths []float64
 	var look func()
 	look = func() {

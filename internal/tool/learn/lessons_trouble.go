@@ -130,7 +130,8 @@ var atomicsLesson = &Lesson{
 		show()
 		s.heading("Compare and swap")
 		swap := s.request(rxe.OpCompareSwap, 8)
-		swap.Compare, swap.Operand = 42, 7
+		swap.Compare = 42
+		swap.Operand = 7
 		s.do(swap)
 		show()
 	},
@@ -165,8 +166,10 @@ var protectionLesson = &Lesson{
 			return
 		}
 		s.calls(s.server, readOnlyCall, "registers a region that others may only read")
-		read, write := s.request(rxe.OpRead, len(notice)), s.request(rxe.OpWrite, 8)
-		read.Remote, write.Remote = region.Remote(0), region.Remote(0)
+		read := s.request(rxe.OpRead, len(notice))
+		write := s.request(rxe.OpWrite, 8)
+		read.Remote = region.Remote(0)
+		write.Remote = region.Remote(0)
 		s.heading("What the key allows")
 		s.do(read)
 		s.heading("What it does not")

@@ -80,17 +80,21 @@ func (s *stage) callBehind(h *host, e trace.Event) call {
 func (s *stage) drawPacket(h *host, e trace.Event) {
 	var p packet.Packet
 	_ = p.Decode(e.Packet) // the device built it
-	r, id, step := s.run, s.identify(h.side, &p), ladder.Packet(0, h.side, &p)
+	r := s.run
+	id := s.identify(h.side, &p)
+	step := ladder.Packet(0, h.side, &p)
 	fate := s.fate(id)
 	r.packets = append(r.packets, sentPacket{id, step.Label, len(r.ladder.Steps), e.Time, e.Envelope, slices.Clone(e.Packet)})
 	if s.bulk && id.operation != packet.OpCNP {
 		return
 	}
-	step.Number, step.Note = len(r.packets), explainCM(&p)
+	step.Number = len(r.packets)
+	step.Note = explainCM(&p)
 	step.Detail = &ladder.Detail{Headers: anatomy.Dissect(e.Envelope, e.Packet, len(e.Packet))}
 	if h.repeats > 0 && p.Opcode.IsRequest() {
 		h.repeats--
-		step.Label, step.Tone = step.Label+"  again", ladder.Warning
+		step.Label = step.Label + "  again"
+		step.Tone = ladder.Warning
 	}
 	harmed := func(how string) { step.Note, step.Tone = strings.TrimSpace(step.Note+" "+how), ladder.Fault }
 	switch fate {

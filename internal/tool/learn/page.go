@@ -71,14 +71,16 @@ func (r *Run) faultName(number int) string {
 
 // page is Run.Page with the links and controls that need the engine.
 func (s Site) page(r *Run) *ladder.Page {
-	l, page := r.lesson, r.Page()
+	l := r.lesson
+	page := r.Page()
 	if r.changed() || r.settings.Answer != 0 {
 		page.Address = s.Address(l.Name, l.query(r.settings))
 	} else {
 		page.Address = s.Address(l.Name, "")
 	}
 	s.addActions(r)
-	challenge, form := r.challengeBlock(), s.form(r)
+	challenge := r.challengeBlock()
+	form := s.form(r)
 	if slices.Contains(l.knobs, answerKnob) {
 		form.Confirm = "Check"
 		challenge.Form = form
@@ -104,7 +106,9 @@ func (r *Run) challengeBlock() ladder.Block {
 	block := ladder.Block{ID: "challenge", Boxed: true, Title: "Challenge", Paragraphs: []string{c.task}, Hint: c.hint}
 	switch {
 	case c.met(r):
-		block.Title, block.Tone, block.Hint = "Challenge: solved", ladder.Quiet, ""
+		block.Title = "Challenge: solved"
+		block.Tone = ladder.Quiet
+		block.Hint = ""
 	case r.settings.Answer != 0:
 		block.Title = fmt.Sprintf("Challenge: not yet. It is not frame %d", r.settings.Answer)
 	case r.changed():
@@ -127,7 +131,8 @@ func (s Site) onward(r *Run) []ladder.Link {
 }
 
 func (s Site) form(r *Run) *ladder.Form {
-	l, form := r.lesson, &ladder.Form{}
+	l := r.lesson
+	form := &ladder.Form{}
 	for _, k := range l.knobs {
 		form.Controls = append(form.Controls, ladder.Control{Name: k.name, Label: k.label, Choices: k.choices, Value: k.get(r.settings)})
 	}

@@ -103,7 +103,8 @@ func (r *Run) WritePcap(w io.Writer) error {
 
 // changed reports whether the run differs from the one that the lesson was written for.
 func (r *Run) changed() bool {
-	written, played := r.lesson.defaults(), r.settings
+	written := r.lesson.defaults()
+	played := r.settings
 	played.Answer = written.Answer // which only the challenge reads
 	return r.lesson.query(played) != r.lesson.query(written)
 }

@@ -98,7 +98,8 @@ func (h *host) newQP(kind rxe.QPType) error {
 	h.qps++
 	q, err := h.pd.CreateQP(rxe.QPConfig{Type: kind, SendCQ: h.cq, SignalAll: true, QPN: h.qps})
 	if err == nil {
-		h.qp, h.sends = q, 0
+		h.qp = q
+		h.sends = 0
 	}
 	return err
 }
@@ -141,7 +142,8 @@ func (s *stage) add(step ladder.Step) {
 	if s.run.stalled || s.bulk && len(s.run.ladder.Steps) >= bulkSteps {
 		return
 	}
-	step.Time, step.Detail = s.network.Elapsed(), cmp.Or(step.Detail, &ladder.Detail{})
+	step.Time = s.network.Elapsed()
+	step.Detail = cmp.Or(step.Detail, &ladder.Detail{})
 	s.run.ladder.Steps = append(s.run.ladder.Steps, step)
 }
 

@@ -24,7 +24,8 @@ func (s *stage) snapshot() {
 	rows := make([]ladder.StateRow, len(stateKey))
 	for _, h := range s.hosts() {
 		for i, value := range h.variables() {
-			rows[i].Name, rows[i].Values[h.side] = stateKey[i].Name, value
+			rows[i].Name = stateKey[i].Name
+			rows[i].Values[h.side] = value
 			rows[i].Changed[h.side] = i < len(s.state) && s.state[i].Values[h.side] != value
 		}
 	}

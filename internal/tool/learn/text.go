@@ -14,7 +14,8 @@ const textWidth = 76
 // WriteText prints the story and the ladder.
 func (r *Run) WriteText(w io.Writer) error {
 	var out strings.Builder
-	page, l := r.Page(), r.lesson
+	page := r.Page()
+	l := r.lesson
 	fmt.Fprintf(&out, "%s\n", page.Title)
 	writeBlock(&out, page.Above[0])
 	if l.picture != nil {

@@ -21,7 +21,10 @@ func (s *stage) connect(h *host) {
 	peer := s.hosts()[h.side.Other()]
 	s.modify(func() error {
 		return h.qp.Connect(peer.qp.Endpoint(), func(a *rxe.Attr) {
-			a.SendPSN, a.RecvPSN, a.PathMTU, a.Timeout = h.firstPSN, peer.firstPSN, s.run.settings.MTU, s.run.settings.Timeout
+			a.SendPSN = h.firstPSN
+			a.RecvPSN = peer.firstPSN
+			a.PathMTU = s.run.settings.MTU
+			a.Timeout = s.run.settings.Timeout
 		})
 	})
 }
@@ -41,7 +44,8 @@ func (s *stage) ready(kind rxe.QPType) {
 			s.connect(h)
 		}
 	}
-	s.offstage, s.state = false, nil
+	s.offstage = false
+	s.state = nil
 }
 
 // receive has the server post buffers.

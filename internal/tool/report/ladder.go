@@ -17,9 +17,11 @@ type Rails struct{ first, left, right netip.Addr }
 
 // Steps returns the steps for the next packet. Its arrow is the last of them.
 func (r *Rails) Steps(p analyze.Packet) (steps []ladder.Step) {
-	now, from := Rails{cmp.Or(r.first, p.Envelope.Src), p.Envelope.Src, p.Envelope.Dst}, ladder.Left
+	now := Rails{cmp.Or(r.first, p.Envelope.Src), p.Envelope.Src, p.Envelope.Dst}
+	from := ladder.Left
 	if now.left != now.first && (now.right == now.first || now.right.Less(now.left)) {
-		now.left, now.right, from = now.right, now.left, ladder.Right
+		now.left, now.right = now.right, now.left
+		from = ladder.Right
 	}
 	if *r != now {
 		*r = now
@@ -33,7 +35,8 @@ func (r *Rails) Steps(p analyze.Packet) (steps []ladder.Step) {
 		step = ladder.Packet(p.Time, from, &decoded)
 		step.Label = ladder.Label(&decoded, max(0, p.Length-decoded.Opcode.HeaderLen()-int(decoded.PadCount)-packet.ICRCLen))
 	}
-	step.Number, step.Note = p.Frame, p.Note
+	step.Number = p.Frame
+	step.Note = p.Note
 	switch p.Severity {
 	case analyze.Violation:
 		step.Tone = ladder.Fault

@@ -47,16 +47,20 @@ func TestSummaryOpensWithItsVerdictAndPutsTheWorstFirst(t *testing.T) {
 // pageOf returns the page for some WRITEs on eight connections. Those that are lost go again after a timeout.
 func pageOf(t *testing.T, title string, writes int, lost func(i int) bool, payload []byte) (*analyze.Report, string) {
 	var pcap bytes.Buffer
-	w, now, id := capture.NewWriter(&pcap), time.Unix(1, 0), uint16(0)
+	w := capture.NewWriter(&pcap)
+	now := time.Unix(1, 0)
+	id := uint16(0)
 	put := func(from, to byte, p packet.Packet) {
 		id++
 		now = now.Add(7 * time.Microsecond)
-		e, roce := packet.Envelope{Src: netip.AddrFrom4([4]byte{10, 0, 0, from}), Dst: netip.AddrFrom4([4]byte{10, 0, 0, to}), ID: id}, p.Append(nil)
+		e := packet.Envelope{Src: netip.AddrFrom4([4]byte{10, 0, 0, from}), Dst: netip.AddrFrom4([4]byte{10, 0, 0, to}), ID: id}
+		roce := p.Append(nil)
 		e.Seal(roce)
 		w.WritePacket(now, e, roce)
 	}
 	for i := range writes {
-		host, psn := byte(2+i%8), packet.PSN(i%8*1000000+i/8)
+		host := byte(2 + i%8)
+		psn := packet.PSN(i%8*1000000 + i/8)
 		write := packet.Packet{BTH: packet.BTH{Opcode: packet.RCWriteOnly, DestQP: 2, PSN: psn, AckReq: true}, RETH: packet.RETH{Addr: uint64(i) << 30, Length: 16}}
 		write.SetPayload(fmt.Appendf(nil, "%s%04d", payload, i%10000))
 		if lost(i) {

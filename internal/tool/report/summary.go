@@ -157,7 +157,8 @@ func (p *phrases) count(n int, noun string) { p.add(n > 0, "%s", spelling.Count(
 func scaled(value float64, unit string) string {
 	prefixes := []string{"", "k", "M", "G", "T"}
 	for value >= 999.5 && len(prefixes) > 1 {
-		value, prefixes = value/1000, prefixes[1:]
+		value = value / 1000
+		prefixes = prefixes[1:]
 	}
 	return fmt.Sprintf("%.3g %s%s", value, prefixes[0], unit)
 }
