@@ -31,6 +31,7 @@ func TestPage(t *testing.T) {
 		"many processes fit":                       manyProcessesFit,
 		"a loss and its resends are marked":        lossIsMarked,
 		"a lost CM message is marked":              lostCMMessageIsMarked,
+		"a peer outside the run has a rail":        outsidePeerHasARail,
 		"the ending is told":                       endingIsTold,
 		"a late mistake leads to its calls":        lateMistakeLeadsToItsCalls,
 		"a hang shows the last steps":              hangShowsTheLastSteps,
@@ -194,6 +195,22 @@ func lostCMMessageIsMarked(t *testing.T, r reader) {
 	assert.False(t, replies[1].Lost)
 	assert.Contains(t, replies[1].Text, "sent again")
 	assert.Contains(t, replies[1].From, "rping -s")
+}
+
+func outsidePeerHasARail(t *testing.T, r reader) {
+	path := filepath.Join(t.TempDir(), "run.html")
+	own, _ := exampleNamed(t, "peer-refused").run(t, "right", "--html", path, "--faults-in", "drop=ack:1", "--recovery", "classic")
+	require.Zero(t, own.status, own.output)
+	r.Open("file://" + path)
+	rows := r.rows()
+	acks := with(rows, "ACK  psn")
+	require.GreaterOrEqual(t, len(acks), 2)
+	assert.True(t, acks[0].Lost)
+	assert.Contains(t, acks[0].From, "the peer at 127.")
+	assert.Equal(t, acks[0].From, acks[1].From)
+	assert.Contains(t, acks[1].To, "examples")
+	assert.NotEmpty(t, with(rows, "no answer came within the ACK timeout"))
+	assert.Equal(t, acks[0].From, with(rows, "sent again")[0].To)
 }
 
 func endingIsTold(t *testing.T, r reader) {

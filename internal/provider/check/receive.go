@@ -3,6 +3,7 @@
 package check
 
 import (
+	"fmt"
 	"slices"
 	"time"
 
@@ -86,7 +87,12 @@ func (r *Receives) Posted(call Call, n abi.Notice) {
 func (r *Receives) catchUp(from *stack.Stack) {
 	for wr := &r.peeked; r.checker.Watching() && r.ring.Peek(len(r.waiting), wr); {
 		p := &post{id: wr.ID, op: qp.Recv, length: memory.ListLen(wr.SGEs), stack: from, buffers: r.device.buffersOf(wr.SGEs)}
-		p.step = r.checker.note(r.owner, nil, from, ladder.Plain, func() string { return r.verb() + ": " + p.String() })
+		p.step = r.checker.note(r.owner, nil, from, ladder.Plain, func() string {
+			if from == nil {
+				return fmt.Sprintf("%s, at some earlier time: %v", r.verb(), p)
+			}
+			return fmt.Sprintf("%s: %v", r.verb(), p)
+		})
 		if from != nil {
 			p.postedAt = time.Now()
 		}

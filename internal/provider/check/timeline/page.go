@@ -26,7 +26,7 @@ type page struct {
 
 // WriteHTML writes the page for a run of argv. It has the findings that the summary of --check has.
 func (t *Timeline) WriteHTML(w io.Writer, argv []string, log *finding.Log) error {
-	const longestTitle = 200
+	const longestTitle = 120
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	p := page{Timeline: t, findings: map[findingID]*finding.Finding{}, skipped: map[*Step]int{}, calls: map[*stack.Stack]*Step{}}

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"io"
 	"os"
+	"path"
 	"slices"
 	"strings"
 
@@ -48,30 +49,33 @@ func (t *Timeline) noteCall(s *Step) {
 	}
 }
 
-// commandOf returns a process's name and the start of its arguments, which tell a server from its client.
+// commandOf returns a process's name and its arguments, which tell a server from its client.
 func commandOf(p stack.Process) string {
-	const longest = 400
+	const longest = 200
 	file, err := os.Open(fmt.Sprintf("/proc/%d/cmdline", p.PID))
 	if err != nil {
 		return p.Name
 	}
 	defer file.Close()
-	line, _ := io.ReadAll(io.LimitReader(file, 2*longest)) // the name will do alone
-	_, arguments, _ := strings.Cut(strings.TrimRight(string(line), "\x00"), "\x00")
-	return shorten(strings.TrimSpace(p.Name+" "+strings.ReplaceAll(arguments, "\x00", " ")), longest)
+	line, _ := io.ReadAll(io.LimitReader(file, 64<<10)) // the name will do alone
+	words := strings.Split(strings.TrimRight(string(line), "\x00"), "\x00")
+	words[0] = path.Base(cmp.Or(words[0], p.Name))
+	return shorten(strings.Join(words, " "), longest)
 }
 
-// shorten also replaces the bytes that are not UTF-8.
+// shorten cuts out the middle, since a client often differs from its server only by a last argument.
+// It also replaces the bytes that are not UTF-8.
 func shorten(text string, most int) string {
 	runes := []rune(text)
 	if len(runes) > most {
-		runes = append(runes[:most-1], '…')
+		tail := most / 3
+		runes = slices.Concat(runes[:most-tail-1], []rune("…"), runes[len(runes)-tail:])
 	}
 	return string(runes)
 }
 
 func (t *Timeline) nameOf(r Rail) string {
-	const longest = 28
+	const longest = 32
 	if r.Process.PID == 0 {
 		return cmp.Or(r.Name, "the device")
 	}
