@@ -36,6 +36,7 @@ type Block struct {
 	Terms      []Term
 	Entries    []Entry
 	Unfolded   int           // if not 0, further entries are hidden until they are asked for
+	Table      [][]string    // its first row has the headings; in a narrow window each other row becomes a paragraph
 	Listing    string        // code, or other text whose lines must not wrap
 	Figure     template.HTML // SVG or HTML in the classes of page.css; it is not escaped
 	Hint       string        // hidden until it is asked for

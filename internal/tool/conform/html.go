@@ -45,7 +45,7 @@ func (r *Report) WriteHTML(w io.Writer) error {
 	page.Above = append(page.Above, failures...)
 	if r.Random != nil {
 		about := fmt.Sprintf("%s passed, with seed %d. The table counts the messages in those that passed.", spelling.Count(r.Random.Passed, "sequence"), r.Random.Seed)
-		add(ladder.Block{Title: "Coverage of the random run", Paragraphs: []string{about}, Listing: Align(r.Random.Coverage.Table())})
+		add(ladder.Block{Title: "Coverage of the random run", Paragraphs: []string{about}, Table: r.Random.Coverage.Table()})
 	}
 	add(r.remarks("The device's choices", func(c conformance.Result) string {
 		if c.Outcome != conformance.Pass {
@@ -55,7 +55,7 @@ func (r *Report) WriteHTML(w io.Writer) error {
 	}))
 	add(r.remarks("Unchecked", reasonFor(conformance.Unchecked)))
 	add(r.remarks("Skipped", reasonFor(conformance.Skip)))
-	page.Above = slices.DeleteFunc(page.Above, func(b ladder.Block) bool { return b.Paragraphs == nil && b.Listing == "" && b.Items == nil })
+	page.Above = slices.DeleteFunc(page.Above, func(b ladder.Block) bool { return b.Paragraphs == nil && b.Table == nil && b.Items == nil })
 	return page.WriteHTML(w)
 }
 
@@ -102,7 +102,7 @@ func (r *Report) tally(title, heading string, groups func(conformance.Result) []
 		}
 		table = append(table, row)
 	}
-	return ladder.Block{Title: title, Listing: Align(table)}
+	return ladder.Block{Title: title, Table: table}
 }
 
 // byNumber puts CA17-9 before CA17-10.

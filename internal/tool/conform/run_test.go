@@ -3,6 +3,7 @@ package conform
 import (
 	"errors"
 	"path/filepath"
+	"regexp"
 	"strings"
 	"testing"
 	"time"
@@ -45,10 +46,11 @@ func TestThePageHasEveryPartAndNoMarkupOfTheUsers(t *testing.T) {
 	var page strings.Builder
 	require.NoError(t, r.WriteHTML(&page))
 	require.NotContains(t, page.String(), markup)
+	text := regexp.MustCompile(`</td><td[^>]*>`).ReplaceAllString(page.String(), " ")
 	for _, part := range []string{
-		`a/b +1 +1 +0 +0 +0\nc +0 +0 +0 +1`, `CA17-9 +1 +1 .*\nCA17-10 +1 +0`, `href="#case2"`, `(?s)id="case2".*Expected: an ACK.*the ladder`,
+		`>a/b 1 1 0 0 0<.*\n.*>c 0 0 0 1`, `>CA17-9 1 1 .*\n.*>CA17-10 1 0`, `href="#case2"`, `(?s)id="case2".*Expected: an ACK.*the ladder`,
 		`it is little-endian \(a/b/one\)`, `no READ \(c/three\)`, "stopped early",
 	} {
-		require.Regexp(t, part, page.String())
+		require.Regexp(t, part, text)
 	}
 }

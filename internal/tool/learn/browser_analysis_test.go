@@ -13,10 +13,13 @@ import (
 
 	"github.com/stretchr/testify/require"
 
+	"github.com/gorxe/gorxe/conformance"
 	"github.com/gorxe/gorxe/conformance/analyze"
+	"github.com/gorxe/gorxe/conformance/random"
 	"github.com/gorxe/gorxe/fault"
 	"github.com/gorxe/gorxe/internal/link/capture"
 	"github.com/gorxe/gorxe/internal/testing/rxetest"
+	"github.com/gorxe/gorxe/internal/tool/conform"
 	"github.com/gorxe/gorxe/internal/tool/report"
 	"github.com/gorxe/gorxe/packet"
 	"github.com/gorxe/gorxe/rxe"
@@ -184,4 +187,22 @@ func capturedTextStaysText(t *testing.T, v visit) {
 	require.Equal(t, "<u>name", v.Text("h1"))
 	require.Contains(t, v.Text("#detail"), markup)
 	require.Empty(t, v.Text("u"))
+}
+
+func conformanceTablesFit(t *testing.T, v visit) {
+	report := conform.Report{
+		Cases:  []conformance.Result{{Name: "responder/a-family-with-a-long-name/only", Outcome: conformance.Pass, Source: "CA17-9"}},
+		Random: &random.Summary{Coverage: random.Coverage{{Role: "responder", Operation: "WRITE with immediate", Length: "several packets"}}},
+	}
+	var page bytes.Buffer
+	require.NoError(t, report.WriteHTML(&page))
+	path := filepath.Join(t.TempDir(), "report.html")
+	require.NoError(t, os.WriteFile(path, page.Bytes(), 0o600))
+	v.Open("file://" + path)
+	require.Equal(t, 3.0, v.Number(`document.querySelectorAll("table").length`))
+	for _, width := range []int{360, 761, 1400} {
+		v.Resize(width, 860)
+		require.Zero(t, v.Number(`[...document.querySelectorAll("html, section, table")].filter(e => e.scrollWidth > e.clientWidth + 1).length`), "at %d px", width)
+		v.Screenshot(fmt.Sprint("conform-", width))
+	}
 }

@@ -108,6 +108,7 @@ func TestServedSite(t *testing.T) {
 	})
 	v.run(t, "an analysis shows who suffered and when", analysisShowsAnOutage)
 	v.run(t, "a resend is beside its original, and CM has fields", analysisShowsDetail)
+	v.run(t, "the tables of a conformance report fit", conformanceTablesFit)
 	v.run(t, "text from a capture stays text", capturedTextStaysText)
 }
 
