@@ -1,6 +1,9 @@
 package stack
 
 import (
+	"os"
+	"path/filepath"
+	"runtime"
 	"testing"
 
 	"github.com/stretchr/testify/require"
@@ -18,4 +21,18 @@ func TestSymbolsAreReadable(t *testing.T) {
 	} {
 		require.Equal(t, want, readable(symbol))
 	}
+}
+
+func TestAFileThatIsCutShortStillGivesOffsets(t *testing.T) {
+	if runtime.GOOS != "linux" {
+		t.Skip("it needs an ELF file")
+	}
+	program, err := os.ReadFile("/proc/self/exe")
+	require.NoError(t, err)
+	path := filepath.Join(t.TempDir(), "program")
+	require.NoError(t, os.WriteFile(path, program, 0o600))
+	m := openModule(path, "/bin/program")
+	require.NotNil(t, m)
+	require.NoError(t, os.Truncate(path, 0))
+	require.Equal(t, []place{{offset: "program+0x1000"}}, m.placesOf(0x1000))
 }
