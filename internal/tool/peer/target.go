@@ -28,7 +28,7 @@ const (
 // the device's trace: give Trace to the device as its tracer.
 type Target struct {
 	tally               // these belong to Trace until the device is closed
-	first packet.Packet // the first packet of the message under way
+	write *packet.RETH  // of the WRITE under way, if it has several packets
 	last  packet.Packet // the latest packet
 	next  packet.PSN    // where the next message starts
 
@@ -73,9 +73,8 @@ func (t *Target) postReceive() error {
 func (t *Target) Trace(e trace.Event) {
 	switch e.Kind {
 	case trace.PacketReceived:
-		// On RC a repeat, or a packet from beyond a gap, can come in mid-message.
-		if t.last.Decode(e.Packet) == nil && t.last.Opcode.StartsMessage() && (t.last.PSN == t.next || t.Type == rxe.UC) {
-			t.first = t.last
+		if t.last.Decode(e.Packet) == nil && t.startsLongWrite() {
+			t.write = new(t.last.RETH)
 		}
 	case trace.Executed:
 		t.executed(e.Value)
@@ -90,9 +89,19 @@ func (t *Target) Trace(e trace.Event) {
 	}
 }
 
+// startsLongWrite reports whether the responder takes the latest packet as a WRITE's First. On RC, it ignores
+// one from beyond a gap, and a repeat, whose address a faulty device may have changed.
+func (t *Target) startsLongWrite() bool {
+	return t.last.Opcode == packet.UCWriteFirst || t.last.Opcode == packet.RCWriteFirst && t.last.PSN == t.next && t.write == nil
+}
+
 // executed reports the message that the latest packet finished.
 func (t *Target) executed(length int) {
-	op := Operation{Kind: t.last.Opcode.Operation(), Addr: t.first.RETH.Addr, Length: length}
+	op := Operation{Kind: t.last.Opcode.Operation(), Addr: t.last.RETH.Addr, Length: length}
+	if !t.last.Opcode.StartsMessage() && t.write != nil {
+		op.Addr = t.write.Addr
+	}
+	t.write = nil
 	if t.last.Opcode.Has(packet.HasImmDt) {
 		op.Imm = new(t.last.ImmDt.Value)
 	}
