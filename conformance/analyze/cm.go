@@ -61,7 +61,8 @@ func (a *analysis) cmMessage(p *seen) {
 	}
 	// A message after the first belongs to the exchange that its receiver knows by theirs.
 	join := func(ours, theirs mad.CommID) {
-		if p.flow = a.exchanges[exchangeKey{src, ours}]; p.flow == nil {
+		p.flow = a.exchanges[exchangeKey{src, ours}]
+		if p.flow == nil {
 			p.flow = a.exchange(p, dst, theirs)
 		}
 	}

@@ -171,7 +171,8 @@ func (a *analysis) flowOf(p *seen) *flow {
 	key, f := keyOf(p), p.known
 	reused := f != nil && p.Opcode.IsRequest() && f.requests.startsAfresh(p)
 	if f == nil || reused {
-		if f = a.flows.open(key, p.moment); f == nil {
+		f = a.flows.open(key, p.moment)
+		if f == nil {
 			return nil
 		}
 		f.transport = p.Opcode.Transport()

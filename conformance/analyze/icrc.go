@@ -81,7 +81,7 @@ func portOfICRC(e *packet.Envelope, roce []byte) (port uint16, found bool) {
 
 // diagnoseICRC names the mistake behind a bad ICRC. If it is right for another source port, as all of
 // its flow's have been, the packet is taken to be sound, and concludeEnvelopes judges the flow as a whole.
-func diagnoseICRC(p *seen) (mistake string) {
+func diagnoseICRC(p *seen) string {
 	f := p.known
 	if f != nil && f.otherPort.count > 0 {
 		sent := p.envelope
@@ -91,7 +91,7 @@ func diagnoseICRC(p *seen) (mistake string) {
 			return ""
 		}
 	}
-	if mistake = icrcMistake(&p.envelope, p.bytes); mistake != "" {
+	if mistake := icrcMistake(&p.envelope, p.bytes); mistake != "" {
 		return mistake
 	}
 	port, found := portOfICRC(&p.envelope, p.bytes)

@@ -90,7 +90,7 @@ func expectCMAfter[M mad.Message](c *Connection, timer time.Duration) (M, uint64
 		return c.concerns(f) && !repeat
 	})
 	if got == nil {
-		t.Fail(expected, fmt.Sprintf("nothing within %v", tester.Rounded(timer+t.Patience())))
+		t.FailSilent(expected, timer+t.Patience())
 	}
 	t.CheckIntact(got)
 	parsed, err := got.MAD()
@@ -251,7 +251,8 @@ func (c *Connection) Dial(params agent.ConnParams) (req *mad.REQ) {
 	t.Must(err)
 	req, c.Transaction = Expect[*mad.REQ](c)
 	c.Remote = req.LocalID
-	if c.Attr.PathMTU = req.MTU.Bytes(); c.MTU() == 0 {
+	c.Attr.PathMTU = req.MTU.Bytes()
+	if c.MTU() == 0 {
 		t.Fail("an MTU code from 1 to 5", fmt.Sprint("code ", req.MTU))
 	}
 	c.StartAt(req.StartingPSN, testerStartPSN)

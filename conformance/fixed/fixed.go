@@ -49,7 +49,7 @@ func (f *fixed) Lend(q *tester.QP, plain tester.Setup) {
 		settings = f.plainSettings()
 	}
 	t.OwnSettings = special
-	t.Offstage(func() { t.Preliminary(func() { f.prepare(q, settings) }) })
+	t.Unrecorded(func() { t.Preliminary(func() { f.prepare(q, settings) }) })
 }
 
 // prepare gives the QP its settings and the region known contents.
@@ -119,7 +119,7 @@ func (f *fixed) ReadRegion(q *tester.QP, aside bool) (data []byte, whyNot string
 	case q.Failed || f.untouched || !q.InStep():
 		return nil, "the QP cannot take a READ now"
 	}
-	q.T.Offstage(func() {
+	q.T.Unrecorded(func() {
 		for offset := 0; offset < q.Region.Length; offset += q.MTU() {
 			data = append(data, q.Ask(q.RequestAt(tester.Read(min(q.MTU(), q.Region.Length-offset)), offset)).Payload...)
 		}

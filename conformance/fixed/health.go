@@ -14,7 +14,7 @@ import (
 
 // Open resets the device if it can, and checks that it works.
 func (f *fixed) Open(ctx context.Context, r *tester.Tester) error {
-	if err := r.Errand(ctx, f.restart); err != nil || !f.Has(packet.OpRead) {
+	if err := r.MustPlay(ctx, f.restart); err != nil || !f.Has(packet.OpRead) {
 		return err
 	}
 	from := f.next
@@ -29,9 +29,9 @@ func (f *fixed) Open(ctx context.Context, r *tester.Tester) error {
 	case survey.Ending.Outcome != tester.Fail:
 		return survey.Ending.Err
 	case f.CanReset():
-		return r.Errand(ctx, f.restart)
+		return r.MustPlay(ctx, f.restart)
 	}
-	return r.Errand(ctx, func(t *tester.T) { f.catchUp(t, f.borrow(t), from, from.Add(2)) })
+	return r.MustPlay(ctx, func(t *tester.T) { f.catchUp(t, f.borrow(t), from, from.Add(2)) })
 }
 
 // Recover gets the QP ready for the case after last, and fails last if it broke the device.
@@ -50,11 +50,11 @@ func (f *fixed) Recover(ctx context.Context, r *tester.Tester, last *tester.T) e
 	harmless := !failed && !q.Destructive && !q.Failed && q.InStep() && !midMessage
 	switch {
 	case failed && f.CanReset():
-		return r.Errand(ctx, f.restart)
+		return r.MustPlay(ctx, f.restart)
 	case f.stale || !f.Responds():
 		return nil
 	case !harmless && f.CanReset():
-		return r.Errand(ctx, f.restart)
+		return r.MustPlay(ctx, f.restart)
 	case midMessage:
 		return fmt.Errorf("the case left %v in the middle of a message, where it must refuse any other: restart it, and then finish the message in the case, or give the tester a way to reset it", r)
 	}
@@ -74,7 +74,7 @@ func (f *fixed) Recover(ctx context.Context, r *tester.Tester, last *tester.T) e
 		last.Blame(check)
 	}
 	if f.CanReset() {
-		return r.Errand(ctx, f.restart)
+		return r.MustPlay(ctx, f.restart)
 	}
 	return fmt.Errorf("%v no longer answers as it should (expected %s, but got %s): restart it, and then give the tester a way to reset it, or leave out the operations that it lacks",
 		r, check.Ending.Expected, check.Ending.Actual)
@@ -115,7 +115,7 @@ func (f *fixed) reset(t *tester.T, s tester.Settings) {
 	t.ForgetArrivals()
 }
 
-// borrow returns the QP for the tester's own errands.
+// borrow returns the QP for the tester's own checks.
 func (f *fixed) borrow(t *tester.T) *tester.QP {
 	q := &tester.QP{T: t}
 	q.Attr.PathMTU = f.MTU
@@ -145,7 +145,7 @@ func (f *fixed) catchUp(t *tester.T, q *tester.QP, from, to packet.PSN) {
 	for psn := from; psn != to; psn = psn.Add(1) {
 		t.Transmit(nil, cmp.Or(q.Segment(psn), f.probe(t, psn)).Append(nil))
 	}
-	if t.Knock(f.probe(t, to), acknowledges(to)) == nil {
+	if t.SendUntil(f.probe(t, to), acknowledges(to)) == nil {
 		t.Fail(fmt.Sprintf("an ACK of a WRITE with PSN %d", to), "none within "+t.Patience().String())
 	}
 	f.next = to.Add(1)
@@ -173,7 +173,7 @@ func (f *fixed) checkSends(t *tester.T) {
 	q := t.Connect(packet.RC)
 	f.stale = true
 	for _, w := range []tester.Work{tester.Write(tester.WordLen), tester.Send(tester.WordLen)} {
-		if !t.Offer(tester.Posting{Work: w, VA: tester.TesterAddr, RKey: tester.TesterKey}) {
+		if !t.TryPost(tester.Posting{Work: w, VA: tester.TesterAddr, RKey: tester.TesterKey}) {
 			continue
 		}
 		got := t.Take(t.Patience(), func(got *tester.Frame) bool { return got.Opcode.IsRequest() })
@@ -192,7 +192,7 @@ func (f *fixed) checkSends(t *tester.T) {
 // findPSN finds the PSN that the device expects. That has moved on from the
 // configured one if the device has been tested before.
 func (f *fixed) findPSN(t *tester.T) {
-	got := t.Knock(f.probe(t, f.next), func(got *tester.Frame) bool { return got.Opcode == packet.RCAck })
+	got := t.SendUntil(f.probe(t, f.next), func(got *tester.Frame) bool { return got.Opcode == packet.RCAck })
 	if got == nil {
 		t.Stop(fmt.Errorf("%v does not acknowledge a WRITE to QP %v with PSN %d and P_Key %#x: check these, that the device sends to QP %v at %v, and that UDP port %d is open both ways",
 			t.Tester, f.QPN, f.next, uint16(f.PKey), f.TesterQPN, t.Route.Src, packet.Port))
@@ -200,7 +200,7 @@ func (f *fixed) findPSN(t *tester.T) {
 	if got.IsAck() && !f.CanReset() {
 		// That may have been the ACK of a duplicate. Only the NAK for a gap is exact.
 		const farAhead = 1 << 22
-		got = cmp.Or(t.Knock(f.probe(t, got.PSN.Add(farAhead)), tester.NewerThan(got.PSN)), got)
+		got = cmp.Or(t.SendUntil(f.probe(t, got.PSN.Add(farAhead)), tester.NewerThan(got.PSN)), got)
 	}
 	switch {
 	case got.IsAck():

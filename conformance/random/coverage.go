@@ -64,20 +64,20 @@ func (c tally) rows() (rows Coverage) {
 	for at := range c {
 		tried[cell{role: at.role, op: at.op}] = true
 	}
-	for _, role := range []Role{Responder, Requester, Streamer} {
+	for _, role := range []Role{asResponder, asRequester, asStreamer} {
 		for op := range operation(len(operations)) {
 			if !tried[cell{role: role, op: op}] {
 				continue
 			}
 			name, classes := op.String(), []lengthClass{empty, short, oneMTU, wholeMTUs, ragged}
-			if role == Streamer {
+			if role == asStreamer {
 				name, classes = "any", []lengthClass{anyLength}
 			} else if op.isAtomic() {
 				classes = []lengthClass{short}
 			}
 			for _, class := range classes {
 				row := Row{role, name, classNames[class], map[Disturbance]int{}}
-				for _, d := range Disturbances {
+				for _, d := range allDisturbances {
 					if applies(cell{role, op, class, d}) {
 						row.Counts[d] = c[cell{role, op, class, d}]
 					}
@@ -92,12 +92,12 @@ func (c tally) rows() (rows Coverage) {
 // applies reports whether any sequence could reach a cell.
 func applies(at cell) bool {
 	switch at.disturbance {
-	case Duplicate, LateDuplicate:
-		return at.role == Responder
-	case Resumed:
-		return at.role == Responder && at.op == opRead && at.class >= wholeMTUs
-	case LostAnswer:
-		return at.role != Responder
+	case duplicate, lateDuplicate:
+		return at.role == asResponder
+	case resumed:
+		return at.role == asResponder && at.op == opRead && at.class >= wholeMTUs
+	case lostAnswer:
+		return at.role != asResponder
 	}
 	return true
 }
@@ -105,12 +105,12 @@ func applies(at cell) bool {
 // Table returns a heading and the rows as text. A cell that does not apply has a dash.
 func (c Coverage) Table() [][]string {
 	table := [][]string{{"device as", "operation", "length"}}
-	for _, d := range Disturbances {
+	for _, d := range allDisturbances {
 		table[0] = append(table[0], string(d))
 	}
 	for _, row := range c {
 		cells := []string{string(row.Role), row.Operation, row.Length}
-		for _, d := range Disturbances {
+		for _, d := range allDisturbances {
 			if n, applies := row.Counts[d]; applies {
 				cells = append(cells, strconv.Itoa(n))
 			} else {

@@ -24,18 +24,18 @@ func pick[V any](r *rand.Rand, choices ...V) V { return choices[r.IntN(len(choic
 func (g *generator) oneIn(n int) bool { return g.IntN(n) == 0 }
 
 func generate(r *rand.Rand, device *abilities) sequence {
-	g := generator{Rand: r, device: device, sequence: sequence{role: Responder, geometry: device.plain, sight: device.sight, depth: 1}}
+	g := generator{Rand: r, device: device, sequence: sequence{role: asResponder, geometry: device.plain, sight: device.sight, depth: 1}}
 	if device.streams {
 		return g.stream()
 	}
 	ops, steps := device.answers, 1+g.IntN(maxSteps)
-	disturbances := []Disturbance{Undisturbed, Undisturbed, Gap, Duplicate, LateDuplicate, LateDuplicate}
+	disturbances := []Disturbance{undisturbed, undisturbed, gap, duplicate, lateDuplicate, lateDuplicate}
 	if len(ops) == 0 || len(device.sends) > 0 && g.oneIn(4) {
-		g.role = Requester
+		g.role = asRequester
 		ops, steps = device.sends, 1+g.IntN(maxSteps/2)
-		disturbances = []Disturbance{Undisturbed, Gap}
+		disturbances = []Disturbance{undisturbed, gap}
 		if device.hasTimer {
-			disturbances = append(disturbances, LostAnswer)
+			disturbances = append(disturbances, lostAnswer)
 		}
 	}
 	if !device.slowToSet || g.oneIn(4) {
@@ -60,10 +60,10 @@ func (g *generator) settings() {
 
 func (g *generator) step(op operation, disturbance Disturbance) step {
 	s := step{op: op, disturbance: disturbance, length: tester.WordLen, packet: g.IntN(64), back: pick(g.Rand, 0, g.IntN(64)), matches: g.oneIn(2)}
-	afterGap := len(g.steps) > 0 && g.steps[len(g.steps)-1].disturbance == Gap // it needs a later packet to show
-	s.joins = g.oneIn(2) || (afterGap || g.role == Requester) && !g.oneIn(3)
-	if op == opRead && g.role == Responder && g.oneIn(4) {
-		s.disturbance = Resumed
+	afterGap := len(g.steps) > 0 && g.steps[len(g.steps)-1].disturbance == gap // it needs a later packet to show
+	s.joins = g.oneIn(2) || (afterGap || g.role == asRequester) && !g.oneIn(3)
+	if op == opRead && g.role == asResponder && g.oneIn(4) {
+		s.disturbance = resumed
 	}
 	s.operand = pick(g.Rand, g.Uint64(), g.Uint64(), 1, 1<<32-1, 1<<63, 1<<64-1)
 	if !op.isAtomic() {
@@ -80,7 +80,7 @@ func (g *generator) step(op operation, disturbance Disturbance) step {
 func (g *generator) longest(op operation) int {
 	const longestRead = 16 << 10
 	switch {
-	case g.role == Requester:
+	case g.role == asRequester:
 		return min(6*g.mtu, longestRead)
 	case op.isSend():
 		return 4 * g.mtu
@@ -130,9 +130,9 @@ func (g *generator) offset(length int) int {
 }
 
 func (g *generator) stream() sequence {
-	s := sequence{role: Streamer}
+	s := sequence{role: asStreamer}
 	for range 1 + g.IntN(3) {
-		s.steps = append(s.steps, step{length: 1 + g.IntN(12), disturbance: pick(g.Rand, Undisturbed, Gap, Gap, Gap, Gap, LostAnswer)})
+		s.steps = append(s.steps, step{length: 1 + g.IntN(12), disturbance: pick(g.Rand, undisturbed, gap, gap, gap, gap, lostAnswer)})
 	}
 	return s
 }

@@ -58,19 +58,19 @@ func (s *story) cover(m *message, d Disturbance) {
 // write tells a sequence. timeout is the code for the device's timer, if that is needed.
 func write(from sequence, timeout int) *story {
 	s := &story{sequence: from}
-	if s.role == Streamer {
+	if s.role == asStreamer {
 		s.stream()
 		return s
 	}
 	bursts := s.bursts()
 	for _, burst := range bursts {
-		if s.role == Responder {
+		if s.role == asResponder {
 			s.request(burst)
 		} else {
 			s.post(burst, len(bursts) == 1)
 		}
 	}
-	if s.role == Responder && s.memory {
+	if s.role == asResponder && s.memory {
 		s.say("%s", strings.TrimSpace("memory "+names(s.done, "", operation.stores)))
 	}
 	if settings := s.settings(timeout); settings != "" {
@@ -130,7 +130,7 @@ func (s *story) bursts() (all [][]message) {
 
 func (s *story) mayJoin(burst []message, next message) bool {
 	const outstanding = 3 // what any requester must manage
-	if s.role == Requester {
+	if s.role == asRequester {
 		return len(burst) < outstanding
 	}
 	packets, fetches := 0, 0
@@ -154,7 +154,7 @@ func (s *story) declaration(m message) string {
 		text += fmt.Sprintf(" add=%#x", m.operand)
 	case m.op == opCompareSwap:
 		text += fmt.Sprintf(" swap=%#x", m.operand)
-		if m.matches && s.role == Responder {
+		if m.matches && s.role == asResponder {
 			text += " matching"
 		}
 	case m.op.hasImm():
@@ -162,7 +162,7 @@ func (s *story) declaration(m message) string {
 	default:
 		text += fmt.Sprint(" ", m.length)
 	}
-	if s.role == Responder && !m.op.isSend() {
+	if s.role == asResponder && !m.op.isSend() {
 		text += fmt.Sprint(" at=", m.offset)
 	}
 	return text
@@ -191,7 +191,7 @@ func (s *story) request(burst []message) {
 	}
 	for i, m := range burst {
 		if i != disturbed {
-			s.cover(&m, Undisturbed)
+			s.cover(&m, undisturbed)
 		}
 		if m.op.takesReceive() && s.receives {
 			s.say("received %s", m.name)
@@ -206,23 +206,23 @@ func (s *story) disturb(burst []message, i int, parts []part) bool {
 	index := m.packet % m.packets
 	at := slices.Index(parts, part{m, index})
 	switch {
-	case m.disturbance == Gap && at < len(parts)-1:
+	case m.disturbance == gap && at < len(parts)-1:
 		s.say("inject %s", list(slices.Concat(parts[:at], parts[at+1:])))
 		if earlier := names(burst[:i], ".answer", operation.fetches); earlier != "" {
 			s.say("expect %s", earlier)
 		}
 		s.say("expect nak-sequence psn=%s", list(parts[at:at+1]))
 		s.exchange(parts[at:], burst[i:])
-	case m.disturbance == Duplicate && !m.op.fetches():
+	case m.disturbance == duplicate && !m.op.fetches():
 		s.exchange(slices.Concat(parts[:at+1], parts[at-m.back%(index+1):]), burst)
-	case m.disturbance == Duplicate && s.mayReplay(m):
+	case m.disturbance == duplicate && s.mayReplay(m):
 		s.exchange(parts, burst)
 		s.say("repeat %s", m.name)
-	case m.disturbance == Resumed && m.responses > 1:
+	case m.disturbance == resumed && m.responses > 1:
 		s.exchange(parts, burst)
 		m.resumed = true
 		s.say("resume %s.answer[%d:]", m.name, 1+m.packet%(m.responses-1))
-	case m.disturbance == LateDuplicate && i == 0 && len(s.repeatable(m)) > 0:
+	case m.disturbance == lateDuplicate && i == 0 && len(s.repeatable(m)) > 0:
 		if index > 0 {
 			s.say("inject %s ackreq=1", list(parts[:at]))
 			s.say("expect ack psn=%s", list(parts[at-1:at]))
@@ -231,7 +231,7 @@ func (s *story) disturb(burst []message, i int, parts []part) bool {
 		m = earlier[m.back%len(earlier)]
 		s.say("repeat %s", m.name)
 		s.exchange(parts[at:], burst)
-		s.cover(m, LateDuplicate)
+		s.cover(m, lateDuplicate)
 		return true
 	default:
 		return false
@@ -303,13 +303,13 @@ func (s *story) post(burst []message, alone bool) {
 		s.say("post %s", s.declaration(m))
 		line += " " + m.name
 		switch {
-		case m.disturbance == Gap:
+		case m.disturbance == gap:
 			losses += fmt.Sprintf(" lose=%s[%d]", m.name, m.packet%m.packets)
-		case m.disturbance == LostAnswer && alone:
+		case m.disturbance == lostAnswer && alone:
 			losses += fmt.Sprintf(" lose=%s.answer[%d]", m.name, m.packet%m.responses)
 			s.timed = true
 		default:
-			m.disturbance = Undisturbed
+			m.disturbance = undisturbed
 		}
 		s.cover(&m, m.disturbance)
 	}
@@ -318,7 +318,7 @@ func (s *story) post(burst []message, alone bool) {
 
 func (s *story) stream() {
 	for _, step := range s.steps {
-		s.say("stream %d%s", step.length, map[Disturbance]string{Gap: " nak", LostAnswer: " drop"}[step.disturbance])
-		s.covered = append(s.covered, cell{role: Streamer, disturbance: step.disturbance})
+		s.say("stream %d%s", step.length, map[Disturbance]string{gap: " nak", lostAnswer: " drop"}[step.disturbance])
+		s.covered = append(s.covered, cell{role: asStreamer, disturbance: step.disturbance})
 	}
 }

@@ -49,7 +49,7 @@ func TestEverySequenceIsACaseAndSoIsEachSimplerOne(t *testing.T) {
 				_, err := script.Cases("f", strings.NewReader(text))
 				require.NoError(t, err, text)
 				for _, step := range s.steps {
-					require.True(t, s.role != Responder || step.offset+step.length <= s.length, text)
+					require.True(t, s.role != asResponder || step.offset+step.length <= s.length, text)
 				}
 			}
 		}
@@ -72,24 +72,24 @@ func TestSequencesReachEveryCellThatAppliesAndNoOther(t *testing.T) {
 }
 
 func TestTheModelAsksNothingThatTheProtocolLeavesOpen(t *testing.T) {
-	read, late := step{op: opRead, length: 8}, step{op: opSend, length: 1, disturbance: LateDuplicate}
+	read, late := step{op: opRead, length: 8}, step{op: opSend, length: 1, disturbance: lateDuplicate}
 	for want, steps := range map[string][]step{
 		"exchange a;request b write 8 at=4;exchange b":                 {read, {op: opWrite, length: 8, offset: 4, joins: true}},
 		"request b write 8 at=8;inject a b;expect a.answer b.answer":   {read, {op: opWrite, length: 8, offset: 8, joins: true}},
 		"exchange a;request b read 8 at=0;exchange b":                  {read, {op: opRead, length: 8, joins: true}},
 		"exchange b;request c send 1;repeat b;exchange c":              {read, {op: opWrite, length: 1}, late},
-		"read 8 at=0;exchange b;request c send 1;repeat b;exchange c":  {read, read, {op: opSend, length: 1, disturbance: LateDuplicate, back: 1}},
-		"resume a.answer[1:];request b send 1;exchange b":              {{op: opRead, length: 512, disturbance: Resumed}, late},
-		"inject a[0] a[2];expect nak-sequence psn=a[1];inject a[1:3];": {{op: opWrite, length: 600, disturbance: Gap, packet: 1}},
+		"read 8 at=0;exchange b;request c send 1;repeat b;exchange c":  {read, read, {op: opSend, length: 1, disturbance: lateDuplicate, back: 1}},
+		"resume a.answer[1:];request b send 1;exchange b":              {{op: opRead, length: 512, disturbance: resumed}, late},
+		"inject a[0] a[2];expect nak-sequence psn=a[1];inject a[1:3];": {{op: opWrite, length: 600, disturbance: gap, packet: 1}},
 	} {
-		s := sequence{role: Responder, geometry: geometry{mtu: 256}, depth: 1, steps: steps}
+		s := sequence{role: asResponder, geometry: geometry{mtu: 256}, depth: 1, steps: steps}
 		require.Contains(t, strings.Join(write(s, 0).lines, ";"), want)
 	}
 }
 
 func TestShrinkKeepsOnlyWhatMatters(t *testing.T) {
 	fails := func(s sequence) bool {
-		return slices.ContainsFunc(write(s, 0).covered, func(c cell) bool { return c.op == opFetchAdd && c.disturbance == LateDuplicate })
+		return slices.ContainsFunc(write(s, 0).covered, func(c cell) bool { return c.op == opFetchAdd && c.disturbance == lateDuplicate })
 	}
 	shrunk := 0
 	for i := range 300 {
@@ -159,7 +159,7 @@ func TestAFixedQPPasses(t *testing.T) {
 		b.Equip()
 		b.ResetEach = true // that posts its receives again
 		coverage := requirePasses(t, open(t, b.Config()), 20).Coverage
-		require.Equal(t, Requester, coverage[len(coverage)-1].Role)
+		require.Equal(t, asRequester, coverage[len(coverage)-1].Role)
 	})
 }
 

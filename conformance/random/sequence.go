@@ -32,9 +32,9 @@ type Role string
 
 // The roles.
 const (
-	Responder Role = "responder"
-	Requester Role = "requester"
-	Streamer  Role = "stream"
+	asResponder Role = "responder"
+	asRequester Role = "requester"
+	asStreamer  Role = "stream"
 )
 
 // A Disturbance is what befalls a message.
@@ -42,16 +42,16 @@ type Disturbance string
 
 // The disturbances.
 const (
-	Undisturbed   Disturbance = "none"
-	Gap           Disturbance = "gap"       // a packet is lost, and NAKed
-	Duplicate     Disturbance = "duplicate" // some of its packets come twice
-	LateDuplicate Disturbance = "late"      // it comes again after later ones, or in the middle of one
-	Resumed       Disturbance = "resumed"   // a READ is asked for again from its middle
-	LostAnswer    Disturbance = "lost-ack"  // an ACK or a response is lost
+	undisturbed   Disturbance = "none"
+	gap           Disturbance = "gap"       // a packet is lost, and NAKed
+	duplicate     Disturbance = "duplicate" // some of its packets come twice
+	lateDuplicate Disturbance = "late"      // it comes again after later ones, or in the middle of one
+	resumed       Disturbance = "resumed"   // a READ is asked for again from its middle
+	lostAnswer    Disturbance = "lost-ack"  // an ACK or a response is lost
 )
 
-// Disturbances lists them all.
-var Disturbances = []Disturbance{Undisturbed, Gap, Duplicate, LateDuplicate, Resumed, LostAnswer}
+// allDisturbances lists them all.
+var allDisturbances = []Disturbance{undisturbed, gap, duplicate, lateDuplicate, resumed, lostAnswer}
 
 type operation int
 

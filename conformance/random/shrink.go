@@ -31,7 +31,7 @@ func shrink(s sequence, fails func(sequence) bool) {
 
 // simplifications each make a step plainer.
 var simplifications = []func(s *step, mtu int){
-	func(s *step, _ int) { s.disturbance = Undisturbed },
+	func(s *step, _ int) { s.disturbance = undisturbed },
 	func(s *step, _ int) { s.joins = false },
 	func(s *step, _ int) {
 		switch s.op {
@@ -77,7 +77,7 @@ func (s sequence) simpler() (all []sequence) {
 			add(func(o *sequence) {
 				o.steps = slices.Delete(o.steps, i, i+1)
 				for j := range o.steps {
-					if o.steps[j].disturbance == LateDuplicate {
+					if o.steps[j].disturbance == lateDuplicate {
 						o.steps[j].back = back
 					}
 				}

@@ -478,7 +478,7 @@ func (line packetLine) expectKind(p *player, want *packet.Packet) *tester.Frame 
 func (p *player) nextCNP() *tester.Frame {
 	t := p.T
 	if !t.AwaitCNP(t.Patience()) {
-		t.Fail("a CNP", t.Nothing())
+		t.FailSilent("a CNP", t.Patience())
 	}
 	got := t.CNPs[0]
 	t.CNPs = t.CNPs[1:]

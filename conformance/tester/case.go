@@ -26,8 +26,8 @@ type T struct {
 	settingUp, asides int
 	unseen            string // the first essential check that could not be made
 	timerUnknown      bool   // the device was given work, with an ACK timer that the case did not set
-	Streaming         bool
-	lostBefore        int    // see lost
+	Streaming         bool   // the case follows a Flow
+	lostBefore        int    // see Lost
 	WasReset          bool   // just before the case
 	OwnSettings       bool   // it had the fixed QP set up in a way of its own
 	Line              string // of a text script, the one being played
@@ -48,7 +48,7 @@ type T struct {
 	prompt   prompt
 	QPs      []*QP
 
-	barrier        *QP // see overtake
+	barrier        *QP // see Overtake
 	barrierAnswers int // how many packets it has sent
 
 	patterns int // how many have been made
@@ -130,7 +130,7 @@ func (t *T) Must(err error) {
 	}
 }
 
-// SkipUnless is must for a verb that fails, in no particular way, on a device without the feature.
+// SkipUnless is Must for a verb that fails, in no particular way, on a device without the feature.
 func (t *T) SkipUnless(err error, feature string) {
 	if err != nil && !errors.Is(err, agent.ErrLost) {
 		t.Skip(fmt.Sprintf("the device has no %s: %v", feature, err))
@@ -155,7 +155,7 @@ func Equal[V comparable](t *T, what string, want, got V) {
 	}
 }
 
-// OneOf is equal for when several values are right. It records which was seen.
+// OneOf is Equal for when several values are right. It records which was seen.
 func OneOf[V comparable](t *T, what string, got V, want ...V) {
 	if !slices.Contains(want, got) {
 		t.Fail(fmt.Sprintf("%s: %s", what, Either(want)), fmt.Sprintf("%s: %v", what, got))
@@ -174,5 +174,7 @@ func Either[V any](values []V) string {
 	return text
 }
 
-// Nothing words a wait that was in vain.
-func (t *T) Nothing() string { return fmt.Sprintf("nothing within %v", t.Patience()) }
+// FailSilent is Fail for a packet that did not come within limit.
+func (t *T) FailSilent(expected string, limit time.Duration) {
+	t.Fail(expected, fmt.Sprint("nothing within ", Rounded(limit)))
+}

@@ -30,8 +30,8 @@ func (t *T) Poll(cq agent.CQ, limit time.Duration) (found *qp.Completion) {
 	return found
 }
 
-func (q *QP) noCompletion() string {
-	return fmt.Sprint("no completion within ", Rounded(q.Patience()))
+func (q *QP) failWithoutCompletion(id uint64, statuses []Status) {
+	q.T.Fail(fmt.Sprintf("work request #%d completes with %s", id, Either(statuses)), fmt.Sprint("no completion within ", Rounded(q.Patience())))
 }
 
 // SeesCompletions reports whether the end of work that the device sends can be seen.
@@ -60,7 +60,7 @@ func (q *QP) ExpectCompleted(cq agent.CQ, id uint64, statuses ...Status) qp.Comp
 	t := q.T
 	got := t.Poll(cq, q.Patience())
 	if got == nil {
-		t.Fail(fmt.Sprintf("work request #%d completes with %s", id, Either(statuses)), q.noCompletion())
+		q.failWithoutCompletion(id, statuses)
 	}
 	Equal(t, "work request that completes", id, got.ID)
 	OneOf(t, "completion status", ibv.StatusOf(got.Status), statuses...)
@@ -83,7 +83,7 @@ func (q *QP) ExpectCompletion(m *Message, statuses ...Status) {
 	if m.Local == nil {
 		got := q.NextStatus(q.Patience())
 		if got == "" {
-			t.Fail(fmt.Sprintf("work request #%d completes with %s", m.id, Either(statuses)), q.noCompletion())
+			q.failWithoutCompletion(m.id, statuses)
 		}
 		OneOf(t, "completion status", got, statuses...)
 		return
@@ -92,7 +92,7 @@ func (q *QP) ExpectCompletion(m *Message, statuses ...Status) {
 	if got.Status != qp.Success {
 		return
 	}
-	Equal(t, "opcode of the completion", m.work.request().Completed(), got.Op)
+	Equal(t, "opcode of the completion", completedOps[m.work.Op], got.Op)
 	q.ExpectStored(m)
 }
 

@@ -122,17 +122,17 @@ func (q *QP) payloadFor(want *packet.Packet, got *Frame) []byte {
 func (q *QP) Next(expected string, earlier packet.PSN) *Frame {
 	got := q.T.Take(q.Patience(), NewerThan(earlier))
 	if got == nil {
-		q.T.Fail(expected, fmt.Sprint("nothing within ", Rounded(q.Patience())))
+		q.T.FailSilent(expected, q.Patience())
 	}
 	q.T.TimeAnswer(got)
 	q.T.CheckIntact(got)
 	return got
 }
 
-// NewerThan wants any packet but the ACKs up to psn.
+// NewerThan returns a filter for [T.Take] that accepts any packet but the ACKs up to psn.
 func NewerThan(psn packet.PSN) func(*Frame) bool {
 	return func(f *Frame) bool {
-		// The CM of an earlier case may still be saying goodbye.
+		// A CM connection of an earlier case may still be sending its DREQ.
 		return f.runt || f.DestQP != packet.GSIQPN && (!f.IsAck() || f.PSN.Sub(psn) > 0)
 	}
 }
@@ -178,7 +178,7 @@ func (t *T) ExpectSame(what string, want *packet.Packet, got *Frame) {
 	}
 }
 
-// Describe words what Expect compares.
+// Describe returns the fields that Expect compares, as text.
 func Describe(p *packet.Packet) string {
 	plain := *p
 	plain.AckReq = false
@@ -245,7 +245,7 @@ func (q *QP) Exchange(m *Message) *packet.Packet {
 	return q.Expect(m.Responses...)
 }
 
-// Do is exchange for a new request.
+// Do is Exchange for a new request.
 func (q *QP) Do(w Work) *Message {
 	m := q.Request(w)
 	q.Exchange(m)
@@ -257,7 +257,8 @@ func (q *QP) Do(w Work) *Message {
 func (q *QP) Serve(m *Message) (frames []*Frame) {
 	for _, want := range m.Packets {
 		got := q.ExpectOneOf(want)
-		if frames = append(frames, got); got.AckReq && want != m.Last() && q.Transport == packet.RC {
+		frames = append(frames, got)
+		if got.AckReq && want != m.Last() && q.Transport == packet.RC {
 			q.Respond(got.PSN, packet.Ack)
 		}
 	}
@@ -277,7 +278,7 @@ func (q *QP) alsoExpectCompletion(m *Message) {
 	}
 }
 
-// Complete is finish where the completion is the case's point.
+// Complete is Finish where the completion is the case's point.
 func (q *QP) Complete(m *Message) {
 	q.Inject(m.Responses...)
 	q.ExpectCompletion(m)
@@ -309,14 +310,14 @@ func SpoilICRC(roce []byte) { roce[len(roce)-1] ^= 0x10 }
 // ShortRNRWait is the code of the shortest wait that an RNR NAK can ask for.
 const ShortRNRWait packet.RNRTimer = 1
 
-// Ask sends a request of one packet for the tester's own ends, and returns the
-// answer. The cases judge that packet's ICRC and headers; this does not.
+// Ask sends a one-packet request that is not itself under test, and returns the
+// answer. It does not check the answer's ICRC and headers, which other cases do.
 func (q *QP) Ask(m *Message) *Frame {
 	want := m.Responses[0]
 	q.Inject(m.Packets...)
 	got := q.T.Take(q.T.Patience(), NewerThan(want.PSN.Add(-1)))
 	if got == nil {
-		q.T.Fail(Describe(want), q.T.Nothing())
+		q.T.FailSilent(Describe(want), q.T.Patience())
 	}
 	if got.runt || got.IsNAK() || got.Opcode != want.Opcode || got.PSN != want.PSN || len(got.Payload) != len(want.Payload) {
 		q.T.FailOn(got, Describe(want))

@@ -51,7 +51,8 @@ func (d *direction) pass(envelope packet.Envelope, roce []byte, badICRC bool, em
 		panic(err)
 	}
 	d.seen[h.Opcode]++
-	if h.nth = d.seen[h.Opcode]; d.edit != nil {
+	h.nth = d.seen[h.Opcode]
+	if d.edit != nil {
 		d.edit(h)
 	}
 	for range h.copies {

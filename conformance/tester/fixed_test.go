@@ -309,7 +309,7 @@ func TestADeviceThatStreams(t *testing.T) {
 			summary, err := random.Run(t.Context(), openBoard(t, streaming(t)), random.Options{Count: 6, Seed: 1})
 			require.NoError(t, err)
 			require.Equal(t, 6, summary.Passed, "%v", summary.Result)
-			require.NotZero(t, summary.Coverage[0].Counts[random.Gap])
+			require.NotZero(t, summary.Coverage[0].Counts["gap"])
 		},
 		"is caught resuming with a First": func(t *testing.T) {
 			r, lost := openBoard(t, streaming(t)), packet.MaxPSN

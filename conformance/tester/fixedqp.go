@@ -129,8 +129,8 @@ type Posting struct {
 	Receive bool // it is a receive with room for Length bytes, and nothing is sent
 }
 
-// Offer gives a fixed QP work, and reports whether it can do that.
-func (t *T) Offer(p Posting) bool {
+// TryPost gives a fixed QP work, and reports whether it can do that.
+func (t *T) TryPost(p Posting) bool {
 	t.NeedPost()
 	err := t.Fixed.Post(t.Context, p)
 	if err != nil && !errors.Is(err, errors.ErrUnsupported) {
@@ -141,7 +141,7 @@ func (t *T) Offer(p Posting) bool {
 }
 
 func (t *T) postFixed(p Posting, what string) {
-	if !t.Offer(p) {
+	if !t.TryPost(p) {
 		t.Skip("the device cannot be given this work: " + what)
 	}
 }

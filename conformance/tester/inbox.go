@@ -57,7 +57,7 @@ func (t *T) Take(limit time.Duration, wanted func(*Frame) bool) (found *Frame) {
 	return found
 }
 
-// Peek is take, but leaves the packet to be taken again.
+// Peek is Take, but leaves the packet to be taken again.
 func (t *T) Peek(limit time.Duration, wanted func(*Frame) bool) *Frame {
 	found := t.Take(limit, wanted)
 	if found != nil {
@@ -66,8 +66,8 @@ func (t *T) Peek(limit time.Duration, wanted func(*Frame) bool) *Frame {
 	return found
 }
 
-// Knock repeats a packet, for a device that may still be starting, until an answer is wanted.
-func (t *T) Knock(p *packet.Packet, wanted func(*Frame) bool) (answer *Frame) {
+// SendUntil repeats a packet until a wanted answer comes, since the device may still be starting.
+func (t *T) SendUntil(p *packet.Packet, wanted func(*Frame) bool) (answer *Frame) {
 	const tries = 10
 	var sent time.Time
 	interval := max(t.Patience()/tries, 2*t.RoundTrips.Slowest())

@@ -49,7 +49,7 @@ func addLatency(t *testing.T, r *Tester, roundTrip time.Duration) {
 		sending.Wait()
 	})
 	r.wire.link, r.wire.sender, r.RoundTrips = l, delayingSender{l}, nil
-	require.NoError(t, r.Errand(t.Context(), checkAlive))
+	require.NoError(t, r.MustPlay(t.Context(), checkAlive))
 }
 
 type delayingSender struct {

@@ -5,8 +5,6 @@ import (
 	"fmt"
 	"slices"
 
-	"github.com/gorxe/gorxe/internal/agent"
-	"github.com/gorxe/gorxe/internal/ibv"
 	"github.com/gorxe/gorxe/packet"
 )
 
@@ -252,85 +250,4 @@ func Altered(p *packet.Packet, change func(*packet.Packet)) *packet.Packet {
 	other := *p
 	change(&other)
 	return &other
-}
-
-// The memory that the tester claims to have. Every byte of each differs, so that a swap shows.
-const (
-	TesterAddr uint64     = 0x0011223344550000
-	TesterKey  packet.Key = 0x0a0b0c0d
-	testerWord uint64     = 0x0102030405060708 // what the device's atomics find
-)
-
-// Post has the device post work, and returns the packets that it should then send.
-func (q *QP) Post(w Work) *Message {
-	t := q.T
-	if t.Fixed == nil {
-		return q.PostAltered(w, func(*agent.SendWR) {})
-	}
-	t.NeedPost()
-	t.timerUnknown = !q.NamesTimeout
-	if q.payloads == nil {
-		q.payloads = map[packet.PSN][]byte{}
-	}
-	m := &Message{work: w, id: t.NewID(), Data: make([]byte, w.Length)}
-	addr := q.plan(m)
-	t.postFixed(Posting{Work: w, VA: addr, RKey: TesterKey}, w.describe())
-	return m
-}
-
-// plan builds the packets of work that the device is about to post, and returns the address that it aims at.
-func (q *QP) plan(m *Message) (addr uint64) {
-	t, w := q.T, m.work
-	if w.IsAtomic() {
-		m.Data = binary.BigEndian.AppendUint64(nil, testerWord)
-	} else if w.Op == packet.OpRead {
-		m.Data = t.Pattern(w.Length)
-	}
-	addr = TesterAddr + uint64(len(q.Posted))<<24
-	q.build(m, &q.NextPosted, q.QPN, q.TesterQPN, packet.RETH{Addr: addr, RKey: TesterKey})
-	q.Posted = append(q.Posted, m)
-	for _, p := range m.Responses {
-		p.AETH.MSN = packet.MSN(len(q.Posted))
-	}
-	t.Event("post #%d: %s", m.id, w.describe())
-	t.LastPost = t.Now()
-	return addr
-}
-
-// PostAltered is Post with a change to the work request. It needs a host.
-func (q *QP) PostAltered(w Work, change func(*agent.SendWR)) *Message {
-	t := q.T
-	t.NeedHost()
-	t.NeedOperation(w.Op)
-	b := t.NewBuffer(w.Length)
-	m := &Message{work: w, id: b.ID, Local: b, Data: b.Initial[:w.Length]}
-	wr := agent.SendWR{
-		ID: m.id, SGEs: b.SGEs(), Imm: w.Imm, InvalidateKey: w.Invalidate,
-		RemoteAddr: q.plan(m), RKey: TesterKey, CompareAdd: w.SwapAdd,
-		AH: q.AH, RemoteQPN: q.TesterQPN, RemoteQKey: q.Attr.QKey,
-	}
-	wr.Opcode, wr.Flags = w.request().Verb()
-	switch w.Op {
-	case packet.OpCompareSwap:
-		wr.CompareAdd, wr.Swap = w.Compare, w.SwapAdd
-	case packet.OpAtomicWrite:
-		wr.SGEs, wr.AtomicWrite = nil, [WordLen]byte(m.Data)
-	}
-	change(&wr)
-	t.prompt = prompt{at: t.Now(), posted: true}
-	err := t.Verbs().PostSend(q.Handle, []agent.SendWR{wr})
-	if w.Op == packet.OpAtomicWrite { // no attribute says whether a device has it
-		t.SkipUnless(err, w.Op.String())
-	}
-	t.Must(err)
-	return m
-}
-
-func (w Work) request() agent.Request {
-	return agent.Request{Op: w.Op, Imm: w.Imm != 0, Invalidate: w.Invalidate != 0, Solicited: w.Solicited, Fence: w.Fence, Unsignaled: w.Unsignaled}
-}
-
-func (w Work) describe() string {
-	opcode, _ := w.request().Verb()
-	return fmt.Sprintf("%v of %d B", ibv.OpName(opcode), w.Length)
 }

@@ -57,7 +57,7 @@ func (t *T) Now() time.Time { return t.Tester.wire.now() }
 // Patience is how long an answer may take.
 func (t *T) Patience() time.Duration { return t.Tester.patience }
 
-// Quiet is how long a silence must last. A slow device is silent for a while whatever it does.
+// Quiet is how long a silence must last. That is longer for a slow device, whose answer may still be on its way.
 func (t *T) Quiet() time.Duration {
 	return max(t.MinQuiet, min(3*t.RoundTrips.Slowest(), t.Patience()))
 }
@@ -85,7 +85,10 @@ func (t *T) Await(limit time.Duration, try func(wait time.Duration) bool) bool {
 // Pause lets time pass, collecting the packets that arrive.
 func (t *T) Pause(d time.Duration) {
 	t.prompt = prompt{}
-	t.Await(d, func(wait time.Duration) bool { t.Collect(wait); return false })
+	t.Await(d, func(wait time.Duration) bool {
+		t.Collect(wait)
+		return false
+	})
 }
 
 // Settle waits long enough to believe that the device has done all that it will:
@@ -119,7 +122,7 @@ func (t *T) Overtake() {
 		return t.barrierAnswers > before
 	})
 	if !answered {
-		t.Fail("an answer to a later WRITE, on another QP", t.Nothing())
+		t.FailSilent("an answer to a later WRITE, on another QP", t.Patience())
 	}
 }
 

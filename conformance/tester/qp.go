@@ -206,7 +206,7 @@ func (q *QP) fitToDevice() {
 func (t *T) ScaledCode(code uint8) uint8 {
 	const outlasting = 15 // 134 ms
 	scaled := int(code) + int(max(0, math.Ceil(math.Log2(t.Config.TimeScale))))
-	if t.Config.stream().Clock { // simulated time is dear, and the tester takes none of it
+	if t.Config.stream().Clock { // a simulator is slow, and the tester needs no simulated time to answer
 		scaled = max(1, scaled-8)
 	}
 	for code >= outlasting && scaled < 31 && qp.Timeout(scaled).Duration() < 4*t.RoundTrips.Slowest() {
@@ -267,7 +267,8 @@ func (q *QP) ExpectState(want State) {
 	}
 	var got State
 	q.T.Await(q.Patience(), func(wait time.Duration) bool {
-		if got = q.State(); got == ReadyToSend && got != want {
+		got = q.State()
+		if got == ReadyToSend && got != want {
 			q.T.Pause(min(wait, 2*time.Millisecond))
 			return false
 		}

@@ -89,7 +89,7 @@ func (s *lossyResponder) receive() (*Frame, []*packet.Packet) {
 		return NewerThan(s.Settled)(f) && !leftOver
 	})
 	if got == nil {
-		s.T.Fail(expected, fmt.Sprint("nothing within ", Rounded(s.Patience())))
+		s.T.FailSilent(expected, s.Patience())
 	}
 	inTurn := got.PSN == s.next || s.nakSent && got.PSN == s.due || mayResend && got.PSN.Sub(s.unsent) <= 0
 	i := slices.IndexFunc(s.messages, func(m *Message) bool { return got.PSN.Sub(m.First().PSN) >= 0 && got.PSN.Sub(m.end()) < 0 })

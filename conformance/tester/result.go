@@ -70,7 +70,7 @@ func (t *T) report(r *Result) {
 	}
 }
 
-// String gives one line for most results, and the whole story of a failure.
+// String gives one line for most results, and all the details of a failure.
 func (r Result) String() string {
 	var s strings.Builder
 	field := func(name, value string) {

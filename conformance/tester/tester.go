@@ -167,7 +167,7 @@ func (r *Tester) attach(ctx context.Context) (err error) {
 	if r.Fixed != nil {
 		return r.driver.Open(ctx, r)
 	}
-	return r.Errand(ctx, checkAlive)
+	return r.MustPlay(ctx, checkAlive)
 }
 
 // String says who tests whom.
@@ -200,7 +200,7 @@ func (r *Tester) Run(ctx context.Context, c Case) (Result, error) {
 		return result, r.wire.explain(r.stopped)
 	}
 	r.stopped = r.prepareNext(ctx, t)
-	t.withdrawAfterLoss() // only now, since the check of the device's health brings word of a loss at the case's end
+	t.withdrawAfterLoss() // a socket reports a loss with its next packet, which may be that of prepareNext
 	t.report(&result)
 	if len(t.QPs) > 0 {
 		r.previous = c.Name
@@ -213,7 +213,7 @@ func (r *Tester) Run(ctx context.Context, c Case) (Result, error) {
 func (r *Tester) prepareNext(ctx context.Context, last *T) error {
 	end := last.Ending
 	if f := r.Fixed; f != nil {
-		if end.InSetUp && !last.OwnSettings { // with no settings of its own, so the next case would fare no better
+		if end.InSetUp && !last.OwnSettings { // the set-up of the next case would fail in the same way
 			return fmt.Errorf("cannot test %v%s: %s", r, r.since(), end.reason)
 		}
 		if end.Outcome == Fail && !last.WasReset && r.previous != "" && f.CanReset() {
@@ -224,7 +224,7 @@ func (r *Tester) prepareNext(ctx context.Context, last *T) error {
 	if end.Outcome != Fail && !end.InSetUp {
 		return nil
 	}
-	err := r.Errand(ctx, checkAlive)
+	err := r.MustPlay(ctx, checkAlive)
 	if err != nil && ctx.Err() == nil && end.Outcome == Fail && !last.heardFromDevice() {
 		last.Ending = Ending{Outcome: Unchecked, reason: "the device has sent nothing" + r.since()}
 	}
@@ -238,8 +238,8 @@ func (r *Tester) since() string {
 	return " after " + r.previous
 }
 
-// Errand plays a script of the tester's own, whose failure is an error.
-func (r *Tester) Errand(ctx context.Context, script func(*T)) error {
+// MustPlay plays one of the tester's own checks, whose failure is an error and not a verdict.
+func (r *Tester) MustPlay(ctx context.Context, script func(*T)) error {
 	end := r.Play(ctx, script).Ending
 	switch {
 	case end.Err != nil || end.Outcome == Pass:
@@ -254,7 +254,7 @@ func (r *Tester) Errand(ctx context.Context, script func(*T)) error {
 func checkAlive(t *T) {
 	q := t.Connect(packet.RC)
 	p := q.Request(Write(4)).First()
-	got := t.Knock(p, func(f *Frame) bool { return f.DestQP != packet.GSIQPN })
+	got := t.SendUntil(p, func(f *Frame) bool { return f.DestQP != packet.GSIQPN })
 	if got == nil {
 		t.Stop(fmt.Errorf("%v does not answer a WRITE: check that UDP port %d is open both ways, that nothing translates addresses on the way, and the time scale if it is slow",
 			t.Tester, packet.Port))

@@ -33,6 +33,9 @@ func TestAFailureTellsItsStoryAndLeavesACapture(t *testing.T) {
 	require.Regexp(t, `(?s)^FAIL  my/case.*A rule.*a source.*expected: RC NAK \(remote access error\).*actual:   RC ACK`+
 		`.*my_case.pcap.*WRITE First  psn 1000.*WRITE Last.*ACK  psn 1002`, result.String())
 
+	info, err := os.Stat(result.Capture)
+	require.NoError(t, err)
+	require.Zero(t, info.Mode()&0o077, "a capture shows keys, so it is for its owner alone")
 	file, err := os.Open(result.Capture)
 	require.NoError(t, err)
 	defer file.Close()

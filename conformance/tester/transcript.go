@@ -1,6 +1,7 @@
 package tester
 
 import (
+	"bytes"
 	"crypto/sha256"
 	"fmt"
 	"os"
@@ -90,7 +91,7 @@ func (f *Frame) MAD() (mad.MAD, error) {
 	return mad.Parse(f.Payload)
 }
 
-// Describe words the packet for a result.
+// Describe returns the packet as text for a result.
 func (f *Frame) Describe() string {
 	if f.runt {
 		return fmt.Sprintf("%d bytes, too few for the headers: %x", len(f.bytes), f.bytes)
@@ -120,21 +121,20 @@ func (s *transcript) saveCapture(dir, caseName string) (string, error) {
 		return "", err
 	}
 	path := filepath.Join(dir, FileName(caseName)+".pcap")
-	w, err := capture.Create(path)
-	if err != nil {
-		return "", err
-	}
+	var packets bytes.Buffer
+	w := capture.NewWriter(&packets)
 	for _, e := range s.entries {
 		if f := e.frame; f != nil {
 			w.WritePacket(f.At, f.Envelope, f.bytes)
 		}
 	}
-	return path, w.Close()
+	_ = w.Close()                                           // a Buffer does not fail
+	return path, os.WriteFile(path, packets.Bytes(), 0o600) // for its owner alone, since packets show keys and data
 }
 
-// Offstage takes steps that are no part of the case's story, unless they fail.
-func (s *transcript) Offstage(steps func()) {
-	story := s.entries
+// Unrecorded takes steps that stay out of the case's ladder and capture, unless they fail.
+func (s *transcript) Unrecorded(steps func()) {
+	before := s.entries
 	steps()
-	s.entries = story
+	s.entries = before
 }

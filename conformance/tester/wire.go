@@ -103,7 +103,7 @@ func (w *wire) newFrame(envelope packet.Envelope, roce []byte) *Frame {
 	return f
 }
 
-// Transmit transmits packets back to back. tamper, if not nil, gets each once it has its ICRC.
+// Transmit sends encoded packets back to back. tamper, if not nil, gets each once it has its ICRC.
 func (t *T) Transmit(tamper func(roce []byte), packets ...[]byte) {
 	t.Collect(0)
 	size := 0

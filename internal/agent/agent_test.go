@@ -70,7 +70,7 @@ func TestCallsCarryArgumentsResultsAndErrors(t *testing.T) {
 	err = client.DestroyCQ(1)
 	require.EqualError(t, err, "busy")
 	require.NotErrorIs(t, err, errors.ErrUnsupported)
-	_, err = client.PollCQ(1, 1, MaxWait+1)
+	_, err = client.PollCQ(1, 1, maxWait+1)
 	require.ErrorContains(t, err, "waits at most 1m0s")
 
 	device, err := client.QueryDevice()
@@ -108,7 +108,7 @@ func TestToken(t *testing.T) {
 		_, err := Dial(t.Context(), address, token, time.Minute)
 		require.ErrorContains(t, err, "wrong token")
 	}
-	_, err := Dial(t.Context(), address, strings.Repeat("x", MaxToken+1), time.Minute)
+	_, err := Dial(t.Context(), address, strings.Repeat("x", maxToken+1), time.Minute)
 	require.ErrorContains(t, err, "at most 256 bytes")
 	client, err := Dial(t.Context(), address, "two words", time.Minute)
 	require.NoError(t, err)

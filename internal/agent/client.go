@@ -95,7 +95,7 @@ func (c *client) exchange(verb string, args []any, ended *outcome, result any) e
 	patience := c.timeout
 	for _, arg := range args {
 		if wait, ok := arg.(time.Duration); ok {
-			patience += min(max(wait, 0), MaxWait)
+			patience += min(max(wait, 0), maxWait)
 		}
 	}
 	if err := c.conn.SetDeadline(time.Now().Add(patience)); err != nil {

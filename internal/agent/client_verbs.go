@@ -10,25 +10,17 @@ import (
 
 // Each method here forwards its arguments; Verbs says what they mean.
 
-func (c *client) QueryDevice() (Device, error) {
-	return query[Device](c, "QueryDevice")
-}
+func (c *client) QueryDevice() (Device, error) { return query[Device](c, "QueryDevice") }
 
-func (c *client) AllocPD() (PD, error) {
-	return query[PD](c, "AllocPD")
-}
+func (c *client) AllocPD() (PD, error) { return query[PD](c, "AllocPD") }
 
-func (c *client) RegMR(pd PD, spec MRSpec) (MR, error) {
-	return query[MR](c, "RegMR", pd, spec)
-}
+func (c *client) RegMR(pd PD, spec MRSpec) (MR, error) { return query[MR](c, "RegMR", pd, spec) }
 
 func (c *client) ReregMR(mr MRHandle, pd PD, access qp.Access) (MR, error) {
 	return query[MR](c, "ReregMR", mr, pd, access)
 }
 
-func (c *client) DeregMR(mr MRHandle) error {
-	return c.call("DeregMR", nil, mr)
-}
+func (c *client) DeregMR(mr MRHandle) error { return c.call("DeregMR", nil, mr) }
 
 func (c *client) WriteMemory(mr MRHandle, offset int, data []byte) error {
 	return c.call("WriteMemory", nil, mr, offset, data)
@@ -38,25 +30,17 @@ func (c *client) ReadMemory(mr MRHandle, offset, length int) ([]byte, error) {
 	return query[[]byte](c, "ReadMemory", mr, offset, length)
 }
 
-func (c *client) AllocMW(pd PD, kind MWType) (MW, error) {
-	return query[MW](c, "AllocMW", pd, kind)
-}
+func (c *client) AllocMW(pd PD, kind MWType) (MW, error) { return query[MW](c, "AllocMW", pd, kind) }
 
 func (c *client) BindMW(q QPHandle, wr SendWR) (packet.Key, error) {
 	return query[packet.Key](c, "BindMW", q, wr)
 }
 
-func (c *client) CreateCQ(entries int) (CQ, error) {
-	return query[CQ](c, "CreateCQ", entries)
-}
+func (c *client) CreateCQ(entries int) (CQ, error) { return query[CQ](c, "CreateCQ", entries) }
 
-func (c *client) ResizeCQ(cq CQ, entries int) error {
-	return c.call("ResizeCQ", nil, cq, entries)
-}
+func (c *client) ResizeCQ(cq CQ, entries int) error { return c.call("ResizeCQ", nil, cq, entries) }
 
-func (c *client) DestroyCQ(cq CQ) error {
-	return c.call("DestroyCQ", nil, cq)
-}
+func (c *client) DestroyCQ(cq CQ) error { return c.call("DestroyCQ", nil, cq) }
 
 func (c *client) PollCQ(cq CQ, count int, wait time.Duration) ([]qp.Completion, error) {
 	return query[[]qp.Completion](c, "PollCQ", cq, count, wait)
@@ -78,17 +62,13 @@ func (c *client) ModifySRQ(srq SRQ, attr SRQAttr, mask SRQMask) error {
 	return c.call("ModifySRQ", nil, srq, attr, mask)
 }
 
-func (c *client) QuerySRQ(srq SRQ) (SRQAttr, error) {
-	return query[SRQAttr](c, "QuerySRQ", srq)
-}
+func (c *client) QuerySRQ(srq SRQ) (SRQAttr, error) { return query[SRQAttr](c, "QuerySRQ", srq) }
 
 func (c *client) PostSRQRecv(srq SRQ, wrs []RecvWR) error {
 	return c.call("PostSRQRecv", nil, srq, wrs)
 }
 
-func (c *client) CreateAH(pd PD, path qp.Path) (AH, error) {
-	return query[AH](c, "CreateAH", pd, path)
-}
+func (c *client) CreateAH(pd PD, path qp.Path) (AH, error) { return query[AH](c, "CreateAH", pd, path) }
 
 func (c *client) AttachMulticast(q QPHandle, group netip.Addr) error {
 	return c.call("AttachMulticast", nil, q, group)
@@ -98,29 +78,19 @@ func (c *client) DetachMulticast(q QPHandle, group netip.Addr) error {
 	return c.call("DetachMulticast", nil, q, group)
 }
 
-func (c *client) CreateQP(pd PD, spec QPSpec) (QP, error) {
-	return query[QP](c, "CreateQP", pd, spec)
-}
+func (c *client) CreateQP(pd PD, spec QPSpec) (QP, error) { return query[QP](c, "CreateQP", pd, spec) }
 
 func (c *client) ModifyQP(q QPHandle, attr qp.Attr, mask qp.AttrMask) error {
 	return c.call("ModifyQP", nil, q, attr, mask)
 }
 
-func (c *client) QueryQP(q QPHandle) (qp.Attr, error) {
-	return query[qp.Attr](c, "QueryQP", q)
-}
+func (c *client) QueryQP(q QPHandle) (qp.Attr, error) { return query[qp.Attr](c, "QueryQP", q) }
 
-func (c *client) DestroyQP(q QPHandle) error {
-	return c.call("DestroyQP", nil, q)
-}
+func (c *client) DestroyQP(q QPHandle) error { return c.call("DestroyQP", nil, q) }
 
-func (c *client) PostSend(q QPHandle, wrs []SendWR) error {
-	return c.call("PostSend", nil, q, wrs)
-}
+func (c *client) PostSend(q QPHandle, wrs []SendWR) error { return c.call("PostSend", nil, q, wrs) }
 
-func (c *client) PostRecv(q QPHandle, wrs []RecvWR) error {
-	return c.call("PostRecv", nil, q, wrs)
-}
+func (c *client) PostRecv(q QPHandle, wrs []RecvWR) error { return c.call("PostRecv", nil, q, wrs) }
 
 func (c *client) GetAsyncEvents(wait time.Duration) ([]Event, error) {
 	return query[[]Event](c, "GetAsyncEvents", wait)
@@ -142,9 +112,7 @@ func (c *client) Reject(request CMID, privateData []byte) error {
 	return c.call("Reject", nil, request, privateData)
 }
 
-func (c *client) Disconnect(id CMID) error {
-	return c.call("Disconnect", nil, id)
-}
+func (c *client) Disconnect(id CMID) error { return c.call("Disconnect", nil, id) }
 
 func (c *client) GetCMEvent(wait time.Duration) (CMEvent, error) {
 	return query[CMEvent](c, "GetCMEvent", wait)

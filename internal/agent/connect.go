@@ -2,7 +2,6 @@ package agent
 
 import (
 	"fmt"
-	"slices"
 
 	"github.com/gorxe/gorxe/qp"
 )
@@ -22,6 +21,3 @@ func Advance(v Verbs, q QPHandle, transport qp.Type, from qp.State, attr qp.Attr
 
 // MTUs lists the path MTUs in bytes.
 var MTUs = []int{256, 512, 1024, 2048, 4096}
-
-// MTUCode returns the ibv_mtu for a path MTU in bytes, or 0 if there is none.
-func MTUCode(bytes int) int { return slices.Index(MTUs, bytes) + 1 }

@@ -19,8 +19,8 @@ const (
 	DefaultPort = 18520
 	// TokenVariable is the environment variable that holds the token, at either end.
 	TokenVariable = "GORXE_AGENT_TOKEN"
-	// MaxToken is the longest token, in bytes.
-	MaxToken = 256
+	// maxToken is the longest token, in bytes.
+	maxToken = 256
 
 	handshakeTimeout = 10 * time.Second
 )
@@ -49,7 +49,7 @@ func readLine(r *bufio.Reader) (string, error) {
 }
 
 func checkToken(token string) error {
-	if len(token) > MaxToken || strings.ContainsAny(token, "\r\n") {
+	if len(token) > maxToken || strings.ContainsAny(token, "\r\n") {
 		return errors.New("a token is one line of at most 256 bytes")
 	}
 	return nil

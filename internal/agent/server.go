@@ -27,7 +27,7 @@ const acceptPause = 200 * time.Millisecond
 type Server struct {
 	Open  func() (Verbs, error) // starts a session
 	Token string                // what a client must present; with none, it must be a process of the server's own user
-	Log   *slog.Logger          // hears of each connection, and why one failed; may be nil
+	Log   *slog.Logger          // gets a line for each connection, and why one failed; may be nil
 }
 
 // Listen opens the server's port. Only on loopback can it tell whose a connection
@@ -171,8 +171,8 @@ func readCall(in *gob.Decoder, methods reflect.Value) (name string, method refle
 func perform(method reflect.Value, args []reflect.Value) ([]reflect.Value, error) {
 	for _, arg := range args {
 		// A waiting call does not notice that its client has gone, so waits are bounded.
-		if wait, ok := arg.Interface().(time.Duration); ok && wait > MaxWait {
-			return nil, fmt.Errorf("a call waits at most %v, not %v", MaxWait, wait)
+		if wait, ok := arg.Interface().(time.Duration); ok && wait > maxWait {
+			return nil, fmt.Errorf("a call waits at most %v, not %v", maxWait, wait)
 		}
 	}
 	results := method.Call(args)

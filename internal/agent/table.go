@@ -3,7 +3,6 @@ package agent
 import (
 	"errors"
 	"fmt"
-	"iter"
 	"maps"
 	"slices"
 	"time"
@@ -45,10 +44,10 @@ func (t *Table[H, T]) Optional(handle H) (object T, err error) {
 	return t.Get(handle)
 }
 
-// DestroyAll calls a verb on every handle.
-func (t *Table[H, T]) DestroyAll(destroy func(H) error) (err error) {
+// DestroyAll is Remove for every object.
+func (t *Table[H, T]) DestroyAll(destroy func(T) error) (err error) {
 	for handle := range t.objects {
-		err = errors.Join(err, destroy(handle))
+		err = errors.Join(err, t.Remove(handle, destroy))
 	}
 	return err
 }
@@ -81,13 +80,10 @@ func (t *Table[H, T]) Find(match func(T) bool) H {
 	return 0
 }
 
-// All yields every object. It is safe to remove objects meanwhile.
-func (t *Table[H, T]) All() iter.Seq2[H, T] { return maps.All(t.objects) }
-
 // Limits on one call.
 const (
 	MaxRegion = 1 << 31     // bytes in a region
-	MaxWait   = time.Minute // how long a call may wait; a longer wait is refused
+	maxWait   = time.Minute // how long a call may wait; a longer wait is refused
 )
 
 // CheckRegionLength refuses a region that a backend should not allocate.

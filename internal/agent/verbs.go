@@ -73,15 +73,8 @@ type Verbs interface {
 	// GetAsyncEvents returns the events that are pending, waiting up to wait for the first.
 	GetAsyncEvents(wait time.Duration) ([]Event, error)
 
-	ConnectionManager
-
-	// Close frees everything that the session made.
-	Close() error
-}
-
-// ConnectionManager is librdmacm for RC queue pairs. The QP comes from
-// CreateQP and is in RESET or INIT; the manager takes it to RTS.
-type ConnectionManager interface {
+	// The calls from here on are librdmacm's, for RC queue pairs. The QP comes
+	// from CreateQP and is in RESET or INIT; the connection manager takes it to RTS.
 	// Listen makes connection requests to addr arrive as CMConnectRequest events.
 	Listen(addr netip.AddrPort, backlog int) (CMID, error)
 	// Connect sends a request and returns; an event tells how it ended. The
@@ -93,6 +86,9 @@ type ConnectionManager interface {
 	Disconnect(id CMID) error
 	// GetCMEvent returns the next event, or one of kind CMNone once wait has passed.
 	GetCMEvent(wait time.Duration) (CMEvent, error)
+
+	// Close frees everything that the session made.
+	Close() error
 }
 
 // PD is the handle of a protection domain. No handle of any kind is 0.

@@ -51,10 +51,6 @@ func (s *session) CreateAH(pdHandle agent.PD, path qp.Path) (agent.AH, error) {
 	return s.ahs.Add(ah), nil
 }
 
-func (s *session) DestroyAH(handle agent.AH) error {
-	return s.ahs.Remove(handle, func(ah *C.struct_ibv_ah) error { return check("ibv_destroy_ah", C.ibv_destroy_ah(ah)) })
-}
-
 func (s *session) AttachMulticast(handle agent.QPHandle, group netip.Addr) error {
 	gid := group.As16()
 	return s.qps.Use(handle, func(q *queuePair) error {
@@ -67,12 +63,14 @@ func (s *session) AttachMulticast(handle agent.QPHandle, group netip.Addr) error
 }
 
 func (s *session) DetachMulticast(handle agent.QPHandle, group netip.Addr) error {
+	return s.qps.Use(handle, func(q *queuePair) error { return q.detach(group) })
+}
+
+func (q *queuePair) detach(group netip.Addr) error {
 	gid := group.As16()
-	return s.qps.Use(handle, func(q *queuePair) error {
-		err := check("ibv_detach_mcast", C.ibv_detach_mcast(q.raw, &gid, 0))
-		if err == nil {
-			delete(q.groups, group.Unmap())
-		}
-		return err
-	})
+	err := check("ibv_detach_mcast", C.ibv_detach_mcast(q.raw, &gid, 0))
+	if err == nil {
+		delete(q.groups, group.Unmap())
+	}
+	return err
 }

@@ -181,13 +181,6 @@ func (s *session) Disconnect(id agent.CMID) error {
 	})
 }
 
-func (s *session) DestroyCMID(id agent.CMID) error {
-	return s.cmIDs.Remove(id, func(c *connection) error {
-		code, errno := C.rdma_destroy_id(c.raw)
-		return checkCM("rdma_destroy_id", code, errno)
-	})
-}
-
 var cmEventKinds = map[C.enum_rdma_cm_event_type]agent.CMEventKind{
 	C.RDMA_CM_EVENT_CONNECT_REQUEST:  agent.CMConnectRequest,
 	C.RDMA_CM_EVENT_CONNECT_RESPONSE: agent.CMEstablished,

@@ -35,15 +35,15 @@ func (s *session) ResizeCQ(handle agent.CQ, entries int) error {
 	return s.cqs.Use(handle, func(cq *C.struct_ibv_cq) error { return check("ibv_resize_cq", C.ibv_resize_cq(cq, C.int(entries))) })
 }
 
-func (s *session) DestroyCQ(handle agent.CQ) error {
-	return s.cqs.Remove(handle, func(cq *C.struct_ibv_cq) error {
-		channel := cq.channel
-		err := check("ibv_destroy_cq", C.ibv_destroy_cq(cq))
-		if err == nil {
-			C.ibv_destroy_comp_channel(channel)
-		}
-		return err
-	})
+func (s *session) DestroyCQ(handle agent.CQ) error { return s.cqs.Remove(handle, destroyCQ) }
+
+func destroyCQ(cq *C.struct_ibv_cq) error {
+	channel := cq.channel
+	err := check("ibv_destroy_cq", C.ibv_destroy_cq(cq))
+	if err == nil {
+		C.ibv_destroy_comp_channel(channel)
+	}
+	return err
 }
 
 func (s *session) PollCQ(handle agent.CQ, count int, wait time.Duration) ([]qp.Completion, error) {

@@ -36,10 +36,6 @@ func (s *session) AllocPD() (agent.PD, error) {
 	return s.pds.Add(pd), nil
 }
 
-func (s *session) DeallocPD(handle agent.PD) error {
-	return s.pds.Remove(handle, func(pd *C.struct_ibv_pd) error { return check("ibv_dealloc_pd", C.ibv_dealloc_pd(pd)) })
-}
-
 func (s *session) RegMR(pdHandle agent.PD, spec agent.MRSpec) (agent.MR, error) {
 	pd, err := s.pds.Get(pdHandle)
 	if err := errors.Join(err, agent.CheckRegionLength(spec.Length)); err != nil {
@@ -86,22 +82,24 @@ func (s *session) DeregMR(handle agent.MRHandle) error {
 	if err != nil {
 		return err
 	}
-	err = check("ibv_dereg_mr", C.ibv_dereg_mr(r.raw))
+	return r.deregister()
+}
+
+func (r *region) deregister() error {
+	err := check("ibv_dereg_mr", C.ibv_dereg_mr(r.raw))
 	if err == nil {
 		r.raw = nil
 	}
 	return err
 }
 
-func (s *session) freeRegion(handle agent.MRHandle) error {
-	return s.mrs.Remove(handle, func(r *region) error {
-		if r.raw != nil {
-			if err := s.DeregMR(handle); err != nil {
-				return err
-			}
+func (r *region) free() error {
+	if r.raw != nil {
+		if err := r.deregister(); err != nil {
+			return err
 		}
-		return unix.Munmap(r.memory)
-	})
+	}
+	return unix.Munmap(r.memory)
 }
 
 func (s *session) span(handle agent.MRHandle, offset, length int) ([]byte, error) {
@@ -145,10 +143,6 @@ func (s *session) AllocMW(pdHandle agent.PD, kind agent.MWType) (agent.MW, error
 		return agent.MW{}, failed("ibv_alloc_mw", errno)
 	}
 	return agent.MW{Handle: s.mws.Add(mw), RKey: packet.Key(mw.rkey)}, nil
-}
-
-func (s *session) DeallocMW(handle agent.MWHandle) error {
-	return s.mws.Remove(handle, func(mw *C.struct_ibv_mw) error { return check("ibv_dealloc_mw", C.ibv_dealloc_mw(mw)) })
 }
 
 func (s *session) bindInfo(bind agent.Bind) (*C.struct_ibv_mw, C.struct_ibv_mw_bind_info, error) {

@@ -9,9 +9,11 @@ import (
 	"errors"
 	"fmt"
 	"net/netip"
+	"slices"
 
 	"github.com/gorxe/gorxe/internal/agent"
 	"github.com/gorxe/gorxe/packet"
+	"github.com/gorxe/gorxe/packet/mad"
 	"github.com/gorxe/gorxe/qp"
 )
 
@@ -66,7 +68,7 @@ func (s *session) ModifyQP(handle agent.QPHandle, attr qp.Attr, mask qp.AttrMask
 		pkey_index:          C.uint16_t(attr.PKeyIndex),
 		port_num:            s.port,
 		qkey:                C.uint32_t(attr.QKey),
-		path_mtu:            C.enum_ibv_mtu(agent.MTUCode(attr.PathMTU)),
+		path_mtu:            C.enum_ibv_mtu(mad.MTUOf(attr.PathMTU)),
 		dest_qp_num:         C.uint32_t(attr.DestQPN),
 		rq_psn:              C.uint32_t(attr.RecvPSN),
 		sq_psn:              C.uint32_t(attr.SendPSN),
@@ -77,7 +79,7 @@ func (s *session) ModifyQP(handle agent.QPHandle, attr qp.Attr, mask qp.AttrMask
 		retry_cnt:           C.uint8_t(attr.RetryCount),
 		rnr_retry:           C.uint8_t(attr.RNRRetry),
 	}
-	if mask&qp.AttrPathMTU != 0 && raw.path_mtu == 0 {
+	if mask&qp.AttrPathMTU != 0 && !slices.Contains(agent.MTUs, attr.PathMTU) {
 		return fmt.Errorf("path MTU %d is not one of %v", attr.PathMTU, agent.MTUs)
 	}
 	if mask&qp.AttrPath != 0 {
@@ -102,7 +104,7 @@ func (s *session) QueryQP(handle agent.QPHandle) (qp.Attr, error) {
 		PKeyIndex:      uint16(raw.pkey_index),
 		QKey:           packet.QKey(raw.qkey),
 		Path:           s.path(raw.ah_attr),
-		PathMTU:        mtuBytes(raw.path_mtu),
+		PathMTU:        mad.MTU(raw.path_mtu).Bytes(),
 		DestQPN:        packet.QPN(raw.dest_qp_num),
 		RecvPSN:        packet.PSN(raw.rq_psn),
 		SendPSN:        packet.PSN(raw.sq_psn),
@@ -116,5 +118,14 @@ func (s *session) QueryQP(handle agent.QPHandle) (qp.Attr, error) {
 }
 
 func (s *session) DestroyQP(handle agent.QPHandle) error {
-	return s.qps.Remove(handle, func(q *queuePair) error { return check("ibv_destroy_qp", C.ibv_destroy_qp(q.raw)) })
+	return s.qps.Remove(handle, (*queuePair).destroy)
+}
+
+func (q *queuePair) destroy() error { return check("ibv_destroy_qp", C.ibv_destroy_qp(q.raw)) }
+
+func (q *queuePair) leaveAndDestroy() (err error) {
+	for group := range q.groups {
+		err = errors.Join(err, q.detach(group))
+	}
+	return errors.Join(err, q.destroy())
 }

@@ -18,6 +18,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/gorxe/gorxe/internal/agent"
+	"github.com/gorxe/gorxe/packet/mad"
 	"github.com/gorxe/gorxe/qp"
 )
 
@@ -72,21 +73,23 @@ func open(device *C.struct_ibv_device, port uint8) (agent.Verbs, error) {
 
 // Close destroys users before what they use.
 func (s *session) Close() error {
-	err := s.cmIDs.DestroyAll(s.DestroyCMID)
+	err := s.cmIDs.DestroyAll(func(c *connection) error {
+		code, errno := C.rdma_destroy_id(c.raw)
+		return checkCM("rdma_destroy_id", code, errno)
+	})
 	if s.cmChannel != nil {
 		C.rdma_destroy_event_channel(s.cmChannel)
 	}
-	err = errors.Join(err, s.mws.DestroyAll(s.DeallocMW)) // a bound window of type 2 holds its QP
-	for handle, q := range s.qps.All() {
-		for group := range q.groups {
-			err = errors.Join(err, s.DetachMulticast(handle, group))
-		}
-		err = errors.Join(err, s.DestroyQP(handle))
-	}
-	err = errors.Join(err,
-		s.ahs.DestroyAll(s.DestroyAH), s.srqs.DestroyAll(s.DestroySRQ),
-		s.cqs.DestroyAll(s.DestroyCQ), s.mrs.DestroyAll(s.freeRegion), s.pds.DestroyAll(s.DeallocPD))
-	return errors.Join(err, check("ibv_close_device", C.ibv_close_device(s.context)))
+	return errors.Join(err,
+		// A bound window of type 2 holds its QP.
+		s.mws.DestroyAll(func(mw *C.struct_ibv_mw) error { return check("ibv_dealloc_mw", C.ibv_dealloc_mw(mw)) }),
+		s.qps.DestroyAll((*queuePair).leaveAndDestroy),
+		s.ahs.DestroyAll(func(ah *C.struct_ibv_ah) error { return check("ibv_destroy_ah", C.ibv_destroy_ah(ah)) }),
+		s.srqs.DestroyAll(func(srq *C.struct_ibv_srq) error { return check("ibv_destroy_srq", C.ibv_destroy_srq(srq)) }),
+		s.cqs.DestroyAll(destroyCQ),
+		s.mrs.DestroyAll((*region).free),
+		s.pds.DestroyAll(func(pd *C.struct_ibv_pd) error { return check("ibv_dealloc_pd", C.ibv_dealloc_pd(pd)) }),
+		check("ibv_close_device", C.ibv_close_device(s.context)))
 }
 
 func (s *session) queryPort() (*C.struct_ibv_port_attr, error) {
@@ -104,7 +107,7 @@ func (s *session) QueryDevice() (agent.Device, error) {
 	return agent.Device{
 		Name:              C.GoString(C.ibv_get_device_name(s.context.device)),
 		Addrs:             addrs,
-		ActiveMTU:         mtuBytes(port.active_mtu),
+		ActiveMTU:         mad.MTU(port.active_mtu).Bytes(),
 		MaxSGE:            int(device.max_sge),
 		MaxInitiatorDepth: int(device.max_qp_init_rd_atom),
 		MaxResponderDepth: int(device.max_qp_rd_atom),
@@ -113,13 +116,6 @@ func (s *session) QueryDevice() (agent.Device, error) {
 		WindowsType1:      device.device_cap_flags&C.IBV_DEVICE_MEM_WINDOW != 0,
 		WindowsType2:      device.device_cap_flags&(C.IBV_DEVICE_MEM_WINDOW_TYPE_2A|C.IBV_DEVICE_MEM_WINDOW_TYPE_2B) != 0,
 	}, nil
-}
-
-func mtuBytes(code C.enum_ibv_mtu) int {
-	if code == 0 {
-		return 0
-	}
-	return 128 << code
 }
 
 // gids returns the port's RoCEv2 addresses with their indexes. A path has eight

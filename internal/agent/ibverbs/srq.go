@@ -35,7 +35,3 @@ func (s *session) QuerySRQ(handle agent.SRQ) (agent.SRQAttr, error) {
 	err := s.srqs.Use(handle, func(srq *C.struct_ibv_srq) error { return check("ibv_query_srq", C.ibv_query_srq(srq, &raw)) })
 	return agent.SRQAttr{MaxWR: int(raw.max_wr), MaxSGE: int(raw.max_sge), Limit: int(raw.srq_limit)}, err
 }
-
-func (s *session) DestroySRQ(handle agent.SRQ) error {
-	return s.srqs.Remove(handle, func(srq *C.struct_ibv_srq) error { return check("ibv_destroy_srq", C.ibv_destroy_srq(srq)) })
-}

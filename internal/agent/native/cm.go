@@ -27,8 +27,8 @@ type manager struct {
 
 type connection struct {
 	*cm.Endpoint
-	qp    *rxe.QP
-	offer cm.Params
+	qp     *rxe.QP
+	params cm.Params
 }
 
 // do calls f under the service's lock.
@@ -82,7 +82,7 @@ func (s *session) attach(c *connection, handle agent.QPHandle, params agent.Conn
 		if err := q.Init(); err != nil {
 			return err
 		}
-		c.qp, c.offer = q.QP, cm.Params{
+		c.qp, c.params = q.QP, cm.Params{
 			QPN: q.QPN(), PrivateData: params.PrivateData, ResponderResources: params.ResponderResources,
 			InitiatorDepth: params.InitiatorDepth, RetryCount: params.RetryCount, RNRRetryCount: params.RNRRetry, SRQ: q.hasSRQ,
 		}
@@ -92,7 +92,7 @@ func (s *session) attach(c *connection, handle agent.QPHandle, params agent.Conn
 
 // start takes a connection's QP from INIT to RTS.
 func (s *session) start(c *connection) error {
-	attr := driver.QPAttr(bridge.Engine(s.device), c.Endpoint, c.offer)
+	attr := driver.QPAttr(bridge.Engine(s.device), c.Endpoint, c.params)
 	return bridge.QP(c.qp).Modify(engine.Steps(rxe.RC, attr, rxe.StateInit, rxe.StateRTS)...)
 }
 
@@ -104,7 +104,7 @@ func (s *session) Connect(handle agent.QPHandle, local netip.Addr, remote netip.
 		if err := s.attach(c, handle, params); err != nil {
 			return err
 		}
-		return c.Connect(c.offer)
+		return c.Connect(c.params)
 	})
 }
 
@@ -116,7 +116,7 @@ func (s *session) Accept(request agent.CMID, handle agent.QPHandle, params agent
 		if err := s.start(c); err != nil {
 			return err
 		}
-		return c.Accept(c.offer)
+		return c.Accept(c.params)
 	})
 }
 
@@ -133,9 +133,10 @@ func (s *session) Disconnect(id agent.CMID) error {
 	})
 }
 
-func (s *session) DestroyCMID(id agent.CMID) error {
+func (s *session) closeConnection(c *connection) error {
 	return s.do(func(*cm.Machine) error {
-		return s.cmIDs.Remove(id, func(c *connection) error { c.Close(); return nil })
+		c.Close()
+		return nil
 	})
 }
 

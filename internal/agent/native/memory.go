@@ -17,8 +17,6 @@ func (s *session) AllocPD() (agent.PD, error) {
 	return keep(&s.pds, pd, err)
 }
 
-func (s *session) DeallocPD(handle agent.PD) error { return s.pds.Remove(handle, (*rxe.PD).Close) }
-
 func describe(handle agent.MRHandle, mr *rxe.MR) agent.MR {
 	return agent.MR{Handle: handle, Addr: mr.Addr(), Length: len(mr.Bytes()), LKey: mr.Key(), RKey: mr.Key()}
 }
@@ -97,10 +95,6 @@ func (s *session) AllocMW(pdHandle agent.PD, kind agent.MWType) (agent.MW, error
 		return agent.MW{}, err
 	}
 	return agent.MW{Handle: s.mws.Add(mw), RKey: mw.Binding(rxe.SGE{}, 0).Remote().Key}, nil
-}
-
-func (s *session) DeallocMW(handle agent.MWHandle) error {
-	return s.mws.Remove(handle, (*rxe.MW).Close)
 }
 
 // binding returns the first of a window's next bindings whose key suits. A window goes through its 256 keys in turn.

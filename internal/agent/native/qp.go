@@ -50,6 +50,13 @@ func (s *session) DestroyQP(handle agent.QPHandle) error {
 	return s.qps.Remove(handle, (*queuePair).Close)
 }
 
+func (q *queuePair) leaveAndClose() (err error) {
+	for group := range q.groups {
+		err = errors.Join(err, q.DetachMulticast(group))
+	}
+	return errors.Join(err, q.Close())
+}
+
 func (s *session) CreateAH(pdHandle agent.PD, path qp.Path) (agent.AH, error) {
 	pd, err := s.pds.Get(pdHandle)
 	if err != nil {

@@ -94,5 +94,3 @@ func (s *session) QuerySRQ(handle agent.SRQ) (agent.SRQAttr, error) {
 	}
 	return agent.SRQAttr{MaxWR: srq.Cap(), MaxSGE: rxe.MaxSGEs, Limit: srq.Limit()}, nil
 }
-
-func (s *session) DestroySRQ(handle agent.SRQ) error { return s.srqs.Remove(handle, (*rxe.SRQ).Close) }

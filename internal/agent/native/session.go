@@ -31,19 +31,19 @@ func Open(device *rxe.Device) agent.Verbs { return &session{device: device} }
 
 // Close destroys users before what they use.
 func (s *session) Close() error {
-	err := errors.Join(s.cmIDs.DestroyAll(s.DestroyCMID), s.mws.DestroyAll(s.DeallocMW))
-	for handle, q := range s.qps.All() {
-		for group := range q.groups {
-			err = errors.Join(err, s.DetachMulticast(handle, group))
-		}
-		err = errors.Join(err, s.DestroyQP(handle))
-	}
-	for _, mr := range s.mrs.All() {
-		if closeErr := mr.Close(); !errors.Is(closeErr, rxe.ErrClosed) { // some have been deregistered
-			err = errors.Join(err, closeErr)
-		}
-	}
-	return errors.Join(err, s.srqs.DestroyAll(s.DestroySRQ), s.cqs.DestroyAll(s.DestroyCQ), s.pds.DestroyAll(s.DeallocPD))
+	return errors.Join(
+		s.cmIDs.DestroyAll(s.closeConnection),
+		s.mws.DestroyAll((*rxe.MW).Close),
+		s.qps.DestroyAll((*queuePair).leaveAndClose),
+		s.mrs.DestroyAll(func(mr *rxe.MR) error {
+			if err := mr.Close(); !errors.Is(err, rxe.ErrClosed) { // some have been deregistered
+				return err
+			}
+			return nil
+		}),
+		s.srqs.DestroyAll((*rxe.SRQ).Close),
+		s.cqs.DestroyAll((*rxe.CQ).Close),
+		s.pds.DestroyAll((*rxe.PD).Close))
 }
 
 func (s *session) QueryDevice() (agent.Device, error) {

@@ -53,7 +53,8 @@ func newHexDump(in input) (format, error) {
 		link, _, ok := guessLink(blob)
 		if !ok { // hexdump and od print 16-bit words, low byte last
 			swapped := swapPairs(blob)
-			if link, _, ok = guessLink(swapped); ok {
+			link, _, ok = guessLink(swapped)
+			if ok {
 				blob = swapped
 			}
 		}

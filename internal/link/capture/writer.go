@@ -3,11 +3,9 @@ package capture
 import (
 	"bufio"
 	"bytes"
-	"errors"
 	"fmt"
 	"io"
 	"net/netip"
-	"os"
 	"sync"
 	"time"
 
@@ -20,20 +18,7 @@ import (
 type Writer struct {
 	mu   sync.Mutex
 	out  *bufio.Writer // remembers the first error
-	file io.Closer     // nil unless Create opened it
 	head []byte
-}
-
-// Create creates or truncates the named file and returns a Writer for it.
-// A new file is for its owner alone, since packets show keys and data.
-func Create(name string) (*Writer, error) {
-	file, err := os.OpenFile(name, os.O_WRONLY|os.O_CREATE|os.O_TRUNC, 0o600)
-	if err != nil {
-		return nil, fmt.Errorf("create capture: %w", err)
-	}
-	w := NewWriter(file)
-	w.file = file
-	return w, nil
 }
 
 // NewWriter returns a Writer for out. Its Close does not close out.
@@ -73,12 +58,7 @@ func (w *Writer) WritePacket(at time.Time, e packet.Envelope, roce []byte) {
 func (w *Writer) Close() error {
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	err := w.out.Flush()
-	if w.file != nil {
-		err = errors.Join(err, w.file.Close())
-		w.file = nil
-	}
-	if err != nil {
+	if err := w.out.Flush(); err != nil {
 		return fmt.Errorf("write capture: %w", err)
 	}
 	return nil

@@ -1,10 +1,9 @@
 package capture
 
 import (
+	"bytes"
 	"errors"
 	"net/netip"
-	"os"
-	"path/filepath"
 	"testing"
 	"time"
 
@@ -20,17 +19,13 @@ func TestWriterIsReadByPcapgo(t *testing.T) {
 		e := packet.Envelope{Src: netip.MustParseAddr(ends[0]), Dst: netip.MustParseAddr(ends[1]), SrcPort: 49152, HopLimit: 64}
 		roce := (&packet.Packet{BTH: packet.BTH{Opcode: packet.RCSendOnly, DestQP: 17, PSN: 99}, Payload: []byte("four")}).Append(nil)
 		e.Seal(roce)
-		name := filepath.Join(t.TempDir(), "out.pcap")
-		w, err := Create(name)
-		require.NoError(t, err)
+		var file bytes.Buffer
+		w := NewWriter(&file)
 		at := time.Unix(1700000000, 123456789)
 		w.WritePacket(at, e, roce)
 		require.NoError(t, w.Close())
 
-		file, err := os.Open(name)
-		require.NoError(t, err)
-		defer file.Close()
-		r, err := pcapgo.NewReader(file)
+		r, err := pcapgo.NewReader(&file)
 		require.NoError(t, err)
 		frame, info, err := r.ReadPacketData()
 		require.NoError(t, err)

@@ -1,5 +1,5 @@
-// Package board dresses a device that has verbs as one with a fixed QP, so that
-// the tester's side of that can be tried on gorxe and on the kernel.
+// Package board makes a device that has verbs behave like an FPGA board with one fixed QP,
+// so that the tester's support for such a board can be tested on gorxe and on the kernel.
 package board
 
 import (
@@ -13,6 +13,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/gorxe/gorxe/conformance"
+	"github.com/gorxe/gorxe/conformance/tester"
 	"github.com/gorxe/gorxe/internal/agent"
 	"github.com/gorxe/gorxe/internal/ibv"
 	"github.com/gorxe/gorxe/packet"
@@ -113,18 +114,13 @@ func (b *Board) drain() error {
 // Start is for [conformance.FixedQP.Post].
 func (b *Board) Start(_ context.Context, p conformance.Posting) error {
 	var sges []qp.SGE
-	if p.Length > 0 && p.Op != packet.OpAtomicWrite {
+	if p.Length > 0 {
 		sges = []qp.SGE{b.buffer.SGE(0, p.Length)}
 	}
 	if p.Receive {
 		return b.verbs.PostRecv(b.qp, []agent.RecvWR{{SGEs: sges}})
 	}
-	wr := agent.SendWR{SGEs: sges, RemoteAddr: p.VA, RKey: p.RKey, Imm: p.Imm, InvalidateKey: p.Invalidate, CompareAdd: p.SwapAdd}
-	wr.Opcode, wr.Flags = agent.Request{Op: p.Op, Imm: p.Imm != 0, Invalidate: p.Invalidate != 0, Solicited: p.Solicited, Fence: p.Fence, Unsignaled: p.Unsignaled}.Verb()
-	if p.Op == packet.OpCompareSwap {
-		wr.CompareAdd, wr.Swap = p.Compare, p.SwapAdd
-	}
-	return b.verbs.PostSend(b.qp, []agent.SendWR{wr})
+	return b.verbs.PostSend(b.qp, []agent.SendWR{tester.WorkRequest(p, sges)})
 }
 
 // NextStatus is for [conformance.FixedQP.Poll].
