@@ -21,8 +21,6 @@ import (
 	"github.com/gorxe/gorxe/packet"
 )
 
-func init() { commands = append(commands, newAnalyzeCommand) }
-
 type analyzeFlags struct {
 	addrs, qps        []string
 	ladder, json, all bool

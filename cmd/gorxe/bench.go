@@ -21,8 +21,6 @@ import (
 	"github.com/gorxe/gorxe/rxe"
 )
 
-func init() { commands = append(commands, newBenchCommand) }
-
 type benchCommand struct {
 	*cobra.Command
 	device                   deviceFlags
@@ -124,7 +122,8 @@ func (b *benchCommand) tests(args []string) (tests []bench.Test, err error) {
 		return nil, fmt.Errorf("alone, the benchmark runs between two 127.x.y.z addresses, not on %v; give --peer or --listen", own)
 	}
 	t, sizes, duration := b.test, []int{int(b.size)}, 2*time.Second
-	switch t.Op = bench.Op(args[0]); {
+	t.Op = bench.Op(args[0])
+	switch {
 	case b.allSizes:
 		sizes, duration = nil, 500*time.Millisecond
 		for size := 2; size <= 8<<20; size *= 2 {

@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"io"
 	"math/rand/v2"
 	"net"
 	"net/netip"
@@ -12,6 +13,7 @@ import (
 	"regexp"
 	"slices"
 	"strconv"
+	"strings"
 
 	"github.com/spf13/cobra"
 
@@ -25,8 +27,6 @@ import (
 	"github.com/gorxe/gorxe/internal/tool/output"
 	"github.com/gorxe/gorxe/internal/tool/usage"
 )
-
-func init() { commands = append(commands, newConformCommand) }
 
 type conformFlags struct {
 	config          conformance.Config
@@ -106,10 +106,7 @@ func (f *conformFlags) run(cmd *cobra.Command, paths []string) error {
 	if f.list {
 		return listCases(cmd.OutOrStdout(), cases, f.json)
 	}
-	f.config.Fixed, err = f.fixed.configure(cmd.ErrOrStderr(), f.config.TimeScale)
-	f.config.Known = map[string]string{}
-	addKnown := func(name string) error { return conform.AddKnown(f.config.Known, name, f.all) }
-	if err := cmp.Or(f.configureTester(), err, usage.MergeRepeats("--known", f.known, addKnown)); err != nil {
+	if err := f.configureTester(cmd.ErrOrStderr()); err != nil {
 		return err
 	}
 	plan, err := f.plan(cmd.Flags().Changed, cases, len(paths) > 0)
@@ -178,24 +175,25 @@ func (f *conformFlags) plan(given func(flag string) bool, cases []conformance.Ca
 
 // cases returns those that any --run matches, or all if there is none.
 func (f *conformFlags) cases() ([]conformance.Case, error) {
-	cases, chosen := slices.Clone(f.all), map[string]bool{}
+	var patterns []*regexp.Regexp
 	err := usage.MergeRepeats("--run", f.patterns, func(text string) error {
 		pattern, err := regexp.Compile(text)
 		if err != nil {
 			return err
 		}
-		err = fmt.Errorf("%q matches no case; --list shows their names", text)
-		for _, c := range cases {
-			if pattern.MatchString(c.Name) {
-				chosen[c.Name], err = true, nil
-			}
+		matches := func(c conformance.Case) bool { return pattern.MatchString(c.Name) }
+		if !slices.ContainsFunc(f.all, matches) {
+			return fmt.Errorf("%q matches no case; --list shows their names", text)
 		}
-		return err
+		patterns = append(patterns, pattern)
+		return nil
 	})
-	return slices.DeleteFunc(cases, func(c conformance.Case) bool { return len(chosen) > 0 && !chosen[c.Name] }), err
+	return slices.DeleteFunc(slices.Clone(f.all), func(c conformance.Case) bool {
+		return patterns != nil && !slices.ContainsFunc(patterns, func(p *regexp.Regexp) bool { return p.MatchString(c.Name) })
+	}), err
 }
 
-func (f *conformFlags) configureTester() error {
+func (f *conformFlags) configureTester(stderr io.Writer) (err error) {
 	c := &f.config
 	c.RawLink, c.IgnoreICRC = f.link == "raw", f.icrc == "off"
 	if stream.Named(f.link) {
@@ -203,7 +201,7 @@ func (f *conformFlags) configureTester() error {
 	}
 	c.Token = cmp.Or(c.Token, os.Getenv(agent.TokenVariable))
 	if _, _, err := net.SplitHostPort(c.Agent); err != nil && c.Agent != "" {
-		c.Agent = net.JoinHostPort(c.Agent, strconv.Itoa(agent.DefaultPort))
+		c.Agent = net.JoinHostPort(strings.Trim(c.Agent, "[]"), strconv.Itoa(agent.DefaultPort))
 	}
 	switch {
 	case !c.RawLink && c.Stream == "" && f.link != "udp":
@@ -213,5 +211,9 @@ func (f *conformFlags) configureTester() error {
 	case c.TimeScale == 0:
 		return usageErrorf("--time-scale must be from 0.1 to 1000, not 0")
 	}
-	return nil
+	if c.Fixed, err = f.fixed.configure(stderr, c.TimeScale); err != nil {
+		return err
+	}
+	c.Known = map[string]string{}
+	return usage.MergeRepeats("--known", f.known, func(name string) error { return conform.AddKnown(c.Known, name, f.all) })
 }

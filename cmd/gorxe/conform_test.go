@@ -37,6 +37,15 @@ func TestConformJSONGivesEachCaseItsDuration(t *testing.T) {
 	require.Regexp(t, `"duration_ns": [1-9]`, out)
 }
 
+func TestAgentGetsTheDefaultPort(t *testing.T) {
+	for given, want := range map[string]string{"host": "host:18520", "host:9": "host:9", "::1": "[::1]:18520", "[::1]": "[::1]:18520", "[::1]:9": "[::1]:9"} {
+		f := conformFlags{link: "udp", icrc: "loose", config: conformance.Config{Agent: given, TimeScale: 1}}
+		f.fixed.register()
+		require.NoError(t, f.configureTester(io.Discard))
+		require.Equal(t, want, f.config.Agent)
+	}
+}
+
 func TestConformRefusesBadUsage(t *testing.T) {
 	known := filepath.Join(t.TempDir(), "known")
 	require.NoError(t, os.WriteFile(known, []byte("uc/sned a typo\n"), 0o666))

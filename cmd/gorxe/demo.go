@@ -15,8 +15,6 @@ import (
 	"github.com/gorxe/gorxe/rxe/sim"
 )
 
-func init() { commands = append(commands, newDemoCommand) }
-
 func newDemoCommand() *cobra.Command {
 	var flags deviceFlags
 	var simulated, asJSON bool

@@ -16,8 +16,6 @@ import (
 	"github.com/gorxe/gorxe/internal/tool/usage"
 )
 
-func init() { commands = append(commands, newDoctorCommand) }
-
 func newDoctorCommand() *cobra.Command {
 	var (
 		flags  deviceFlags

@@ -21,8 +21,6 @@ import (
 	"github.com/gorxe/gorxe/internal/tool/output"
 )
 
-func init() { commands = append(commands, newLearnCommand) }
-
 type learnFlags struct {
 	json, serve bool
 	pcap, html  string

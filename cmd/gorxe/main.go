@@ -37,14 +37,12 @@ func newRootCommand() *cobra.Command {
 		SilenceErrors: true,
 	}
 	root.SetFlagErrorFunc(explainFlagError)
-	for _, newCommand := range commands {
-		root.AddCommand(newCommand())
-	}
+	root.AddCommand(
+		newAnalyzeCommand(), newBenchCommand(), newConformCommand(), newDemoCommand(), newDoctorCommand(), newFaultCommand(),
+		newLearnCommand(), newPeerCommand(), newPingpongCommand(), newRpingCommand(), newRunCommand(), newStatusCommand(), newVectorsCommand(),
+	)
 	return root
 }
-
-// commands holds a constructor for each subcommand; each file adds its own.
-var commands []func() *cobra.Command
 
 func main() { os.Exit(execute(context.Background(), os.Args[1:], os.Stdout, os.Stderr)) }
 
@@ -96,8 +94,7 @@ func visible(text string) string {
 	return out.String()
 }
 
-// untilInterrupted lets a command wind down on Ctrl-C or SIGTERM. Not every
-// command wants that: run passes signals on to its program.
+// untilInterrupted lets a command end cleanly on Ctrl-C or SIGTERM. gorxe run does not use it, since it passes signals on to its program.
 func untilInterrupted(ctx context.Context) (context.Context, context.CancelFunc) {
 	return signal.NotifyContext(ctx, os.Interrupt, syscall.SIGTERM)
 }

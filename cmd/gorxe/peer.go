@@ -17,8 +17,6 @@ import (
 	"github.com/gorxe/gorxe/trace"
 )
 
-func init() { commands = append(commands, newPeerCommand) }
-
 type peerFlags struct {
 	device deviceFlags
 	fixed  fixedQP
@@ -64,8 +62,8 @@ With operations, issue --count of each in turn, carrying the pattern. --rkey, --
 	return cmd
 }
 
-// settle checks the flags, fills in the defaults that depend on others, and returns the operations.
-func (f *peerFlags) settle(given func(flag string) bool, args []string) (ops []rxe.Op, err error) {
+// check checks the flags, fills in the defaults that depend on others, and returns the operations.
+func (f *peerFlags) check(given func(flag string) bool, args []string) (ops []rxe.Op, err error) {
 	for _, arg := range args {
 		op, ok := peerOperations[arg]
 		if !ok {
@@ -104,20 +102,27 @@ func (f *peerFlags) settle(given func(flag string) bool, args []string) (ops []r
 	default:
 		err = x.check()
 	}
-	c.Remote, c.RemoteQPN, c.RemotePSN, c.LocalQPN, c.LocalPSN, c.MTU = x.peer, x.qpn, x.psn, x.localQPN, x.localPSN, x.mtu
-	c.Region, c.Length, c.Size = rxe.Remote{Addr: x.va, Key: x.rkey}, int(x.length), int(f.size)
+	c.Remote = x.peer
+	c.RemoteQPN = x.qpn
+	c.RemotePSN = x.psn
+	c.LocalQPN = x.localQPN
+	c.LocalPSN = x.localPSN
+	c.MTU = x.mtu
+	c.Region = rxe.Remote{Addr: x.va, Key: x.rkey}
+	c.Length = int(x.length)
+	c.Size = int(f.size)
 	if target && !given("rkey") {
 		c.Region.Key = rxe.Key(rand.Uint32())
 	}
 	f.device.Config.PKey = x.pkey
-	if !f.device.Config.Offload {
-		f.device.Config.NoOffload = true // a device in bring-up should see packets as a NIC sends them
+	if !f.device.Config.Offload { // a device in bring-up should see packets as a NIC sends them
+		f.device.Config.NoOffload = true
 	}
 	return ops, err
 }
 
 func (f *peerFlags) run(cmd *cobra.Command, args []string) (err error) {
-	ops, err := f.settle(cmd.Flags().Changed, args)
+	ops, err := f.check(cmd.Flags().Changed, args)
 	if err != nil {
 		return err
 	}
@@ -222,20 +227,13 @@ func (f *peerFlags) printSettings(w io.Writer, r peerReport) {
 }
 
 // explainFirstTrouble returns a tracer that prints the first event of each kind
-// that a wrong number causes. In bring-up that one is the clue, and the rest is a flood.
+// that a wrong QPN, PSN or key causes. Later ones would only repeat it.
 func explainFirstTrouble(w io.Writer) trace.Tracer {
-	suspect := map[trace.Kind]bool{}
-	for _, kind := range trace.Kinds() {
-		switch kind {
-		case trace.SequenceNAKSent, trace.SequenceNAKReceived, trace.DuplicateRequest, trace.RNRReceived, trace.TimerExpired:
-			suspect[kind] = true
-		default:
-			suspect[kind] = kind.IsDrop()
-		}
-	}
+	recovery := []trace.Kind{trace.SequenceNAKSent, trace.SequenceNAKReceived, trace.DuplicateRequest, trace.RNRReceived, trace.TimerExpired}
+	printed := map[trace.Kind]bool{}
 	return func(e trace.Event) {
-		if suspect[e.Kind] {
-			suspect[e.Kind] = false
+		if !printed[e.Kind] && (e.Kind.IsDrop() || slices.Contains(recovery, e.Kind)) {
+			printed[e.Kind] = true
 			fmt.Fprintf(w, "note: %v: %s (--trace shows any more)\n", e, e.Kind.Explanation())
 		}
 	}

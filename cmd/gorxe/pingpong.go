@@ -16,8 +16,6 @@ import (
 	"github.com/gorxe/gorxe/rxe"
 )
 
-func init() { commands = append(commands, newPingpongCommand) }
-
 type pingpongFlags struct {
 	device deviceFlags
 	config pingpong.Config

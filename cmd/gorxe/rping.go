@@ -15,8 +15,6 @@ import (
 	"github.com/gorxe/gorxe/rxe/cm"
 )
 
-func init() { commands = append(commands, newRpingCommand) }
-
 type rpingCommand struct {
 	*cobra.Command
 	device  deviceFlags

@@ -12,8 +12,6 @@ import (
 	"github.com/gorxe/gorxe/internal/tool/usage"
 )
 
-func init() { commands = append(commands, newRunCommand) }
-
 // The exit statuses of run when its program did not start, which are those of env.
 const (
 	exitCannotSupervise = 125

@@ -10,8 +10,6 @@ import (
 	"github.com/gorxe/gorxe/internal/provider/control"
 )
 
-func init() { commands = append(commands, newStatusCommand, newFaultCommand) }
-
 func newStatusCommand() *cobra.Command {
 	var asJSON bool
 	cmd := &cobra.Command{

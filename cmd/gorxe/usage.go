@@ -48,5 +48,6 @@ func builtinFlagTakes(value pflag.Value) string {
 		"int":      "a plain whole number",
 		"uint8":    "a number from 0 to 255",
 		"uint16":   "a number from 0 to 65535",
+		"uint64":   "a whole number that is not negative",
 	}[value.Type()]
 }

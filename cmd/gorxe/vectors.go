@@ -18,8 +18,6 @@ import (
 	"github.com/gorxe/gorxe/packet"
 )
 
-func init() { commands = append(commands, newVectorsCommand) }
-
 type vectorsFlags struct {
 	config       vectors.Config
 	mac, peerMAC string

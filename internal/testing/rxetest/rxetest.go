@@ -2,6 +2,7 @@
 package rxetest
 
 import (
+	"cmp"
 	"context"
 	"testing"
 	"time"
@@ -57,9 +58,8 @@ func Simulated(t testing.TB, cfg sim.Config, size int) (network *sim.Network, a,
 
 // NewQP makes another queue pair, on the host's CQ unless told otherwise, that signals every send.
 func (h *Host) NewQP(cfg rxe.QPConfig) *rxe.QP {
-	if cfg.SignalAll = true; cfg.SendCQ == nil {
-		cfg.SendCQ = h.CQ
-	}
+	cfg.SignalAll = true
+	cfg.SendCQ = cmp.Or(cfg.SendCQ, h.CQ)
 	return Must(h.PD.CreateQP(cfg))
 }
 

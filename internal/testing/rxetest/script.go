@@ -40,7 +40,8 @@ func NewScript(t testing.TB, kind rxe.QPType, cfg rxe.Config, adjust ...func(*rx
 		s.sent = append(s.sent, p)
 		return 0
 	})
-	if s.QP = s.NewQP(rxe.QPConfig{Type: kind}); kind == rxe.UD {
+	s.QP = s.NewQP(rxe.QPConfig{Type: kind})
+	if kind == rxe.UD {
 		require.NoError(t, s.QP.Activate(0))
 		return s
 	}

@@ -3,7 +3,6 @@
 package cluster
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -99,9 +98,9 @@ func (c *Cluster) add(ctx context.Context, cfg rxe.Config) error {
 	}
 	i := len(c.Devices)
 	c.Devices = append(c.Devices, d)
-	if stream := bridge.Engine(d).Info().Stream; stream != nil {
+	if link := bridge.Engine(d).Info().Stream; link != nil {
 		AnnounceStream(c.stderr, string(cfg.Link))
-		if err := stream.Await(ctx); err != nil {
+		if err := link.Await(ctx); err != nil {
 			return err
 		}
 	}
@@ -170,7 +169,10 @@ func (c *Cluster) TCPAddr() netip.Addr {
 	if c.options.OnStream() {
 		return firstLoopback
 	}
-	return cmp.Or(c.options.Addr(), c.Device().Addr()) // only the first has the zone of a link-local address
+	if given := c.options.Addrs; len(given) > 0 {
+		return given[0] // the device's own copy lacks the zone of a link-local address
+	}
+	return c.Device().Addr()
 }
 
 // Discard closes the devices and keeps no capture.

@@ -16,14 +16,6 @@ import (
 
 var firstLoopback = netip.AddrFrom4([4]byte{127, 0, 0, 1})
 
-// Addr returns the first address that was given, or the zero Addr.
-func (o *Options) Addr() netip.Addr {
-	if len(o.Addrs) == 0 {
-		return netip.Addr{}
-	}
-	return o.Addrs[0]
-}
-
 // Check checks the options, and opens nothing.
 func (o *Options) Check() error {
 	_, _, err := o.plan()

@@ -52,11 +52,6 @@ func (c *Cluster) HadTraffic() bool {
 }
 
 func (c *Cluster) printHints(device int, counters map[trace.Kind]uint64, failed bool) {
-	hint := func(kind trace.Kind, fix string) {
-		if counters[kind] > 0 {
-			c.say(device, "hint: %v is %d: %s", kind, counters[kind], fix)
-		}
-	}
 	e := bridge.Engine(c.Devices[device])
 	if err := e.SendError(); err != nil {
 		c.say(device, "hint: the host refused %s, last: %v; check the route, its MTU and the firewall", spelling.Count(counters[trace.SendError], "packet"), err)
@@ -65,7 +60,9 @@ func (c *Cluster) printHints(device int, counters map[trace.Kind]uint64, failed 
 		return
 	}
 	for _, h := range hints {
-		hint(h.kind, h.fix)
+		if counters[h.kind] > 0 {
+			c.say(device, "hint: %v is %d: %s", h.kind, counters[h.kind], h.fix)
+		}
 	}
 	if stream := e.Info().Stream; stream != nil && stream.Trouble() != "" {
 		c.say(device, "hint: %s", stream.Trouble())

@@ -59,7 +59,7 @@ func Peer(ctx context.Context, device *engine.Device, addr netip.Addr) Finding {
 		return Failure(check, err)
 	}
 	start := device.Clock().Now()
-	answer, err := knock(ctx, device, addr)
+	answer, err := askToConnect(ctx, device, addr)
 	switch {
 	case err != nil:
 		return Failure(check, err)
@@ -88,8 +88,8 @@ func observer(far *peer.Peer, addr netip.Addr) trace.Tracer {
 	}
 }
 
-// knock sends a connection request and returns its outcome.
-func knock(ctx context.Context, device *engine.Device, peer netip.Addr) (cm.Event, error) {
+// askToConnect sends a connection request and returns its outcome.
+func askToConnect(ctx context.Context, device *engine.Device, peer netip.Addr) (cm.Event, error) {
 	const (
 		responseTimeout = 15 // 134 ms, for each of the tries
 		unusedQPN       = 2

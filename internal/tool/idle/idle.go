@@ -29,14 +29,17 @@ func wait(ctx context.Context, device *rxe.Device, limit time.Duration) bool {
 	const ticks = 10
 	ticker := time.NewTicker(max(limit/ticks, time.Microsecond))
 	defer ticker.Stop()
-	for quiet, last := 0, traffic(device); quiet < ticks; quiet++ {
+	last := traffic(device)
+	for quiet := 0; quiet < ticks; {
 		select {
 		case <-ctx.Done():
 			return false
 		case <-ticker.C:
 		}
+		quiet++
 		if now := traffic(device); now != last {
-			quiet, last = -1, now
+			quiet = 0
+			last = now
 		}
 	}
 	return true

@@ -65,9 +65,10 @@ func (p *Pattern) mismatch(data []byte, offset int) string {
 	first, wrong := 0, 0
 	for i, b := range data {
 		if b != p.at(offset+i) {
-			if wrong++; wrong == 1 {
+			if wrong == 0 {
 				first = i
 			}
+			wrong++
 		}
 	}
 	if wrong == 0 {

@@ -101,9 +101,11 @@ func newTally(config Config) tally { return tally{config, Summary{Operations: ma
 
 // add takes an operation that brought data, if any, which belongs at an offset in the pattern.
 func (t *tally) add(op Operation, data []byte, offset int) {
-	if op.Verified = t.Verify && len(data) > 0; op.Verified {
+	if t.Verify && len(data) > 0 {
+		op.Verified = true
+		op.Mismatch = t.Pattern.mismatch(data, offset)
 		t.summary.Verified++
-		if op.Mismatch = t.Pattern.mismatch(data, offset); op.Mismatch != "" {
+		if op.Mismatch != "" {
 			t.summary.Mismatches++
 		}
 	}

@@ -29,8 +29,8 @@ func Resolve(ctx context.Context, host string) (netip.Addr, error) {
 		return netip.Addr{}, fmt.Errorf("%w; give the server's IP address", err)
 	}
 	for _, addr := range addrs {
-		if addr = addr.Unmap(); addr.Is4() {
-			return addr, nil
+		if addr.Unmap().Is4() {
+			return addr.Unmap(), nil
 		}
 	}
 	return addrs[0], nil

@@ -33,7 +33,7 @@ func (p *Player) Play(ctx context.Context) (Result, error) {
 		fill(p.data(p.buffers[0]))
 	}
 	start := time.Now()
-	if sent, received, err := p.rally(ctx); err != nil {
+	if sent, received, err := p.exchangeAll(ctx); err != nil {
 		return Result{}, fmt.Errorf("after %d of %s: %w", min(sent, received), spelling.Count(p.config.Iterations, "iteration"), err)
 	}
 	seconds, count := time.Since(start).Seconds(), p.config.Iterations
@@ -49,9 +49,9 @@ func (p *Player) silence() error {
 	return fmt.Errorf("nothing came from %v for %v; %s", p.Remote.GID, p.config.Idle, cause)
 }
 
-// rally sends each message once the last has completed and its turn has come: the
-// client leads by one, and the server answers what it has received.
-func (p *Player) rally(ctx context.Context) (sent, received int, err error) {
+// exchangeAll sends each message once the previous one has completed. The client
+// is one message ahead, and the server answers what it has received.
+func (p *Player) exchangeAll(ctx context.Context) (sent, received int, err error) {
 	lead, started := 0, 0
 	if p.client {
 		lead = 1

@@ -79,9 +79,9 @@ const (
 // converse plays one role on a connection, and ends it.
 func converse(ctx context.Context, pd *rxe.PD, conn *cm.Conn, as role, o Options) (Result, error) {
 	defer conn.Close()
-	play := Ping
+	play := runClient
 	if as == server {
-		play = Serve
+		play = runServer
 	}
 	start := time.Now()
 	talking, stop := idle.Context(ctx, bridge.DeviceOf(pd), patience, errSilence)

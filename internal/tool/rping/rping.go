@@ -138,8 +138,8 @@ func (s *session) inspect(data []byte, n int) error {
 	return nil
 }
 
-// Ping is the client. It returns how many pings came back.
-func Ping(ctx context.Context, conn *cm.Conn, options Options) (pings int, err error) {
+// runClient returns how many pings came back.
+func runClient(ctx context.Context, conn *cm.Conn, options Options) (pings int, err error) {
 	s, err := newSession(conn, options)
 	if err != nil {
 		return 0, err
@@ -172,8 +172,8 @@ func Ping(ctx context.Context, conn *cm.Conn, options Options) (pings int, err e
 	return pings, nil
 }
 
-// Serve is the server. It returns how many pings it answered, once the client has disconnected.
-func Serve(ctx context.Context, conn *cm.Conn, options Options) (pings int, err error) {
+// runServer returns how many pings it answered, once the client has disconnected.
+func runServer(ctx context.Context, conn *cm.Conn, options Options) (pings int, err error) {
 	s, err := newSession(conn, options)
 	if err != nil {
 		return 0, err

@@ -26,7 +26,7 @@ func TestClientNoticesAServerThatCopiesNothing(t *testing.T) {
 		require.NoError(t, server.QP().PostRecv(rxe.RecvWR{SGEs: []rxe.SGE{inbox.SGE(0, messageLen)}}))
 		require.NoError(t, server.QP().PostSend(rxe.SendWR{Op: rxe.OpSend, Inline: place{}.encode()}))
 	}
-	_, err := Ping(t.Context(), client, Options{Size: 64, Count: 1, Validate: true})
+	_, err := runClient(t.Context(), client, Options{Size: 64, Count: 1, Validate: true})
 	require.EqualError(t, err, "data mismatch in ping 0: byte 0 of 64 is 0x00, not 0x72")
 }
 
@@ -40,7 +40,7 @@ func TestServerNamesABadClient(t *testing.T) {
 		client, server, host := connected(t)
 		require.NoError(t, client.QP().PostRecv(rxe.RecvWR{SGEs: host.SGEs(0, messageLen)}))
 		require.NoError(t, client.QP().PostSend(rxe.SendWR{Op: rxe.OpSend, Inline: message(host.MR.Remote(0))}))
-		_, err := Serve(t.Context(), server, Options{Validate: true})
+		_, err := runServer(t.Context(), server, Options{Validate: true})
 		require.ErrorContains(t, err, want)
 	}
 }
