@@ -82,7 +82,8 @@ func (r *Requester) measure(t *turn.Turn, wr *work.Send, traits *work.Traits) qp
 	// peer. A message of one packet is checked as it is gathered. The keys of a READ
 	// or an atomic are checked as its response is stored, when the peer has run it.
 	packets := packet.Count(uint32(length), mtu)
-	if packets > 1 && !traits.Fetches && !wr.IsInline && !t.Keys.LocalList(r.qp.Domain, wr.SGEs) {
+	checkKeysNow := packets > 1 && !traits.Fetches && !wr.IsInline
+	if checkKeysNow && !t.Keys.LocalList(r.qp.Domain, wr.SGEs) {
 		return qp.LocalProtectionError
 	}
 	wr.Length = uint32(length)

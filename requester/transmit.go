@@ -195,7 +195,7 @@ func (r *Requester) addSegment(t *turn.Turn, wr *work.Send, position packet.Posi
 	opcode, _ := packet.FindOpcode(r.qp.Type.Transport(), traits.Wire, position, traits.Extra)
 
 	h := t.Header(r.qp, opcode, psn)
-	// Short messages arrive together and share an ACK anyway. Long ones make do with that of their burst.
+	// Short messages arrive together and share an ACK anyway. Long ones rely on the ACK at the end of their burst.
 	h.AckReq = r.qp.Type == qp.RC && opcode.EndsMessage() && wr.Length < turn.BurstBytes/2
 	consumesReceive := traits.Wire == packet.OpSend || opcode.Has(packet.HasImmDt)
 	h.Solicited = wr.Flags&qp.Solicited != 0 && opcode.EndsMessage() && consumesReceive

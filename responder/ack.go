@@ -7,9 +7,10 @@ import (
 	"github.com/gorxe/gorxe/packet"
 )
 
-// An ACK vouches for every packet before it, so one may answer many requests (C9-116), and between
-// two gorxes one does. Some designs count ACKs instead, and free a slot for each that arrives.
-// So any other peer gets one for each request that asks, as it would from Linux's rxe.
+// An ACK acknowledges every packet before it, so one ACK may answer many requests (C9-116).
+// Between two gorxes, ACKs are merged in this way. But some designs count ACKs, and free a slot for each one that
+// arrives.
+// So any other peer gets an ACK for each request that asks for one, as it would from Linux's rxe.
 
 // An ack is an ACK or a NAK that is waiting to be sent.
 type ack struct {
@@ -20,13 +21,13 @@ type ack struct {
 }
 
 const (
-	// manyAcks is how many may wait for a run of requests to end. A turn has room for twice that.
+	// manyAcks is how many ACKs may wait for a run of requests to end. A turn has room for twice that.
 	manyAcks = 32
-	// maxAcks is how many may wait behind a long READ, before they are merged after all.
+	// maxAcks is how many ACKs may wait behind a long READ. Beyond that they are merged, whoever the peer is.
 	maxAcks = 4096
 )
 
-// owe queues an ACK or a NAK. Unless it was asked for by a peer that may count them, it is merged with the last.
+// owe queues an ACK or a NAK. It is merged with the previous one, unless a peer that may count ACKs asked for it.
 func (r *Responder) owe(t *turn.Turn, psn packet.PSN, syndrome packet.Syndrome, askedFor bool) {
 	next := ack{psn, syndrome, r.msn.Add(len(t.Unstored)), r.resources.count}
 	switch last := len(r.acks) - 1; {
@@ -37,7 +38,7 @@ func (r *Responder) owe(t *turn.Turn, psn packet.PSN, syndrome packet.Syndrome, 
 	}
 }
 
-// oweFatalNAK takes back the ACKs of psn and what follows it, and refuses psn.
+// oweFatalNAK queues the NAK that refuses psn, and drops the queued ACKs of psn and later packets.
 func (r *Responder) oweFatalNAK(t *turn.Turn, psn packet.PSN, syndrome packet.Syndrome) {
 	r.acks = slices.DeleteFunc(r.acks, func(a ack) bool { return a.psn.Sub(psn) >= 0 })
 	r.owe(t, psn, syndrome, true)
@@ -48,8 +49,8 @@ func (r *Responder) OwesOnlyAck() bool {
 	return len(r.acks) == 1 && r.acks[0].syndrome.IsAck() && r.resources.firstOwed() == nil && len(r.held) == 0
 }
 
-// sendAcks sends the ACKs and NAKs that no other response is ahead of. To the requester, one
-// that overtook a READ response or an atomic ACK would mean that it was lost. Settle must come first.
+// sendAcks sends the queued ACKs and NAKs that are not waiting behind a READ response or an atomic ACK.
+// If an ACK overtook such a response, the requester would conclude that the response was lost. Call Settle first.
 func (r *Responder) sendAcks(t *turn.Turn) {
 	n := 0
 	for ; n < len(r.acks) && r.resources.servedBefore(r.acks[n].behind) && t.Out.Room(0) > 0; n++ {

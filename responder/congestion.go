@@ -12,8 +12,8 @@ import (
 // cnpInterval is the least time between two CNPs from one queue pair.
 const cnpInterval = 50 * time.Microsecond
 
-// HandleCongestion tells the peer that a packet of its came with a congestion mark
-// (CA17-44). The CNP has a traffic class of its own, to pass the queue that it reports.
+// HandleCongestion sends the peer a CNP, because one of its packets came with a congestion mark (CA17-44).
+// The CNP has a traffic class of its own, so that it does not wait in the congested queue.
 func (r *Responder) HandleCongestion(t *turn.Turn, trafficClass uint8) {
 	if t.Now < r.nextCNP || t.Out.Room(0) == 0 {
 		return
@@ -26,8 +26,8 @@ func (r *Responder) HandleCongestion(t *turn.Turn, trafficClass uint8) {
 	t.Out.Add(&route, h, 0)
 }
 
-// HandleCNP slows the queue pair's READ responses (CA17-45). A gorxe needs no
-// such help: it asks for less as soon as its READ data comes with a mark.
+// HandleCNP slows the queue pair's READ responses (CA17-45). If the peer is a gorxe there is no need:
+// it asks for less as soon as its READ data arrives with a congestion mark.
 func (r *Responder) HandleCNP(t *turn.Turn) {
 	if r.qp.Type == qp.RC && !r.peer.IsGorxe() {
 		r.pacer.Cut(t.Now)
@@ -37,7 +37,8 @@ func (r *Responder) HandleCNP(t *turn.Turn) {
 // HandleOverflow asks for the rest of a burst whose end the device's own buffer may have lost.
 // No later packet will show that gap, so the requester would otherwise wait for its ACK timer.
 func (r *Responder) HandleOverflow(t *turn.Turn) {
-	if !r.established || !r.qp.State().AcceptsRequests() || r.failure != nil || r.gap.reported {
+	working := r.established && r.qp.State().AcceptsRequests() && r.failure == nil
+	if !working || r.gap.reported {
 		return
 	}
 	r.note(t, trace.SequenceNAKSent, r.qp.Attr.RecvPSN, 0, "the socket buffer overflowed")

@@ -6,10 +6,11 @@ import (
 	"github.com/gorxe/gorxe/trace"
 )
 
-// A copy to another process costs system calls, so the packets of a message share
-// theirs, and so does a run of short WRITEs, of which the application is not told.
+// Each copy to another process costs system calls. So all packets of a message are stored with one copy.
+// So are consecutive short WRITEs, since no completion tells the application when each has arrived.
 
-// copyMayWait reports whether p belongs to such a run. A trace tells what became of each packet before the next.
+// copyMayWait reports whether p is such a short WRITE. Under a tracer nothing waits,
+// because a trace gives the outcome of each packet before it shows the next.
 func (r *Responder) copyMayWait(t *turn.Turn, p *packet.Packet) bool {
 	return p.Opcode == packet.RCWriteOnly && p.PSN == r.qp.Attr.RecvPSN && r.early.Empty() && t.Tracer == nil
 }
@@ -22,7 +23,8 @@ func (r *Responder) Settle(t *turn.Turn) bool {
 	if stored := len(t.Unstored); stored > 0 {
 		if !ok {
 			stored -= r.qp.Attr.RecvPSN.Sub(psn)
-			target, r.qp.Attr.RecvPSN = t.Unstored[stored], psn
+			target = t.Unstored[stored]
+			r.qp.Attr.RecvPSN = psn
 		}
 		r.msn = r.msn.Add(stored)
 		t.Count(trace.Executed, stored)

@@ -9,10 +9,12 @@ import (
 	"github.com/gorxe/gorxe/trace"
 )
 
-// Between two gorxes with fast recovery, the SENDs and WRITEs that follow a gap are kept, and run in
-// order once it closes. The gap still draws its one NAK, so to the requester it is just as if the network
-// had delivered them a second time, straight after the missing packet. They are dropped after a few
-// round trips with no progress: by then they may be from a sender that has died, and whose PSNs another now uses.
+// Between two gorxes with fast recovery, the SENDs and WRITEs that arrive after a gap are kept,
+// and are executed in order once the missing packet comes. The gap still causes one NAK. To the requester
+// it looks as if the network had delivered the kept packets a second time, straight after the missing one.
+//
+// Kept packets are dropped after a few round trips with no progress. By then their sender may have died,
+// and a new one may be using the same PSNs.
 
 // keepEarly keeps a request that is ahead of the expected PSN, and reports whether it could.
 func (r *Responder) keepEarly(t *turn.Turn, p *packet.Packet) bool {
@@ -39,7 +41,7 @@ func (r *Responder) expireEarly(t *turn.Turn) {
 	}
 }
 
-// executeEarly follows progress, and runs the kept requests that are now next in order.
+// executeEarly is called after the expected PSN has advanced. It executes the kept requests that are now next in order.
 func (r *Responder) executeEarly(t *turn.Turn) {
 	r.renewEarly(t)
 	taken := false
@@ -57,7 +59,8 @@ func (r *Responder) executeEarly(t *turn.Turn) {
 	}
 }
 
-// earlyDeadline returns when to give expired requests back to the pool. That can wait, since none of them will run.
+// earlyDeadline returns when to give expired requests back to the pool. There is no hurry, since none of them will be
+// executed.
 func (r *Responder) earlyDeadline() clock.Time {
 	const slack = 2 * time.Millisecond
 	if r.early.Empty() {

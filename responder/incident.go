@@ -8,7 +8,8 @@ import (
 	"github.com/gorxe/gorxe/qp"
 )
 
-// reportRefusal gives the facts behind a refusal, while the message is still in hand. p is nil if a copy failed.
+// reportRefusal reports the details of a refusal as an incident. Call it before the message is abandoned.
+// p is nil if a copy failed.
 func (r *Responder) reportRefusal(t *turn.Turn, refused *refusal, p *packet.Packet, target incident.Target) {
 	if refused == refuseGone {
 		return // nobody is to blame
@@ -18,7 +19,8 @@ func (r *Responder) reportRefusal(t *turn.Turn, refused *refusal, p *packet.Pack
 		Status: refused.status, Why: refused.why, Cause: r.causeOf(refused, p),
 	}
 	if r.holding {
-		i.Recv, i.RecvDomain = &r.recv, r.receives.Domain
+		i.Recv = &r.recv
+		i.RecvDomain = r.receives.Domain
 	}
 	if p != nil {
 		i.Received = uint64(r.message.done) + uint64(len(p.Payload))
@@ -39,8 +41,9 @@ func (r *Responder) causeOf(refused *refusal, p *packet.Packet) incident.Cause {
 	case refuseReceiveKey:
 		return incident.BadKey
 	case refusePayloadLength:
-		n, mtu := len(p.Payload), r.qp.Attr.PathMTU
-		if r.qp.Type.Connected() && (n > mtu || n < mtu && !p.Opcode.EndsMessage()) {
+		tooLong := len(p.Payload) > r.qp.Attr.PathMTU
+		tooShort := len(p.Payload) < r.qp.Attr.PathMTU && !p.Opcode.EndsMessage()
+		if r.qp.Type.Connected() && (tooLong || tooShort) {
 			return incident.WrongMTU
 		}
 	}

@@ -25,8 +25,8 @@ type message struct {
 
 func (m *message) end() { *m = message{last: packet.RCSendOnly} }
 
-// abandonMessage gives up the message that is arriving. Its receive serves the next
-// one: from an SRQ, the next on any queue pair, since this one may never get another.
+// abandonMessage gives up the message that is arriving, and keeps its receive for the next message.
+// A receive from an SRQ is put back there, since this queue pair may never get another message.
 func (r *Responder) abandonMessage() {
 	r.message.end()
 	if srq, shared := r.receives.Queue.(work.SharedRecvQueue); shared && r.holding {
@@ -35,7 +35,7 @@ func (r *Responder) abandonMessage() {
 	}
 }
 
-// takeReceive makes sure that a posted receive is in hand.
+// takeReceive takes a posted receive from the queue, unless the responder already holds one.
 func (r *Responder) takeReceive(t *turn.Turn, p *packet.Packet) bool {
 	if !r.holding {
 		r.holding = r.receives.Queue.Take(&r.recv)
@@ -60,7 +60,7 @@ func (r *Responder) takeReceive(t *turn.Turn, p *packet.Packet) bool {
 	return false
 }
 
-// store queues data for the receive in hand, after what it already holds.
+// store queues data to be copied into the current receive, after what it already holds.
 func (r *Responder) store(t *turn.Turn, data []byte, psn packet.PSN) *refusal {
 	switch end := uint64(r.message.done) + uint64(len(data)); {
 	case r.recv.Defect != qp.Success:
@@ -87,21 +87,23 @@ func (r *Responder) executeSend(t *turn.Turn, p *packet.Packet) *refusal {
 }
 
 func (r *Responder) executeWrite(t *turn.Turn, p *packet.Packet) *refusal {
-	// Only the last packet shows that a WRITE has immediate data, so only it can draw an RNR NAK.
+	// Only the last packet shows that a WRITE has immediate data, so only that packet can cause an RNR NAK.
 	if p.Opcode.Has(packet.HasImmDt) && !r.takeReceive(t, p) {
 		return nil
 	}
 	m, n := &r.message, uint32(len(p.Payload))
 	if p.Opcode.StartsMessage() {
-		m.addr, m.key, m.length = p.RETH.Addr, p.RETH.RKey, p.RETH.Length
+		m.addr = p.RETH.Addr
+		m.key = p.RETH.RKey
+		m.length = p.RETH.Length
 	}
 	left := m.length - m.done
 	if m.length > qp.MaxMessageLen || n > left || (n == left) != p.Opcode.EndsMessage() {
 		return refuseWriteLength
 	}
-	// An empty WRITE touches nothing and needs no key (C9-88). For the rest, each
-	// packet checks all that is left: nothing lands unless everything may, and a key
-	// that is revoked part-way stops working at once.
+	// An empty WRITE touches nothing and needs no key (C9-88). Otherwise, each packet checks the whole rest of the
+	// range.
+	// So nothing is stored unless all of the message may be, and a key that is revoked part-way stops working at once.
 	if n > 0 {
 		place, denied := t.Keys.Remote(r.qp, m.key, m.addr+uint64(m.done), left, qp.RemoteWrite)
 		if denied != "" {
@@ -113,7 +115,7 @@ func (r *Responder) executeWrite(t *turn.Turn, p *packet.Packet) *refusal {
 	return r.accept(t, p)
 }
 
-// accept moves past a good SEND or WRITE packet.
+// accept advances the expected PSN past a good SEND or WRITE packet, and completes the message if it was the last.
 func (r *Responder) accept(t *turn.Turn, p *packet.Packet) *refusal {
 	r.message.last = p.Opcode
 	if r.copyMayWait(t, p) {
@@ -152,13 +154,16 @@ func (r *Responder) finishMessage(t *turn.Turn, p *packet.Packet) {
 		c.Op = qp.RecvWriteImm
 	}
 	if p.Opcode.Has(packet.HasImmDt) {
-		c.HasImm, c.Imm = true, p.ImmDt.Value
+		c.HasImm = true
+		c.Imm = p.ImmDt.Value
 	}
 	if p.Opcode.Has(packet.HasIETH) {
-		c.HasInvalidated, c.InvalidatedKey = true, p.IETH.RKey
+		c.HasInvalidated = true
+		c.InvalidatedKey = p.IETH.RKey
 	}
 	if p.Opcode.Has(packet.HasDETH) {
-		c.HasGRH, c.SourceQPN = true, p.DETH.SourceQP
+		c.HasGRH = true
+		c.SourceQPN = p.DETH.SourceQP
 	}
 	r.note(t, trace.RecvCompleted, p.PSN, int(length), "")
 	r.completeReceive(t, c)

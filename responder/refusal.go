@@ -44,8 +44,9 @@ var (
 	refuseDatagramTooLong = invalidRequest("the datagram and its 40-byte GRH area are longer than the posted receive")
 
 	refuseUnmapped = accessViolation("the region's memory is no longer mapped")
-	// A kernel keeps a dying process's pages until it has destroyed its queue pairs. So the
-	// peer must meet the silence of one that is destroyed, and not be told that it did wrong.
+	// The process that owns the memory has exited. A kernel destroys such a process's queue pairs before it frees the
+	// pages,
+	// so on real hardware the peer hears nothing. It gets no NAK here either.
 	refuseGone = &refusal{status: qp.Flushed, event: qp.EventFatal}
 
 	refuseReceiveTooSmall  = badReceive("the message is longer than the posted receive", packet.NAKInvalidRequest, qp.LocalLengthError)
@@ -53,7 +54,7 @@ var (
 	refuseReceiveMalformed = badReceive("the posted receive is malformed", packet.NAKRemoteOperation, qp.LocalOperationError)
 )
 
-// checkAccess returns nil if the key table found nothing against an access.
+// checkAccess returns the refusal for an access that the key table denied, or nil if it was allowed.
 func checkAccess(denied memory.Refusal) *refusal {
 	if denied == "" {
 		return nil
@@ -61,7 +62,7 @@ func checkAccess(denied memory.Refusal) *refusal {
 	return accessViolation(denied)
 }
 
-// copyFailed returns the refusal for memory that a good key did not reach.
+// copyFailed returns the refusal for a copy that failed although its key was valid.
 func copyFailed(gone bool, otherwise *refusal) *refusal {
 	if gone {
 		return refuseGone
@@ -69,7 +70,8 @@ func copyFailed(gone bool, otherwise *refusal) *refusal {
 	return otherwise
 }
 
-// refuseIf refuses a packet if there is a reason. An earlier packet's copy may have failed, and that comes first.
+// refuseIf refuses a packet, unless refused is nil. If the copy of an earlier packet has failed, that one is refused
+// instead.
 func (r *Responder) refuseIf(t *turn.Turn, refused *refusal, p *packet.Packet) {
 	if refused != nil && r.Settle(t) {
 		r.reportRefusal(t, refused, p, r.targetOf(p))

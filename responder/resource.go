@@ -12,8 +12,8 @@ import (
 	"github.com/gorxe/gorxe/trace"
 )
 
-// A resource, or responder resource in full, records a request for which an ACK will
-// not do: a READ, an atomic or a FLUSH. It outlasts its response, in case a duplicate comes.
+// A resource (in full, a responder resource) records a request that needs more than an ACK:
+// a READ, an atomic or a FLUSH. It is kept after its response has been sent, in case a duplicate comes.
 type resource struct {
 	op       packet.Operation
 	msn      packet.MSN
@@ -59,7 +59,7 @@ func (rs *resources) firstOwed() *resource {
 	return nil
 }
 
-// servedBefore reports whether none of the first count resources is owed.
+// servedBefore reports whether the responses of the first count resources have all been sent.
 func (rs *resources) servedBefore(count int) bool { return rs.firstOwed() == nil || rs.next >= count }
 
 // anyAfter reports whether the newest resource covers psn or lies after it. Both lie before expected.
@@ -73,10 +73,11 @@ func (rs *resources) anyAfter(psn, expected packet.PSN) bool {
 // distance returns how many PSNs it takes to get from one forward to another.
 func distance(from, to packet.PSN) int { return int((to - from) & packet.MaxPSN) }
 
-// spareForFlush is the room for FLUSHes beside the depth, against which rxe does not count them.
+// spareForFlush is extra room for FLUSHes, because Linux's rxe does not count them against the READ depth.
 const spareForFlush = 8
 
-// hasRoom reports whether a new request is within the depth, and can be saved without losing one that has never been served.
+// hasRoom reports whether a new request is within the READ depth,
+// and can be saved without overwriting a resource whose response has never been sent.
 func (rs *resources) hasRoom(op packet.Operation, depth uint8) bool {
 	// rxe rounds its own depth up to a power of two, and may use all of that.
 	limit := 1 << bits.Len8(max(depth, 1)-1)
@@ -121,10 +122,13 @@ func (r *Responder) executeReadOrAtomic(t *turn.Turn, p *packet.Packet) *refusal
 	bytes := work.WordLen
 	switch op {
 	case packet.OpRead:
-		res.key, res.asked = p.RETH.RKey, stretch{p.RETH.Addr, p.RETH.Length, p.PSN}
-		bytes, refused = int(p.RETH.Length), r.checkRead(t, p)
+		res.key = p.RETH.RKey
+		res.asked = stretch{p.RETH.Addr, p.RETH.Length, p.PSN}
+		bytes = int(p.RETH.Length)
+		refused = r.checkRead(t, p)
 	case packet.OpFlush:
-		bytes, refused = 0, r.checkFlush(t, p)
+		bytes = 0
+		refused = r.checkFlush(t, p)
 	default:
 		res.original, refused = r.executeAtomic(t, p)
 	}
@@ -181,7 +185,8 @@ func (r *Responder) executeAtomic(t *turn.Turn, p *packet.Packet) (original uint
 		if len(p.Payload) != work.WordLen || p.RETH.Length != work.WordLen {
 			return 0, refuseWriteLength
 		}
-		addr, key = p.RETH.Addr, p.RETH.RKey
+		addr = p.RETH.Addr
+		key = p.RETH.RKey
 		op = memory.Atomic{Kind: memory.Store, Operand: binary.NativeEndian.Uint64(p.Payload)}
 	}
 	place, denied := t.Keys.Remote(r.qp, key, addr, work.WordLen, rightFor(p))
@@ -212,7 +217,9 @@ func (r *Responder) replay(t *turn.Turn, p *packet.Packet) {
 		}
 		again, how := stretch{psn: p.PSN}, "answered again with the saved result"
 		if res.op == packet.OpRead {
-			again.addr, again.length, how = p.RETH.Addr, p.RETH.Length, "answered by reading the memory again"
+			again.addr = p.RETH.Addr
+			again.length = p.RETH.Length
+			how = "answered by reading the memory again"
 			if p.RETH.RKey != res.key || !res.covers(again, r.qp.Attr.PathMTU) {
 				break
 			}

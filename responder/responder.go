@@ -1,5 +1,5 @@
 // Package responder is the receiving half of a queue pair. It checks requests,
-// carries them out on memory, and yields completions and responses, as
+// carries them out on memory, and produces completions and responses, as
 // rxe_resp.c does in Linux.
 //
 // The files follow a packet's way: sequence.go checks its place, message.go
@@ -9,9 +9,9 @@
 // Numbers such as C9-88 are clauses of the InfiniBand specification, as Linux's drivers quote them.
 //
 // The package does no I/O: each method is given a turn, which tells it the time
-// and takes what it yields. Package internal/transport/turn gives the order of the calls.
+// and collects its output. Package internal/transport/turn gives the order of the calls.
 //
-// It is public to be read, not used: a Responder is built from internal types, and
+// The package is public only so that it can be read: a Responder is built from internal types, and
 // may change in any release. Programs use package rxe.
 package responder
 

@@ -73,7 +73,7 @@ func (r *Responder) sequence(t *turn.Turn, p *packet.Packet) *refusal {
 	return nil
 }
 
-// A gap lasts from a NAK until the expected packet comes, so that the packets behind it do not draw a NAK each.
+// A gap lasts from a NAK until the expected packet comes. Meanwhile, further out-of-order packets get no NAK.
 type gap struct {
 	reported bool
 	notReady bool // the NAK was an RNR NAK
@@ -119,8 +119,8 @@ func (r *Responder) handleDuplicate(t *turn.Turn, p *packet.Packet) {
 	r.owe(t, psn, packet.Ack, p.AckReq)
 }
 
-// resynchronize executes a UC packet if it can be used. Nothing is ever sent
-// again, so after a gap the broken message is given up and the next one starts afresh.
+// resynchronize executes a UC packet if it can be used. UC never resends, so after a gap
+// the broken message is given up, and the responder waits for the start of the next one.
 func (r *Responder) resynchronize(t *turn.Turn, p *packet.Packet) *refusal {
 	if p.PSN == r.qp.Attr.RecvPSN && p.Opcode.MayFollow(r.message.last) {
 		return r.execute(t, p)

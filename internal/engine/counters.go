@@ -19,7 +19,7 @@ func (d *Device) Note(e trace.Event) {
 	d.recorder.Trace(d.clock.Now(), e)
 }
 
-// NoteFault records the deliberate harm done to a packet that the device sent.
+// NoteFault records that an injected fault hit a packet that the device sent.
 func (d *Device) NoteFault(action fault.Action, roce []byte) {
 	d.noteHarm(action, roce, false)
 }
@@ -28,7 +28,7 @@ func (d *Device) noteFaultIn(action fault.Action, roce []byte) {
 	d.noteHarm(action, roce, true)
 }
 
-// WatchFaults has f told of each packet that is harmed on purpose. Both tasks may call it at once.
+// WatchFaults calls f for each packet that an injected fault hits. Both tasks may call f at once.
 func (d *Device) WatchFaults(f func(action fault.Action, roce []byte, arriving bool)) error {
 	return d.Exclusive(func() error {
 		d.onFault = f

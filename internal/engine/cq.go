@@ -33,10 +33,7 @@ const (
 
 // CheckCQSize says whether a CQ can have this many entries.
 func CheckCQSize(entries int) error {
-	if entries < 1 || entries > MaxCQEntries {
-		return invalidf("the CQ size is %d; it must be from 1 to %d", entries, MaxCQEntries)
-	}
-	return nil
+	return errs.Within("the CQ size", entries, 1, MaxCQEntries)
 }
 
 // CreateCQ makes a completion queue.

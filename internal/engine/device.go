@@ -29,11 +29,10 @@ import (
 	"github.com/gorxe/gorxe/internal/transport/memory"
 	"github.com/gorxe/gorxe/internal/transport/turn"
 	"github.com/gorxe/gorxe/packet"
-	"github.com/gorxe/gorxe/qp"
 	"github.com/gorxe/gorxe/trace"
 )
 
-// Errors, beside qp.ErrInvalid, qp.ErrState and those of package link.
+// Errors, in addition to qp.ErrInvalid, qp.ErrState and those of package link.
 var (
 	ErrClosed   = errs.ErrClosed
 	ErrRemoved  = errs.ErrRemoved
@@ -138,13 +137,16 @@ func Open(cfg Config) *Device {
 	d.wakeups.New = func() any { return make(chan struct{}, 1) }
 	d.activeMTU = activeMTU(d.info)
 	if cfg.Simulation != nil {
-		d.clock, d.random = cfg.Simulation, rand.New(rand.NewPCG(cfg.Simulation.Seed(), 0))
+		d.clock = cfg.Simulation
+		d.random = rand.New(rand.NewPCG(cfg.Simulation.Seed(), 0))
 		d.driver = &simulatedDriver{device: d, simulation: cfg.Simulation}
 	} else {
-		d.clock, d.random = clock.NewReal(), rand.New(unpredictable{})
+		d.clock = clock.NewReal()
+		d.random = rand.New(unpredictable{})
 		d.driver = newLiveDriver(d)
 	}
-	d.recorder.Tracer, d.recorder.Epoch = oneAtATime(cfg.Tracer), d.clock.Epoch()
+	d.recorder.Tracer = oneAtATime(cfg.Tracer)
+	d.recorder.Epoch = d.clock.Epoch()
 	d.receiver.init(d)
 	d.requester.init(d)
 	d.initFaults()
@@ -218,10 +220,11 @@ func (d *Device) Exclusive(f func() error) error {
 		d.receiver.giveBack()
 	}()
 	now := d.clock.Now()
-	d.receiver.turn.Now, d.requester.turn.Now = now, now
+	d.receiver.turn.Now = now
+	d.requester.turn.Now = now
 	d.receiver.sendDelayedACKs(&d.receiver.worker)
 	d.receiver.flush()
-	// A response that has come in counts: a move to Error must not flush what it acknowledged.
+	// Handle the responses that have already arrived, or a move to Error would flush requests that they acknowledge.
 	d.requester.takeResponses()
 	d.requester.flush()
 	return f()
@@ -313,13 +316,10 @@ func (d *Device) Service(name string, start func() (Service, error)) (Service, e
 func (d *Device) closeServices() {
 	d.servicesMu.Lock()
 	services := d.services
-	d.services, d.closing = nil, true
+	d.services = nil
+	d.closing = true
 	d.servicesMu.Unlock()
 	for _, name := range slices.Sorted(maps.Keys(services)) {
 		services[name].Close()
 	}
-}
-
-func invalidf(format string, args ...any) error {
-	return errs.New(qp.ErrInvalid, format, args...)
 }

@@ -23,16 +23,16 @@ type driver interface {
 	stopPolling()
 }
 
-// Poll lends the caller to the device, for one pass of each task. An application
-// calls it when it finds its CQ empty. On a simulated device it steps the network.
-// It reports whether there was anything to do.
+// Poll runs one pass of each task on the caller's goroutine, and reports whether there was anything to do.
+// An application calls it when it finds its CQ empty. On a simulated device it steps the network.
 func (d *Device) Poll() (worked bool) { return d.driver.poll() }
 
-// StopPolling has the device's goroutines take over at once from a caller of Poll that is about to sleep.
+// StopPolling is for a caller of Poll that is about to sleep. The device's own goroutines take over at once.
 func (d *Device) StopPolling() { d.driver.stopPolling() }
 
-// ServeOtherProcesses tells the device that its applications are other processes, which may need its processor
-// to answer a packet. It then waits without sleeping only in a stream, and keeps calling yieldCPU as it does.
+// ServeOtherProcesses tells the device that its applications are other processes, which may need its CPU to answer a
+// packet.
+// The device then busy-waits only while packets stream in, and keeps calling yieldCPU as it does.
 func (d *Device) ServeOtherProcesses(yieldCPU func()) { d.yieldCPU.Store(&yieldCPU) }
 
 // Wait blocks until ready returns true. Whoever makes it true must then call
@@ -69,8 +69,8 @@ func (d *Device) sleep(ctx context.Context, signal *Signal, ready func() bool) e
 	}
 }
 
-// receive runs the receiver task, and then the requester task on the responses
-// that it brought. It leaves what remains of the first to the caller, and reports whether any does.
+// receive runs one pass of the receiver task, and then runs the requester task on the responses that arrived.
+// It reports whether the receiver task has work left, which is then the caller's to do.
 func (d *Device) receive() (left bool) {
 	left = d.receiver.run()
 	if d.requester.pending() {
@@ -100,7 +100,7 @@ func (s *Signal) Notify() {
 	s.waiting.Store(0)
 }
 
-// subscribe has the next Notify nudge wakeup.
+// subscribe makes the next Notify send a token to wakeup.
 func (s *Signal) subscribe(wakeup chan struct{}) {
 	s.mu.Lock()
 	defer s.mu.Unlock()

@@ -18,8 +18,8 @@ import (
 	"github.com/gorxe/gorxe/trace"
 )
 
-// faultState is the harm that a device does to itself. The tasks go through its
-// injectors only while those have something to do, and otherwise straight to the link.
+// faultState holds the faults that a device injects into itself. The tasks use
+// the injectors only while a fault is set, and otherwise use the link directly.
 type faultState struct {
 	// These change only while both tasks are held.
 	in       *inject.Incoming // around the link
@@ -29,7 +29,7 @@ type faultState struct {
 	presence    context.Context
 	endPresence context.CancelCauseFunc
 
-	// mu is held while a spec is replaced or one of its moments comes. It is taken before the device's own.
+	// mu is held while a spec is replaced or one of its moments is applied. Lock it before Device.mu.
 	mu      sync.Mutex
 	moments []moment   // still to come, in order
 	stop    func()     // the timer for the first of them
@@ -153,7 +153,7 @@ func (d *Device) handleHarm(action fault.Action, roce []byte) {
 	}
 }
 
-// judgeRequest dooms a work request that a fault has chosen. The connection manager's do not count.
+// judgeRequest decides whether a fault makes a new work request fail. The connection manager's requests are exempt.
 func (d *Device) judgeRequest(c *qp.Context, wr *work.Send) {
 	if c.Type == qp.GSI || wr.Defect != qp.Success {
 		return
@@ -165,7 +165,7 @@ func (d *Device) judgeRequest(c *qp.Context, wr *work.Send) {
 	}
 }
 
-// rewire gives the tasks the shortest way to the link that the faults allow.
+// rewire connects the tasks to the link, through only those injectors that have something to do.
 func (d *Device) rewire() {
 	way := d.link
 	d.requester.turn.OnBegin = nil
@@ -213,7 +213,7 @@ func (d *Device) startMoments() {
 	d.takeMoments()
 }
 
-// takeMoments takes the moments that have come, and sets the timer for the next.
+// takeMoments applies the moments that are due, and sets the timer for the next.
 func (d *Device) takeMoments() {
 	f := &d.faults
 	if f.stop != nil {

@@ -5,8 +5,8 @@ import (
 	"github.com/gorxe/gorxe/trace"
 )
 
-// The receive filter drops, in silence, whatever is not for a working
-// queue pair of ours. Each check returns the reason, or else trace.PacketReceived.
+// The receive filter silently drops whatever is not for a working queue pair of this device.
+// Each check returns the reason for dropping, or trace.PacketReceived if the packet passes.
 
 // checkPacket decodes roce into the task's parser, and makes the checks that need no queue pair.
 func (r *receiverTask) checkPacket(e *packet.Envelope, roce []byte) trace.Kind {

@@ -40,8 +40,8 @@ func (d *Device) StopCause(qpn packet.QPN) error {
 // Failed returns a signal that is notified when the queue pair stops by itself.
 func (q *QP) Failed() *Signal { return &q.failed }
 
-// Watch has onIncident told of each incident, and tracer, unless it is nil, of what the tasks decide.
-// Both tasks may call them at once. It may be called only once.
+// Watch calls onIncident for each incident, and gives tracer, unless it is nil, each decision of the tasks.
+// Both tasks may call them at once. Watch may be called only once.
 func (d *Device) Watch(onIncident func(*incident.Incident), tracer trace.Tracer) error {
 	return d.Exclusive(func() error {
 		d.onIncident = onIncident
@@ -55,7 +55,8 @@ func (d *Device) Watch(onIncident func(*incident.Incident), tracer trace.Tracer)
 				tracer(e)
 			}
 		}
-		d.receiver.turn.Tracer, d.requester.turn.Tracer = both, both
+		d.receiver.turn.Tracer = both
+		d.requester.turn.Tracer = both
 		return nil
 	})
 }
@@ -69,7 +70,7 @@ func (d *Device) handleIncident(i *incident.Incident) {
 	}
 }
 
-// reportDrop tells of a packet that q, which may be nil, has not admitted.
+// reportDrop reports a packet that the filter dropped. q is nil if no queue pair has the packet's number.
 func (r *receiverTask) reportDrop(q *QP, e *packet.Envelope, why trace.Kind) {
 	i := incident.Incident{Kind: incident.Dropped, Packet: &r.packet, Source: e.Src, Drop: why}
 	if q != nil {

@@ -37,9 +37,9 @@ const (
 	// linger is how long the receiver goroutine keeps reading before it sleeps.
 	// In a stream, the next packet usually comes sooner than a sleep would end.
 	linger = 50 * time.Microsecond
-	// politeLinger is the same when it yields the CPU to others meanwhile.
+	// politeLinger is the same limit for a device that yields the CPU to other processes while it waits.
 	politeLinger = 500 * time.Microsecond
-	// After a yield that lost a timeSlice, it does not yield for restFactor times as long.
+	// If one yield took longer than timeSlice, the goroutine does not yield again for restFactor times as long.
 	timeSlice  = 1500 * time.Microsecond
 	restFactor = 10
 )
@@ -60,7 +60,8 @@ func (l *liveDriver) stop() {
 	l.goroutines.Wait()
 }
 
-// While the receiver goroutine naps, the poller does the work. If it stops, the end of the nap does.
+// While an application polls, the receiver goroutine sleeps for a nap at a time. If polling stops, it takes over when
+// the nap ends.
 
 func (l *liveDriver) wakeReceiver() {
 	if !l.napping.Load() {
@@ -123,7 +124,7 @@ func (l *liveDriver) lingers() bool {
 	}
 	(*yield)()
 	if away := d.clock.Now().Sub(now); away > timeSlice {
-		l.restUntil = now.Add(restFactor * away) // something keeps the processor, and a thread that wakes goes before it
+		l.restUntil = now.Add(restFactor * away) // another process hogs the CPU, and only a thread that has slept can preempt it
 	}
 	return true
 }

@@ -41,7 +41,8 @@ func (q *QP) modify(changes ...qp.Change) error {
 	routes := make([]packet.Envelope, len(steps))
 	for i := range steps {
 		if changes[i].Mask&qp.AttrPath != 0 {
-			if routes[i], err = q.device.connectedRoute(q, &steps[i]); err != nil {
+			routes[i], err = q.device.connectedRoute(q, &steps[i])
+			if err != nil {
 				return err
 			}
 		}

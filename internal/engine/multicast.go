@@ -5,6 +5,7 @@ import (
 	"net/netip"
 	"slices"
 
+	"github.com/gorxe/gorxe/internal/transport/errs"
 	"github.com/gorxe/gorxe/qp"
 )
 
@@ -15,9 +16,9 @@ func (q *QP) Attach(group netip.Addr) error {
 		members := d.groups[group]
 		switch {
 		case q.Type() != qp.UD:
-			return invalidf("QP %v is %v; only a UD QP can join a group", q.Number(), q.Type())
+			return errs.Invalidf("QP %v is %v; only a UD QP can join a group", q.Number(), q.Type())
 		case !group.IsMulticast():
-			return invalidf("%v is not a multicast address; use one in 224.0.0.0/4 or ff00::/8", group)
+			return errs.Invalidf("%v is not a multicast address; use one in 224.0.0.0/4 or ff00::/8", group)
 		case slices.Contains(members, q):
 			return nil
 		case len(members) >= MaxQPsPerGroup, members == nil && len(d.groups) >= MaxGroups:
@@ -41,7 +42,7 @@ func (q *QP) Detach(group netip.Addr) error {
 		members := d.groups[group]
 		i := slices.Index(members, q)
 		if i < 0 {
-			return invalidf("QP %v is not attached to %v", q.Number(), group)
+			return errs.Invalidf("QP %v is not attached to %v", q.Number(), group)
 		}
 		q.groups--
 		d.groups[group] = slices.Delete(members, i, i+1)

@@ -23,7 +23,7 @@ type overflowState struct {
 	burstCost int
 }
 
-// watchOverflow follows each datagram.
+// watchOverflow is called for each datagram that is received.
 func (r *receiverTask) watchOverflow(d *link.Datagram) {
 	r.noteOverflow(d.Overflowed)
 	r.overflow.congested = max(0, r.overflow.congested-len(d.Data))
@@ -54,7 +54,7 @@ func overflowWarning(info *link.Info) error {
 		"and ask for that much with --socket-buffer or Config.SocketBuffer", granted>>10, wanted)
 }
 
-// watchBurst follows each request.
+// watchBurst is called for each request that is received.
 func (r *receiverTask) watchBurst(q *QP, length int) {
 	if q.context.Type == qp.RC && !q.peer.IsGorxe() && r.device.info.Sockets != nil {
 		q.overflowsSeen = r.overflow.count
@@ -63,7 +63,7 @@ func (r *receiverTask) watchBurst(q *QP, length int) {
 	}
 }
 
-// endBursts follows a pass that found the socket empty.
+// endBursts is called after a pass that found the socket empty. It NAKs the bursts whose ends may have been lost.
 func (r *receiverTask) endBursts() {
 	o, d := &r.overflow, r.device
 	r.turn.Now = d.clock.Now()
@@ -72,10 +72,10 @@ func (r *receiverTask) endBursts() {
 	}
 	o.burstCost = 0
 	for q := o.bursting.take(); q != nil; q = o.bursting.take() {
-		if q.overflowsSeen == o.count || q.failureIsPrivate() {
+		if q.overflowsSeen == o.count || q.failureIsUnreported() {
 			continue
 		}
-		if r.crowded() {
+		if r.batchIsFull() {
 			r.flush()
 		}
 		q.responder.HandleOverflow(r.turn)
@@ -83,7 +83,7 @@ func (r *receiverTask) endBursts() {
 	}
 }
 
-// burstMayHaveOverflowed spares a few packets the system call that would tell.
+// burstMayHaveOverflowed reports whether enough has arrived to be worth a system call that asks about losses.
 func (r *receiverTask) burstMayHaveOverflowed() bool {
 	return r.overflow.burstCost >= r.device.info.Buffer/8
 }

@@ -38,18 +38,20 @@ func (d *Device) Route(path qp.Path) (*packet.Envelope, error) {
 
 func (d *Device) route(path qp.Path) (route packet.Envelope, ipMTU int, err error) {
 	if path.SourceIndex < 0 || path.SourceIndex >= len(d.info.Addrs) {
-		return route, 0, invalidf("%v is %d; it must be from 0 to %d", errs.Named("Path.SourceIndex", "sgid_index"), path.SourceIndex, len(d.info.Addrs)-1)
+		return route, 0, errs.Invalidf("%v is %d; it must be from 0 to %d", errs.Named("Path.SourceIndex", "sgid_index"), path.SourceIndex, len(d.info.Addrs)-1)
 	}
 	if path.FlowLabel >= 1<<20 {
-		return route, 0, invalidf("%v is %#x; it must fit in 20 bits", errs.Named("Path.FlowLabel", "flow_label"), path.FlowLabel)
+		return route, 0, errs.Invalidf("%v is %#x; it must fit in 20 bits", errs.Named("Path.FlowLabel", "flow_label"), path.FlowLabel)
 	}
 	src, dst := d.info.Addrs[path.SourceIndex], path.Dest.Unmap().WithZone("")
-	if err = checkPeer(src, dst); err != nil {
+	err = checkPeer(src, dst)
+	if err != nil {
 		return route, 0, err
 	}
 	ipMTU = d.info.MTU
 	if !dst.IsMulticast() {
-		if ipMTU, err = d.link.PathMTU(src, dst); err != nil {
+		ipMTU, err = d.link.PathMTU(src, dst)
+		if err != nil {
 			return route, 0, err
 		}
 	}
@@ -78,13 +80,15 @@ func checkPeer(src, dst netip.Addr) error {
 	switch {
 	case !dst.IsValid() || dst.IsUnspecified():
 		return fmt.Errorf("%w: the peer's GID is zero, so it gave no address; "+fix, link.ErrUnreachable, family)
-	case dst.Is6() && dst.IsLinkLocalUnicast() && (src.Is4() || !src.IsLinkLocalUnicast()):
+	case isLinkLocalIPv6(dst) && !isLinkLocalIPv6(src):
 		return fmt.Errorf("%w: the peer's GID %v is link-local, but ours is %v; "+fix, link.ErrUnreachable, dst, src, family)
 	case dst.Is4() != src.Is4():
 		return fmt.Errorf("%w: the peer's GID %v and ours, %v, are of different IP versions; "+fix, link.ErrUnreachable, dst, src, family)
 	}
 	return nil
 }
+
+func isLinkLocalIPv6(addr netip.Addr) bool { return addr.Is6() && addr.IsLinkLocalUnicast() }
 
 // connectedRoute is route for a queue pair with one peer and a path MTU.
 func (d *Device) connectedRoute(q *QP, attr *qp.Attr) (packet.Envelope, error) {
@@ -93,7 +97,7 @@ func (d *Device) connectedRoute(q *QP, attr *qp.Attr) (packet.Envelope, error) {
 		return route, err
 	}
 	if route.Dst.IsMulticast() {
-		return route, invalidf("%v is the group %v; only a UD QP can use multicast", errs.Named("Path.Dest", "ah_attr.grh.dgid"), route.Dst)
+		return route, errs.Invalidf("%v is the group %v; only a UD QP can use multicast", errs.Named("Path.Dest", "ah_attr.grh.dgid"), route.Dst)
 	}
 	if err := checkFit(attr.PathMTU, route.Dst, ipMTU); err != nil && !q.config.AnyPathMTU {
 		return route, err

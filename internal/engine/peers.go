@@ -57,7 +57,8 @@ func (d *Device) joinPeer(route *packet.Envelope) *peerEntry {
 	return p
 }
 
-// maxFormerPeers bounds the peers that are remembered with no queue pair, for Peers and so that reconnecting brings no more trials.
+// maxFormerPeers bounds the peers that are remembered after their last queue pair has gone.
+// They are kept for Peers, and so that a reconnection does not test the path all over again.
 const maxFormerPeers = 256
 
 func (d *Device) leavePeer(p *peerEntry) {
@@ -113,8 +114,8 @@ func (d *Device) allowGSOToGorxes(out *link.Batch) {
 	}
 }
 
-// maxStrangers bounds the senders of datagrams whose IDs a device remembers.
-const maxStrangers = 4096
+// maxDatagramSenders bounds the senders of UD packets whose IPv4 IDs a device remembers.
+const maxDatagramSenders = 4096
 
 // trustsID judges the IPv4 ID that a packet's ICRC implies, by the IDs that its sender has used before.
 func (r *receiverTask) trustsID(q *QP, e *packet.Envelope, length int) bool {
@@ -125,11 +126,11 @@ func (r *receiverTask) trustsID(q *QP, e *packet.Envelope, length int) bool {
 	if q.peer != nil {
 		return q.peer.IDs.Admit(e, length, marked)
 	}
-	if r.strangers == nil || len(r.strangers) > maxStrangers {
-		r.strangers = map[netip.Addr]icrc.History{}
+	if r.datagramSenders == nil || len(r.datagramSenders) > maxDatagramSenders {
+		r.datagramSenders = map[netip.Addr]icrc.History{}
 	}
-	history := r.strangers[e.Src]
+	history := r.datagramSenders[e.Src]
 	trusted := history.Admit(e, length, marked)
-	r.strangers[e.Src] = history
+	r.datagramSenders[e.Src] = history
 	return trusted
 }

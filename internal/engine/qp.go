@@ -61,25 +61,27 @@ func CheckCapacity(c qp.Capacity) error {
 		{"SendSGEs", "max_send_sge", c.SendSGEs, qp.MaxSGEs}, {"RecvSGEs", "max_recv_sge", c.RecvSGEs, qp.MaxSGEs},
 		{"InlineLen", "max_inline_data", c.InlineLen, qp.MaxInlineLen},
 	} {
-		if field.value < 0 || field.value > field.max {
-			return invalidf("%s is %d; it must be from 0 to %d", errs.Named(field.name, field.verbsName), field.value, field.max)
+		if err := errs.Within(errs.Named(field.name, field.verbsName), field.value, 0, field.max); err != nil {
+			return err
 		}
 	}
 	return nil
 }
 
 func (d *Device) checkQP(cfg *QPConfig) error {
+	srqIsForeign := cfg.SRQ != nil && cfg.SRQ.device != d
+	srqIsDestroyed := cfg.SRQ != nil && !srqIsForeign && cfg.SRQ.destroyed
 	switch {
 	case cfg.Type < qp.GSI || cfg.Type > qp.UD:
-		return invalidf("Type is %v; it must be RC, UC or UD", cfg.Type)
+		return errs.Invalidf("Type is %v; it must be RC, UC or UD", cfg.Type)
 	case cfg.SendCQ == nil || cfg.RecvCQ == nil:
-		return invalidf("SendCQ and RecvCQ must both be set; they may be the same CQ")
-	case cfg.SendCQ.device != d || cfg.RecvCQ.device != d || cfg.SRQ != nil && cfg.SRQ.device != d:
-		return invalidf("the CQs and the SRQ must belong to the same device as the QP")
-	case cfg.Domain.Freed || cfg.SendCQ.destroyed || cfg.RecvCQ.destroyed || cfg.SRQ != nil && cfg.SRQ.destroyed:
+		return errs.Invalidf("SendCQ and RecvCQ must both be set; they may be the same CQ")
+	case cfg.SendCQ.device != d || cfg.RecvCQ.device != d || srqIsForeign:
+		return errs.Invalidf("the CQs and the SRQ must belong to the same device as the QP")
+	case cfg.Domain.Freed || cfg.SendCQ.destroyed || cfg.RecvCQ.destroyed || srqIsDestroyed:
 		return fmt.Errorf("%w: the PD, a CQ or the SRQ no longer exists", ErrClosed)
 	case cfg.Type != qp.GSI && (cfg.Number == packet.GSIQPN || cfg.Number >= packet.MulticastQPN):
-		return invalidf("QPN is %v; it must be from 2 to %v, or 0 for a random one", cfg.Number, packet.MulticastQPN-1)
+		return errs.Invalidf("QPN is %v; it must be from 2 to %v, or 0 for a random one", cfg.Number, packet.MulticastQPN-1)
 	case d.qps[cfg.Number] != nil:
 		return fmt.Errorf("%w: QPN %v belongs to another QP; choose another, or 0 for a random one", ErrBusy, cfg.Number)
 	case len(d.qps) >= MaxQPs:
@@ -118,12 +120,18 @@ func (d *Device) newQP(cfg QPConfig) *QP {
 	q.timer.Owner = q
 	q.responderTimer.Owner = q
 	c := &q.context
-	c.Number, c.Type, c.Domain, c.PKey, c.SignalAll = cfg.Number, cfg.Type, cfg.Domain, d.config.PKey, cfg.SignalAll
+	c.Number = cfg.Number
+	c.Type = cfg.Type
+	c.Domain = cfg.Domain
+	c.PKey = d.config.PKey
+	c.SignalAll = cfg.SignalAll
 	c.Attr.Capacity = cfg.Capacity
 
 	receives := responder.Receives{Queue: cfg.RecvQueue, Domain: cfg.Domain, Sink: cfg.RecvCQ}
 	if cfg.SRQ != nil {
-		receives.Queue, receives.Domain, receives.Shared = cfg.SRQ, cfg.SRQ.domain, true
+		receives.Queue = cfg.SRQ
+		receives.Domain = cfg.SRQ.domain
+		receives.Shared = true
 	}
 	q.responder = responder.New(c, receives, d.receiver.early)
 	q.requester = requester.New(c, cfg.SendQueue, cfg.SendCQ, d.requester.shared, func() { d.requester.ready.add(&q.sending) })
@@ -158,7 +166,8 @@ func (q *QP) checkAlive() error {
 	return q.device.CheckOpen()
 }
 
-// aliveOr looks last, because destroying a queue pair resets it, and that is not the news.
+// aliveOr returns stateErr, unless the queue pair has been destroyed. It checks that after the state was read,
+// because destroying a queue pair also resets it, and the error should say "destroyed" and not "in Reset".
 func (q *QP) aliveOr(stateErr error) error { return cmp.Or(q.checkAlive(), stateErr) }
 
 // CheckPostSend says whether sends may be posted now.
@@ -188,10 +197,9 @@ func (q *QP) RingRecv() {
 	}
 }
 
-// failureIsPrivate reports whether the queue pair has failed, but the completion
-// that says why is not visible yet. Flushing waits for it, so that a program
-// which stops at its first error sees the cause.
-func (q *QP) failureIsPrivate() bool { return q.State() == qp.Error && !q.flushing.Load() }
+// failureIsUnreported reports whether the queue pair has failed, but the completion that says why is not visible yet.
+// Flushing waits for that completion, so that a program which stops at its first error sees the cause.
+func (q *QP) failureIsUnreported() bool { return q.State() == qp.Error && !q.flushing.Load() }
 
 func (q *QP) raise(kind qp.EventKind) {
 	if kind == qp.EventEstablished && q.device.established != nil {
@@ -202,7 +210,7 @@ func (q *QP) raise(kind qp.EventKind) {
 	}
 }
 
-// WatchEstablished has f told of every EventEstablished, as well as the queue pair's owner.
+// WatchEstablished calls f for every EventEstablished. The queue pair's owner still gets the event too.
 func (d *Device) WatchEstablished(f func(packet.QPN)) error {
 	return d.Exclusive(func() error {
 		d.established = f

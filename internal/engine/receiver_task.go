@@ -20,9 +20,9 @@ import (
 //  3. respond lets each responder send what it owes.
 type receiverTask struct {
 	worker
-	summer    icrc.Summer
-	mark      link.Mark                   // on the datagram in hand
-	strangers map[netip.Addr]icrc.History // the senders to queue pairs that have no peer
+	summer          icrc.Summer
+	mark            link.Mark                   // on the datagram in hand
+	datagramSenders map[netip.Addr]icrc.History // the senders to queue pairs that have no peer
 
 	current  *QP      // has had packets, and has not been settled since
 	delayed  worklist // queue pairs whose ACK has been put off
@@ -187,7 +187,7 @@ func (r *receiverTask) deliver(q *QP, e *packet.Envelope, roce []byte) {
 func (r *receiverTask) dispatch(q *QP, e *packet.Envelope, roce []byte) {
 	p := &r.packet
 	r.switchTo(q)
-	if r.crowded() {
+	if r.batchIsFull() {
 		r.switchTo(nil) // its ACK must leave with the completions that the flush will publish
 		r.flush()
 		r.switchTo(q)
@@ -217,7 +217,8 @@ func (r *receiverTask) dispatch(q *QP, e *packet.Envelope, roce []byte) {
 func (r *receiverTask) forward(q *QP, roce []byte) {
 	requester := &r.device.requester
 	if !r.hasRequester && requester.borrow() {
-		r.hasRequester, requester.turn.Now = true, r.turn.Now
+		r.hasRequester = true
+		requester.turn.Now = r.turn.Now
 		requester.takeResponses()
 	}
 	if r.hasRequester {
@@ -232,8 +233,8 @@ func (r *receiverTask) forward(q *QP, roce []byte) {
 	}
 }
 
-// returnRequester leaves the requester task marked as having work. Whoever ran
-// this pass runs that next, once the link is free for others to read.
+// returnRequester gives the borrowed requester task back, marked as having work.
+// Whoever ran this pass runs that task next, once the link is free for others to read.
 func (r *receiverTask) returnRequester() {
 	requester := &r.device.requester
 	if r.hasRequester {
@@ -242,7 +243,8 @@ func (r *receiverTask) returnRequester() {
 	} else if r.forwarded {
 		requester.state.Or(again)
 	}
-	r.hasRequester, r.forwarded = false, false
+	r.hasRequester = false
+	r.forwarded = false
 }
 
 // switchTo finishes with the queue pair that had the last packets, if q is another.
@@ -258,7 +260,7 @@ func (r *receiverTask) switchTo(q *QP) {
 
 func (r *receiverTask) respond(q *QP) {
 	switch {
-	case q.failureIsPrivate():
+	case q.failureIsUnreported():
 	case q.responder.OwesOnlyAck() && r.mayDelayAck(q):
 		r.delayed.add(&q.delaying)
 		r.hasDelayed.Store(true)
@@ -271,8 +273,9 @@ func (r *receiverTask) respond(q *QP) {
 	r.watchDeadline(q)
 }
 
-// mayDelayAck reports whether q's ACK can wait to leave with a reply. A device that serves other processes
-// outlives them, so there it always can, unless the peer is foreign and may give up sooner than a Go timer fires.
+// mayDelayAck reports whether q's ACK can wait, to leave together with the application's reply.
+// A device that serves other processes outlives them, so its ACKs can wait without Config.DelayACKs. The exception is
+// a peer that is not a gorxe, whose ACK timeout may be shorter than a Go timer's delay.
 func (r *receiverTask) mayDelayAck(q *QP) bool {
 	d := r.device
 	if q.State() == qp.Error {
@@ -285,11 +288,11 @@ func (r *receiverTask) mayDelayAck(q *QP) bool {
 // sendDelayedACKs adds the ACKs that were put off to the batch of either task.
 func (r *receiverTask) sendDelayedACKs(w *worker) {
 	for q := r.delayed.take(); q != nil; q = r.delayed.take() {
-		if w.crowded() {
+		if w.batchIsFull() {
 			w.flush()
 		}
-		// Anything more than an ACK has put it on the ready list since.
-		if q.responder.OwesOnlyAck() && !q.failureIsPrivate() {
+		// If q now owes more than an ACK, it is on the ready list already.
+		if q.responder.OwesOnlyAck() && !q.failureIsUnreported() {
 			q.responder.Transmit(w.turn)
 		}
 	}

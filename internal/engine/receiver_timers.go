@@ -6,8 +6,8 @@ import (
 	"github.com/gorxe/gorxe/internal/transport/clock"
 )
 
-// responderTimers are the deadlines of the responders. Those have none while all goes
-// well, so one timer of the device's clock serves them, and the drivers know nothing of it.
+// responderTimers are the deadlines of the responders. A responder has a deadline only after loss or congestion,
+// so one timer on the device's clock serves them all, and the drivers are not involved.
 type responderTimers struct {
 	clock.Timers[*QP]
 	armed bool
@@ -16,7 +16,8 @@ type responderTimers struct {
 	rang  atomic.Bool
 }
 
-// watchDeadline follows a responder's turn. A deadline that has moved later is found when the old one comes.
+// watchDeadline is called after q's responder has run. If the deadline has moved later, the timer is left alone until
+// it fires.
 func (r *receiverTask) watchDeadline(q *QP) {
 	if deadline := q.responder.Deadline(); deadline < q.responderTimer.Deadline() {
 		r.timers.Start(&q.responderTimer, deadline)

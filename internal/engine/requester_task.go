@@ -93,7 +93,7 @@ func (r *requesterTask) switchTo(q *QP) {
 }
 
 func (r *requesterTask) transmit(q *QP) {
-	if q.failureIsPrivate() {
+	if q.failureIsUnreported() {
 		return
 	}
 	more := q.requester.Transmit(r.turn)

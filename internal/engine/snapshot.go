@@ -27,7 +27,8 @@ func (q *QP) Snapshot() (s Snapshot, err error) {
 		timers := &q.context.Timers
 		s = Snapshot{Attr: q.context.Query(), OldestUnacked: q.requester.OldestUnacked(), Deadline: clock.Never}
 		if q.State().AcceptsResponses() {
-			s.Deadline, s.WaitingForRNR = timers.Deadline(), timers.WaitingForRNR()
+			s.Deadline = timers.Deadline()
+			s.WaitingForRNR = timers.WaitingForRNR()
 		}
 		s.RetriesLeft, s.RNRRetriesLeft = timers.Left()
 		s.Window, s.InFlight = q.requester.Window()

@@ -44,7 +44,9 @@ func (s *SRQ) Take(r *work.Recv) bool {
 	} else if !s.RecvQueue.Take(r) {
 		return false
 	}
-	if limit := s.limit.Load(); limit > 0 && int64(s.Len()+len(s.putBack)) < limit && s.limit.CompareAndSwap(limit, 0) && s.onEvent != nil {
+	limit := s.limit.Load()
+	belowLimit := limit > 0 && int64(s.Len()+len(s.putBack)) < limit
+	if belowLimit && s.limit.CompareAndSwap(limit, 0) && s.onEvent != nil {
 		s.onEvent(qp.EventSRQLimit)
 	}
 	return true

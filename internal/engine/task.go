@@ -14,7 +14,7 @@ import (
 //	idle ------ schedule -----------------> again        wakes the driver
 //	again ----- run, tryRun --------------> busy         the pass sees the work
 //	again ----- borrow -------------------> busy|again   a borrower makes no pass
-//	busy ------ run, schedule by another -> busy|again   word for the owner
+//	busy ------ run, schedule by another -> busy|again   a note for the owner
 //	busy ------ release ------------------> idle         or again, if the pass left work
 //	busy|again  release ------------------> again
 //
@@ -36,7 +36,7 @@ const (
 	wanted             // a control verb is waiting, and goes next
 )
 
-// run does one pass, or leaves word for the owner if there is one. It reports
+// run does one pass, or leaves a note for the owner if there is one. It reports
 // whether work is left that the caller must see to.
 func (t *task) run() (left bool) {
 	for {

@@ -36,10 +36,13 @@ type worker struct {
 }
 
 func (w *worker) init(d *Device, pass func() bool, wake func()) {
-	w.device, w.pass, w.wake = d, pass, wake
+	w.device = d
+	w.pass = pass
+	w.wake = wake
 	w.simulated = d.config.Simulation != nil
 	w.turn = turn.New(d.keys, link.NewBatch(batchPackets, batchBytes))
-	w.turn.Tracer, w.turn.Epoch = d.recorder.Tracer, d.recorder.Epoch
+	w.turn.Tracer = d.recorder.Tracer
+	w.turn.Epoch = d.recorder.Epoch
 	w.turn.OnIncident = d.handleIncident
 }
 
@@ -51,14 +54,14 @@ func (w *worker) use(l link.Link) {
 	}
 }
 
-// crowded reports whether a whole burst and an ACK might not fit in the batch.
-func (w *worker) crowded() bool { return !w.turn.Out.Fits(turn.BurstPackets+2, turn.BurstBytes) }
+// batchIsFull reports whether another burst and an ACK might not fit in the batch.
+func (w *worker) batchIsFull() bool { return !w.turn.Out.Fits(turn.BurstPackets+2, turn.BurstBytes) }
 
 // visitReady visits the ready queue pairs in order, for the length of one pass.
 func (w *worker) visitReady(visit func(*QP)) {
 	w.ready.takeDoorbells()
 	for visits, batches := 0, 0; visits < passVisits && !w.ready.empty(); visits++ {
-		if w.crowded() {
+		if w.batchIsFull() {
 			w.flush()
 			batches++
 			if batches == passBatches {
@@ -71,7 +74,7 @@ func (w *worker) visitReady(visit func(*QP)) {
 	}
 }
 
-// flush hands on what the protocol has yielded: packets first, then completions, then events.
+// flush hands on what the protocol has produced: packets first, then completions, then events.
 func (w *worker) flush() {
 	t, d := w.turn, w.device
 	if len(t.Out.Packets) > 0 {
@@ -104,7 +107,9 @@ func (w *worker) flush() {
 		d.requester.schedule()
 		d.receiver.schedule()
 	}
-	t.Completions, t.Events, t.Failed = t.Completions[:0], t.Events[:0], t.Failed[:0]
+	t.Completions = t.Completions[:0]
+	t.Events = t.Events[:0]
+	t.Failed = t.Failed[:0]
 }
 
 func (w *worker) send() {

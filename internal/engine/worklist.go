@@ -2,7 +2,7 @@ package engine
 
 import "sync/atomic"
 
-// A worklist holds the queue pairs that a task should visit, in turn. Anyone may
+// A worklist holds the queue pairs that a task should visit, in order. Anyone may
 // ring a doorbell; the rest belongs to the task's owner. The links live in the
 // queue pairs, so the list never allocates and never fills.
 type worklist struct {
@@ -39,11 +39,14 @@ func (l *worklist) takeDoorbells() {
 	var oldest *workItem
 	for item := l.rung.Swap(nil); item != nil; {
 		next := item.nextRung
-		item.nextRung, oldest, item = oldest, item, next
+		item.nextRung = oldest
+		oldest = item
+		item = next
 	}
 	for oldest != nil {
 		item := oldest
-		oldest, item.nextRung = item.nextRung, nil
+		oldest = item.nextRung
+		item.nextRung = nil
 		item.ringing.Store(false)
 		l.add(item)
 	}
@@ -72,7 +75,8 @@ func (l *worklist) take() *QP {
 		if l.head == nil {
 			l.tail = nil
 		}
-		item.listed, item.next = false, nil
+		item.listed = false
+		item.next = nil
 		if !item.qp.destroyed.Load() {
 			return item.qp
 		}

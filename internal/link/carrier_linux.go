@@ -29,7 +29,8 @@ func (l *udpLink) WatchCarrier(up, addressed func(bool)) (stop func()) {
 			if err != nil && !errors.Is(err, unix.ENOBUFS) {
 				return
 			}
-			// Once some news has been lost, the rest may be stale, and only says when to look.
+			// Once a notification has been lost, the others may be out of date. From then on each one only prompts a
+			// fresh dump.
 			lost = lost || err != nil
 			if lost {
 				messages = dump(unix.RTM_GETLINK)
@@ -65,7 +66,8 @@ func reportCarrier(messages []netlink.Message, index int, f func(up bool)) {
 	for _, m := range messages {
 		var info unix.IfInfomsg
 		_, err := binary.Decode(m.Data, binary.NativeEndian, &info)
-		// A bridge speaks of its ports in a family of its own, and news of an address has that of IP.
+		// A bridge describes its ports in an address family of its own, and messages about addresses have the family of
+		// IP.
 		if err == nil && info.Family == unix.AF_UNSPEC && int(info.Index) == index {
 			f(m.Header.Type == unix.RTM_NEWLINK && info.Flags&unix.IFF_LOWER_UP != 0)
 		}
@@ -76,7 +78,8 @@ func reportCarrier(messages []netlink.Message, index int, f func(up bool)) {
 func concernsAddress(m netlink.Message, index int, addr netip.Addr) bool {
 	var info unix.IfAddrmsg
 	n, err := binary.Decode(m.Data, binary.NativeEndian, &info)
-	if m.Header.Type != unix.RTM_NEWADDR && m.Header.Type != unix.RTM_DELADDR || err != nil || int(info.Index) != index {
+	isAboutAddress := m.Header.Type == unix.RTM_NEWADDR || m.Header.Type == unix.RTM_DELADDR
+	if !isAboutAddress || err != nil || int(info.Index) != index {
 		return false
 	}
 	attributes, _ := netlink.UnmarshalAttributes(m.Data[n:])

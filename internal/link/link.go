@@ -77,7 +77,8 @@ func (i *Info) OffloadTo(src, dst netip.Addr) Offload {
 type Sockets interface {
 	// OffloadTo says when the link uses GSO from src to dst, once PathMTU has been asked about them.
 	OffloadTo(src, dst netip.Addr) Offload
-	// TakeOverflows returns how many datagrams a full buffer has lost that no Datagram has told of.
+	// TakeOverflows returns how many datagrams a full buffer has lost, beyond those already counted in
+	// Datagram.Overflowed.
 	// It must not run at the same time as Receive.
 	TakeOverflows() int
 	// TakeMisdirected returns the senders of some of the datagrams that have come to the link's source port, in place of 4791.

@@ -7,9 +7,10 @@ import (
 	"github.com/gorxe/gorxe/packet"
 )
 
-// A Mark is what a device says of itself with its UDP source port. RoCE leaves that port to the
-// sender, so a mark costs another maker's device no packet and no reserved bit. Each address has two
-// marked ports, which follow from a hash of it. Every release must compute the same ones.
+// A Mark is how a gorxe device identifies itself to its peers: by its UDP source port. RoCE leaves that port to the
+// sender, so a mark needs no extra packet and no reserved bit, and other makers' devices ignore it. Each address has
+// two
+// marked ports, which are computed from a hash of it. Every release must compute the same ones.
 type Mark uint8
 
 // The marks.

@@ -31,7 +31,9 @@ func newMessages(n int) messages {
 	m := messages{headers: make([]mmsghdr, n), parts: make([]messageParts, n)}
 	for i := range m.headers {
 		h, p := &m.headers[i], &m.parts[i]
-		h.Name, h.Control, h.Iov = &p.name[0], &p.control[0], &p.iov
+		h.Name = &p.name[0]
+		h.Control = &p.control[0]
+		h.Iov = &p.iov
 		h.SetIovlen(1)
 	}
 	return m
@@ -53,9 +55,11 @@ func (m *messages) prepareSend(i int, data []byte, dst netip.AddrPort) {
 	binary.NativeEndian.PutUint16(name[0:], uint16(family(dst.Addr())))
 	binary.BigEndian.PutUint16(name[2:], dst.Port())
 	if dst.Addr().Is4() {
-		*(*[4]byte)(name[4:]), h.Namelen = dst.Addr().As4(), unix.SizeofSockaddrInet4
+		*(*[4]byte)(name[4:]) = dst.Addr().As4()
+		h.Namelen = unix.SizeofSockaddrInet4
 	} else {
-		*(*[16]byte)(name[8:]), h.Namelen = dst.Addr().As16(), unix.SizeofSockaddrInet6
+		*(*[16]byte)(name[8:]) = dst.Addr().As16()
+		h.Namelen = unix.SizeofSockaddrInet6
 	}
 }
 
@@ -79,7 +83,8 @@ func (m *messages) addControl(i int, level, kind int32, size int) []byte {
 	h := &m.headers[i]
 	free := m.parts[i].control[h.Controllen:]
 	header := (*unix.Cmsghdr)(unsafe.Pointer(&free[0]))
-	header.Level, header.Type = level, kind
+	header.Level = level
+	header.Type = kind
 	header.SetLen(unix.CmsgLen(size))
 	h.SetControllen(int(h.Controllen) + unix.CmsgSpace(size))
 	return free[unix.CmsgLen(0):unix.CmsgLen(size)]

@@ -34,10 +34,12 @@ func openRaw(cfg Config) (Link, error) {
 	}
 	l := &rawLink{udpLink: udp.(*udpLink)}
 	l.inbox = newInbox(true) // over veth or loopback, a raw socket gets a GSO send whole
-	l.info.SeesHeader, l.info.MaxReceive = true, l.inbox.capacity()
+	l.info.SeesHeader = true
+	l.info.MaxReceive = l.inbox.capacity()
 	l.info.Sockets = l
 	for _, s := range l.unicast {
-		if err = l.addReader(s); err != nil {
+		err = l.addReader(s)
+		if err != nil {
 			_ = l.Close()
 			return nil, err
 		}
@@ -56,7 +58,8 @@ func openRawSocket(udp *socket, protocol int, prepare func(*socket) error) (*soc
 		return nil, fmt.Errorf("opening a raw socket for %v: %w", udp.addr, err)
 	}
 	s := &socket{fd: fd, addr: udp.addr, iface: udp.iface}
-	if err = prepare(s); err == nil {
+	err = prepare(s)
+	if err == nil {
 		err = os.NewSyscallError("bind", unix.Bind(fd, sockaddr(s.addr, 0, s.iface)))
 	}
 	if err != nil {

@@ -41,7 +41,8 @@ func (s *rawSender) Send(b *Batch) (failed int, err error) {
 	for unsent := b.Packets; len(unsent) > 0; {
 		sent, errno := s.sendFront(unsent)
 		if errno != 0 {
-			sent, failed = 1, failed+1
+			sent = 1
+			failed++
 			err = fmt.Errorf("sending %d bytes to %v: %w", len(unsent[0].Data), unsent[0].Route.Dst, errno)
 		}
 		unsent = unsent[sent:]

@@ -70,7 +70,8 @@ func bindSocket(addr netip.Addr, iface *net.Interface, buffer int) (*socket, err
 		return nil, err
 	}
 	s := &socket{fd: fd, addr: addr.WithZone(""), iface: iface}
-	if err = s.configure(buffer); err == nil {
+	err = s.configure(buffer)
+	if err == nil {
 		err = s.bind()
 	}
 	if err != nil {
@@ -167,7 +168,8 @@ func (s *socket) pathMTU(dst netip.Addr) (int, error) {
 		return 0, err
 	}
 	defer unix.Close(fd)
-	if err = unix.Bind(fd, sockaddr(s.addr, 0, s.iface)); err == nil {
+	err = unix.Bind(fd, sockaddr(s.addr, 0, s.iface))
+	if err == nil {
 		err = unix.Connect(fd, sockaddr(dst, packet.Port, s.iface))
 	}
 	if err != nil {

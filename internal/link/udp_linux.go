@@ -52,10 +52,12 @@ func (l *udpLink) addAddress(addr netip.Addr) error {
 	if err != nil {
 		return err
 	}
-	l.unicast, l.all = append(l.unicast, s), append(l.all, s)
+	l.unicast = append(l.unicast, s)
+	l.all = append(l.all, s)
 	l.info.Addrs = append(l.info.Addrs, s.addr)
 	l.info.MTU = min(l.info.MTU, iface.MTU)
-	if l.info.Buffer, err = unix.GetsockoptInt(s.fd, unix.SOL_SOCKET, unix.SO_RCVBUF); err != nil {
+	l.info.Buffer, err = unix.GetsockoptInt(s.fd, unix.SOL_SOCKET, unix.SO_RCVBUF)
+	if err != nil {
 		return fmt.Errorf("reading SO_RCVBUF: %w", err)
 	}
 	l.info.Offload = l.info.Offload && s.enableOffload()

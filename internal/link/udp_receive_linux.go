@@ -21,7 +21,8 @@ type inbox struct {
 func newInbox(gro bool) inbox {
 	count, size := 32, icrc.MaxLen
 	if gro {
-		count, size = 8, 1<<16
+		count = 8
+		size = 1 << 16
 	}
 	in := inbox{messages: newMessages(count), datagrams: make([]Datagram, count)}
 	slab := make([]byte, count*size)
@@ -67,14 +68,15 @@ func (in *inbox) describe(i int, s *socket) {
 			d.Envelope.HopLimit = uint8(binary.NativeEndian.Uint32(value))
 		case [2]int32{unix.IPPROTO_IPV6, ipv6FlowInfo}:
 			word := binary.BigEndian.Uint32(value)
-			d.Envelope.TrafficClass, d.Envelope.FlowLabel = uint8(word>>20), word&0xfffff
+			d.Envelope.TrafficClass = uint8(word >> 20)
+			d.Envelope.FlowLabel = word & 0xfffff
 		case [2]int32{unix.SOL_SOCKET, unix.SO_RXQ_OVFL}:
 			d.Overflowed = s.newOverflows(binary.NativeEndian.Uint32(value))
 		}
 	}
 }
 
-// newOverflows takes the kernel's count of the socket's lost datagrams, and returns how many of them are news.
+// newOverflows takes the kernel's count of the socket's lost datagrams, and returns how many were lost since the last call.
 func (s *socket) newOverflows(total uint32) int {
 	news := max(0, int32(total-s.overflows))
 	s.overflows += uint32(news)

@@ -18,8 +18,8 @@ const (
 	maxGSOSegments = 64
 	maxGSOBytes    = 65535 - 40 - 8
 	messagesAtOnce = 64
-	// sendPatience is how many milliseconds a send waits for a full socket to drain.
-	sendPatience = 20
+	// sendWaitMillis is how many milliseconds a send waits for a full socket to drain.
+	sendWaitMillis = 20
 )
 
 // A udpSender sends each run of like packets as one GSO datagram.
@@ -68,7 +68,8 @@ func runLength(packets []Packet) int {
 	for ; n < min(len(packets), maxGSOSegments); n++ {
 		p := &packets[n]
 		bytes += len(p.Data)
-		if len(p.Data) > len(first.Data) || len(p.Data) == 0 || bytes > maxGSOBytes || !sameWay(p, first) {
+		lengthFits := len(p.Data) > 0 && len(p.Data) <= len(first.Data)
+		if !lengthFits || bytes > maxGSOBytes || !sameWay(p, first) {
 			break
 		}
 		if len(p.Data) < len(first.Data) {
@@ -78,7 +79,7 @@ func runLength(packets []Packet) int {
 	return n
 }
 
-// sameWay ignores the source port, which a UDP socket cannot vary.
+// sameWay reports whether two packets can share a GSO send. It ignores the source port, which a UDP socket cannot vary.
 func sameWay(p, q *Packet) bool {
 	a, b := p.Route, q.Route
 	return p.GSO == q.GSO && (a == b || a.Dst == b.Dst && a.Src == b.Src && a.Priority == b.Priority &&
@@ -103,7 +104,8 @@ func (s *udpSender) Send(b *Batch) (failed int, err error) {
 			return failed + more, err
 		}
 		if errno != 0 {
-			sent, failed = 1, failed+len(runs[0])
+			sent = 1
+			failed += len(runs[0])
 			err = fmt.Errorf("sending %d bytes to %v: %w", len(runs[0][0].Data), runs[0][0].Route.Dst, errno)
 		}
 		for _, run := range runs[:sent] {
@@ -147,15 +149,15 @@ func (m *messages) sendFrom(from *socket, preferred int, want settings, n int) (
 	if errno, failed := errors.AsType[syscall.Errno](o.apply(want)); failed {
 		return 0, errno
 	}
-	return m.sendPatiently(o.fd, n)
+	return m.sendOrWait(o.fd, n)
 }
 
-// sendPatiently sends the first n messages, and waits a little if the socket is
-// full. Once a wait has been in vain, it does not wait again until something gets through.
-func (m *messages) sendPatiently(fd, n int) (int, syscall.Errno) {
+// sendOrWait sends the first n messages, and waits a little if the socket is full.
+// After a wait that did not help, it does not wait again until something gets through.
+func (m *messages) sendOrWait(fd, n int) (int, syscall.Errno) {
 	sent, errno := m.send(fd, 0, n)
 	if errno == unix.EAGAIN && !m.stalled {
-		_, _ = unix.Poll([]unix.PollFd{{Fd: int32(fd), Events: unix.POLLOUT}}, sendPatience)
+		_, _ = unix.Poll([]unix.PollFd{{Fd: int32(fd), Events: unix.POLLOUT}}, sendWaitMillis)
 		sent, errno = m.send(fd, 0, n)
 	}
 	m.stalled = errno == unix.EAGAIN

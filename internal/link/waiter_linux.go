@@ -71,7 +71,8 @@ func (w *waiter) readable(uintptr) bool {
 }
 
 func (w *waiter) control(op int, fds []int) {
-	w.events[0], w.failed = unix.EpollEvent{Events: unix.EPOLLIN}, false
+	w.events[0] = unix.EpollEvent{Events: unix.EPOLLIN}
+	w.failed = false
 	for _, fd := range fds {
 		// A socket may have been closed just now. If one cannot be watched, waiting could miss its packets.
 		w.failed = unix.EpollCtl(w.epoll, op, fd, &w.events[0]) != nil || w.failed

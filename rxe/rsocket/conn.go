@@ -46,7 +46,7 @@ type Conn struct {
 	in        incoming
 	out       outgoing
 	control   int // credit messages and keep-alives that are unacknowledged
-	farewells int // the same for shutdown and disconnect
+	endings   int // the same for shutdown and disconnect
 	keepAlive *time.Timer
 	closed    bool  // by the application
 	peerGone  bool  // the peer has sent disconnect
@@ -60,7 +60,7 @@ func newConn(config Config) *Conn {
 	return c
 }
 
-// prepare makes ready for the peer's first message, and returns our hello.
+// prepare registers the memory and posts the receives for the peer's first message, and returns our hello.
 func (c *Conn) prepare(link *cm.Conn) (_ []byte, err error) {
 	c.link = link
 	c.in.buffer, err = link.RegMR(make([]byte, c.config.ReadBuffer&^1), rxe.LocalWrite|rxe.RemoteWrite)
@@ -158,7 +158,7 @@ func (c *Conn) handle(done *rxe.Completion) error {
 	return nil
 }
 
-// receive takes a message whose WRITE had length bytes.
+// receive handles a message from the peer, whose WRITE had length bytes.
 func (c *Conn) receive(m message, length int) error {
 	switch {
 	case m.kind() == kindData:
@@ -180,14 +180,14 @@ func (c *Conn) acknowledged(m message) {
 	case m.kind() == kindData:
 		c.out.release(m.value())
 	case m == shutdown || m == disconnect:
-		c.farewells--
+		c.endings--
 		c.out.changed.Broadcast()
 	default:
 		c.control--
 	}
 }
 
-// post sends a message that is not data, with its payload for a place in the peer's table.
+// post sends a control message. Its payload, if any, is written to an entry of the peer's table.
 func (c *Conn) post(m message, payload []byte, offset int) {
 	wr := rxe.SendWR{ID: uint64(m), Op: rxe.OpWriteImm, Imm: uint32(m), Inline: payload, Remote: c.peer.Table.Add(offset)}
 	if m == keepAlive {
@@ -212,14 +212,14 @@ func (c *Conn) CloseWrite() error {
 	case c.failure != nil:
 		return c.opError("close", c.failure)
 	}
-	c.sayFarewell(shutdown)
+	c.sendEnd(shutdown)
 	return nil
 }
 
-// sayFarewell ends the outgoing stream, behind the data that a Write is posting this moment.
-func (c *Conn) sayFarewell(m message) {
+// sendEnd tells the peer that the outgoing stream has ended. The message goes behind any data that a Write is posting.
+func (c *Conn) sendEnd(m message) {
 	c.out.ended = true
-	c.farewells++
+	c.endings++
 	c.wakeAll()
 	for c.out.busy {
 		c.out.changed.Wait()
@@ -250,9 +250,9 @@ func (c *Conn) finish() error {
 	c.out.setDeadline(time.Now().Add(linger))
 	defer c.out.setDeadline(time.Time{})
 	if usable {
-		c.sayFarewell(disconnect)
+		c.sendEnd(disconnect)
 	}
-	for c.farewells > 0 && !c.peerGone && c.failure == nil && !c.out.expired() {
+	for c.endings > 0 && !c.peerGone && c.failure == nil && !c.out.expired() {
 		c.out.changed.Wait()
 	}
 	switch {

@@ -50,7 +50,8 @@ func (c Config) forManager(prepare func(*cm.Conn) ([]byte, error)) cm.Config {
 	}
 }
 
-// boundTimeout keeps a dialer, who chooses the ACK timeout for both ends, from putting off the news of its death.
+// boundTimeout limits the ACK timeout, which the dialer chooses for both ends. A huge one would hide the dialer's death
+// for hours.
 func boundTimeout(attr *rxe.Attr) {
 	const longest rxe.Timeout = 17 // 537 ms
 	attr.Timeout = min(cmp.Or(attr.Timeout, longest), longest)

@@ -15,7 +15,7 @@ func untilProbe(period time.Duration) time.Duration {
 	return period - now.Sub(now.Truncate(period))
 }
 
-// probe has the retries of a request find out whether the peer is there.
+// probe sends a request that does nothing. If the peer is gone, its retries run out and the connection fails.
 func (c *Conn) probe() {
 	c.mu.Lock()
 	defer c.mu.Unlock()

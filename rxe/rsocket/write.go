@@ -34,7 +34,9 @@ const maxMessage = 64 << 10
 // extend takes a credit message, whose WRITE of length bytes may have put an offer in the table.
 // The peer can never be more than its first credits ahead.
 func (out *outgoing) extend(limit uint16, length int, most uint16) error {
-	if had, has := out.limit-out.sent, limit-out.sent; has < had || has > most {
+	had := out.limit - out.sent
+	has := limit - out.sent
+	if has < had || has > most {
 		return violation("it changed our credits from %d to %d, and began with %d", had, has, most)
 	}
 	out.limit = limit
@@ -141,7 +143,7 @@ func (c *Conn) writeMessage(p []byte) (n int, err error) {
 		return n, nil
 	}
 	if ended := c.link.Err(); ended != nil {
-		// serve is about to give the first cause, and this is only its effect.
+		// This error is only an effect. serve is about to record the first cause.
 		return 0, c.awaitWritable(func() bool { return false })
 	}
 	c.fail(err)

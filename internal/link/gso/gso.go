@@ -44,8 +44,12 @@ func segmentSize(e packet.Envelope, datagram []byte) int {
 	tries := 8 // a payload can imitate any number of headers
 	for size := smallest; size <= min(len(datagram)-smallest, packet.MaxLen) && tries > 0; size += 4 {
 		next := datagram[size:]
-		if next[2] != datagram[2] || next[3] != datagram[3] || next[1]&0x0f != 0 || next[4]&0x3f != datagram[4]&0x3f ||
-			packet.Opcode(next[0]).Operation() == packet.OpUnknown {
+		if next[2] != datagram[2] || next[3] != datagram[3] {
+			continue // not the same P_Key
+		}
+		versionIsZero := next[1]&0x0f == 0
+		sameReservedBits := next[4]&0x3f == datagram[4]&0x3f
+		if !versionIsZero || !sameReservedBits || packet.Opcode(next[0]).Operation() == packet.OpUnknown {
 			continue
 		}
 		tries--

@@ -10,8 +10,8 @@ import (
 // These functions work on the CRC's register, which is the complement of the CRC so far.
 
 // addPacketPortably adds a packet, from its BTH up to its ICRC, with the byte that switches may change masked.
-// The library's vector code takes 64 bytes or more, in blocks of 16, and does the rest a byte at a time.
-// A packet is a whole number of words and nearly always has a rest, so that goes by words here.
+// The library's vector code takes 64 bytes or more, in blocks of 16, and does the remainder a byte at a time.
+// A packet is a whole number of words and nearly always has a remainder, so this function does that a word at a time.
 func addPacketPortably(crc uint32, b []byte) uint32 {
 	const masked = packet.ICRCMaskedByte // it starts the second word
 	crc = addWord(crc, binary.LittleEndian.Uint32(b))

@@ -67,7 +67,8 @@ var idEffect = func() (effect [2][256]uint32) {
 		return crc32.ChecksumIEEE(e.AppendICRCPrefix(nil, 0))
 	}
 	for b := range uint16(256) {
-		effect[0][b], effect[1][b] = sum(b<<8)^sum(0), sum(b)^sum(0)
+		effect[0][b] = sum(b<<8) ^ sum(0)
+		effect[1][b] = sum(b) ^ sum(0)
 	}
 	return effect
 }()

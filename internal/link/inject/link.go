@@ -19,7 +19,7 @@ const holdBack = 200 * time.Microsecond
 // maxHeld bounds the memory that delay can take. Like a real queue, it drops beyond that.
 const maxHeld = 1 << 14
 
-// A Report is told of each packet that is harmed.
+// A Report is called for each packet that a fault hits.
 type Report func(action fault.Action, roce []byte)
 
 // Outgoing damages what is sent on another link. Dropping a packet changes the
@@ -126,7 +126,10 @@ func (s faultySender) Send(b *link.Batch) (failed int, err error) {
 		}
 	}
 	l.release(now)
-	failed, err, l.failed, l.err = l.failed, l.err, 0, nil
+	failed = l.failed
+	err = l.err
+	l.failed = 0
+	l.err = nil
 	return failed, err
 }
 
@@ -170,7 +173,8 @@ func (l *Outgoing) flush() {
 		l.injector.Corrupt(l.out.Packets[i].Data)
 	}
 	if failed, err := l.sender.Send(l.out); failed > 0 {
-		l.failed, l.err = l.failed+failed, err
+		l.failed += failed
+		l.err = err
 	}
 	l.out.Reset()
 	l.damage = l.damage[:0]
