@@ -187,7 +187,7 @@ func (q *QP) Posted(call Call) {
 		q.checkReuse(p)
 		q.checkOwner(call, p)
 		q.checkSlots(p, wr)
-		q.checkReads(p, wr)
+		q.checkReads(p)
 	}
 	q.visible.Store(int32(len(q.queued)))
 }
@@ -236,7 +236,7 @@ func (q *QP) checkSlots(p *post, wr *work.Send) {
 }
 
 // checkReads counts the READs and atomics that a NIC could have in flight, if the peer allows fewer than this end.
-func (q *QP) checkReads(p *post, wr *work.Send) {
+func (q *QP) checkReads(p *post) {
 	peer := q.partner()
 	if peer == nil || !work.TraitsOf(p.op).Fetches {
 		return

@@ -103,7 +103,11 @@ func (*Caller) ShowDestroyedID(uint64) {}
 func (*Caller) Site() check.Site { return check.Site{Thread: process.Thread(os.Getpid())} }
 
 // Where in Memory a wrapped command has its input and its responses.
-const InAt, OutAt, DriverOutAt = 1024, 2048, 3072
+const (
+	InAt        = 1024
+	OutAt       = 2048
+	DriverOutAt = 3072
+)
 
 // WrapCommand puts at address 0 the ioctl that carries a command of the verbs device.
 func (c *Caller) WrapCommand(command abi.Command, in []byte) {
