@@ -60,14 +60,14 @@ func Supervise(config Config) (Exit, error) {
 		family.onInterrupt()
 	}
 	allEnded := family.waitForDescendants(time.After(stragglerGrace))
-	if checker.Watching() && (family.exit != 0 || family.interrupted) {
-		checker.ExplainFailure(k.Status(false))
+	failed := family.exit != 0 || family.interrupted
+	if failed && checker.Watching() {
+		checker.ExplainFailure(k.Status(true))
 	}
 	checker.Finish()
 	if shortage := process.Shortage(); shortage != nil && family.exit != 0 {
 		config.Explain(shortage)
 	}
-	failed := family.exit != 0 || family.interrupted
 	config.Timeline.End(timeline.Ending{How: family.ending(allEnded), Failed: failed})
 	if status := config.Conclude(failed); family.exit == 0 {
 		family.exit = exitWith(status)

@@ -117,8 +117,11 @@ func (c *Checker) IDHasQP(call Call, handle uint32, addr netip.Addr, qpn packet.
 
 const cmFix = "make the PD and the CQs from the ID's own context, id->verbs, once its address is resolved or its request has come"
 
-// explainBareIDs follows a failure of the run.
+// explainBareIDs follows a failure of the run. It is a guess, so it gives way to any error.
 func (c *Checker) explainBareIDs() {
+	if c.log.HasErrors() {
+		return
+	}
 	for _, handle := range slices.Sorted(maps.Keys(c.bareIDs)) {
 		id := c.bareIDs[handle]
 		h, _ := c.habits.get(id.taken.Process().PID)
