@@ -98,8 +98,6 @@ func TestAgentControlVerbs(t *testing.T) {
 		e.ok(e.ModifyQP(e.qp.Handle, qp.Attr{State: qp.SQD, NotifyDrain: true}, qp.AttrState|qp.AttrNotifyDrain))
 		require.Equal(t, qp.SQD, e.state())
 
-		e.ok(e.ResizeCQ(e.sendCQ, 2*endDepth))
-		require.Error(t, e.DestroyCQ(e.sendCQ), "a QP uses it")
 		require.ErrorContains(t, e.DestroyQP(99), "no agent.QPHandle 99")
 		r := e.region(16)
 		_, err = e.ReadMemory(r.Handle, 8, 9)

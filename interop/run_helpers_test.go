@@ -54,7 +54,8 @@ func runClient(t *testing.T, server *lab.Process, start func() *lab.Process) str
 	var client *lab.Process
 	for attempt := range attempts {
 		time.Sleep(time.Duration(attempt+1) * 100 * time.Millisecond)
-		if client = start(); client.Wait() == 0 {
+		client = start()
+		if client.Wait() == 0 {
 			break
 		}
 	}

@@ -42,12 +42,7 @@ cannot be read. Recovering from loss is no violation.`,
 		Example: `  gorxe analyze roce.pcap
   gorxe analyze --ladder --qpn 0x11 roce.pcap
   tcpdump -c 1000 -w - udp port 4791 | gorxe analyze -`,
-		Args: func(_ *cobra.Command, args []string) error {
-			if len(args) != 1 {
-				return errors.New(`give one capture file, or "-" for standard input`)
-			}
-			return nil
-		},
+		Args: arguments(1, 1, `give one capture file, or "-" for standard input`),
 		RunE: func(cmd *cobra.Command, args []string) error { return f.run(cmd, args[0]) },
 	}
 	flags := cmd.Flags()
@@ -97,7 +92,9 @@ func (f *analyzeFlags) run(cmd *cobra.Command, name string) error {
 			return usageErrorf("%w", err)
 		}
 		defer file.Close()
-		in.Reader, in.Size, title = file, size, filepath.Base(name)
+		in.Reader = file
+		in.Size = size
+		title = filepath.Base(name)
 	}
 	var again io.ReaderAt
 	if f.html != "" {

@@ -3,6 +3,7 @@ package main
 import (
 	"errors"
 	"fmt"
+	"math"
 	"net/netip"
 	"slices"
 
@@ -50,12 +51,7 @@ not found. "gorxe doctor" checks the host.`,
   gorxe run --check --html run.html -- ./my-program
   gorxe run --private -- make test
   gorxe run --private --devices 2 --faults rxe0:down=2s,up=5s -- ./failover-test`,
-		Args: func(_ *cobra.Command, args []string) error {
-			if len(args) == 0 {
-				return errors.New("name a program to run, as in: gorxe run -- ibv_devinfo")
-			}
-			return nil
-		},
+		Args: arguments(1, math.MaxInt, "name a program to run, as in: gorxe run -- ibv_devinfo"),
 		RunE: func(cmd *cobra.Command, argv []string) error {
 			exit, err := f.run(cmd, argv)
 			if err != nil {

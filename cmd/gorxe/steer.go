@@ -3,6 +3,7 @@ package main
 import (
 	"errors"
 	"fmt"
+	"math"
 	"strconv"
 
 	"github.com/spf13/cobra"
@@ -52,12 +53,7 @@ Times and counts start now, and earlier faults carry on. An empty SPEC ends them
   gorxe fault --pid 1234 loss=5%
   gorxe fault fail=ibv_reg_mr:1:EINVAL
   gorxe fault fail=send:9:RETRY_EXC_ERR`,
-		Args: func(_ *cobra.Command, args []string) error {
-			if len(args) == 0 {
-				return errors.New("name a fault, as in: gorxe fault rxe0:down")
-			}
-			return nil
-		},
+		Args: arguments(1, math.MaxInt, "name a fault, as in: gorxe fault rxe0:down"),
 		RunE: func(cmd *cobra.Command, args []string) error {
 			var given []string
 			if cmd.Flags().Changed("pid") {

@@ -17,6 +17,16 @@ func noArguments(_ *cobra.Command, args []string) error {
 	return nil
 }
 
+// arguments is cobra.RangeArgs with a message that says what to give.
+func arguments(least, most int, message string) cobra.PositionalArgs {
+	return func(_ *cobra.Command, args []string) error {
+		if len(args) < least || len(args) > most {
+			return errors.New(message)
+		}
+		return nil
+	}
+}
+
 // explainFlagError says what a flag takes, where pflag would quote the Go function that could not parse it.
 func explainFlagError(_ *cobra.Command, err error) error {
 	invalid, ok := errors.AsType[*pflag.InvalidValueError](err)

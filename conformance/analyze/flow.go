@@ -186,7 +186,9 @@ func (a *analysis) flowOf(p *seen) *flow {
 		a.find(Info, f, p.moment, topicSummary, "%v: PSN %d does not continue the earlier traffic, so the QP was probably connected anew", f, p.PSN)
 	}
 	if p.Opcode != packet.CongestionNotification {
-		f.transport, f.port, f.pkey = p.Opcode.Transport(), p.envelope.SrcPort, p.PKey
+		f.transport = p.Opcode.Transport()
+		f.port = p.envelope.SrcPort
+		f.pkey = p.PKey
 	}
 	return f
 }

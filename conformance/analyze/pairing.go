@@ -41,7 +41,9 @@ func (t *flowTable) pairByResponse(f *flow, p *seen) {
 			score = max(score, scoreInWindow+portScore(f, other)) // the capture stores each ACK ahead of its request
 		}
 		if score > bestScore {
-			best, bestScore, tied = other, score, tied[:0]
+			best = other
+			bestScore = score
+			tied = tied[:0]
 		} else if score == bestScore && score >= scoreInWindow {
 			tied = append(tied, other)
 		}

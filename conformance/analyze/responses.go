@@ -40,8 +40,11 @@ func (a *analysis) response(f *flow, p *seen) {
 		f.fatalNAKs++
 		a.remark(Warning, p, topicNAK, "%v refuses PSN %d with a %v, which ends the connection: %s", f.src, p.PSN, syndrome, f.explainNAK(p))
 		if f.peer != nil { // what the requester sends after a reset owes nothing to what came before
-			f.peer.requests.history.trustedFrom, f.peer.requests.previousSound = p.frame, false
-			f.peer.requests.write.whole, f.peer.requests.refused = false, true
+			s := &f.peer.requests
+			s.history.trustedFrom = p.frame
+			s.previousSound = false
+			s.write.whole = false
+			s.refused = true
 		}
 	}
 	if f.peer != nil && f.peer.requests.started {
@@ -103,7 +106,9 @@ func (a *analysis) acknowledge(requester *flow, p *seen, syndrome packet.Syndrom
 		} else if covered.Sub(s.next) > 0 {
 			s.next = covered // the responses show how many PSNs a READ took
 		}
-		s.acked, s.progress, s.waitingSince = covered, p.moment, p.time
+		s.acked = covered
+		s.progress = p.moment
+		s.waitingSince = p.time
 		s.settle(p, syndrome.IsAck())
 		a.lossy = a.lossy || s.acknowledgesUnseen()
 	}

@@ -15,7 +15,10 @@ const wrongKey packet.Key = 0x00550055
 
 // aim changes the memory that a request names.
 func aim(p *packet.Packet, addr uint64, key packet.Key) {
-	p.RETH.Addr, p.RETH.RKey, p.AtomicETH.Addr, p.AtomicETH.RKey = addr, key, addr, key
+	p.RETH.Addr = addr
+	p.RETH.RKey = key
+	p.AtomicETH.Addr = addr
+	p.AtomicETH.RKey = key
 }
 
 // expectDenied expects a request for the given memory to be refused, and the QP's region to be untouched.

@@ -1,8 +1,6 @@
 package cases
 
 import (
-	"time"
-
 	"github.com/gorxe/gorxe/conformance/tester"
 	"github.com/gorxe/gorxe/packet"
 )
@@ -11,11 +9,7 @@ func cnpCases() []goCase {
 	return []goCase{
 		{"cnp/sent", "Requests marked Congestion Experienced draw a CNP to the sender's QP: opcode 0x81, BECN, PSN 0 and 16 bytes of zeros.", annex(44) + "; " + fromCNP, func(t *tester.T) {
 			q := t.Connect(packet.RC)
-			t.Route.TrafficClass = packet.ECNCongestion
-			for range 4 {
-				q.Do(tester.Write(4))
-			}
-			if !t.AwaitCNP(cnpWait(t)) {
+			if !drawsCNP(q, tester.Write(4)) {
 				t.Skip("the device sends no CNPs")
 			}
 			got := t.CNPs[0]
@@ -27,11 +21,7 @@ func cnpCases() []goCase {
 		}},
 		{"cnp/marked-read", "A READ request marked Congestion Experienced is answered as usual, and may draw a CNP.", fromCNP, func(t *tester.T) {
 			q := t.Connect(packet.RC)
-			t.Route.TrafficClass = packet.ECNCongestion
-			for range 4 {
-				q.Do(tester.Read(4))
-			}
-			if !t.AwaitCNP(cnpWait(t)) {
+			if !drawsCNP(q, tester.Read(4)) {
 				t.Saw("no CNP")
 				return
 			}
@@ -56,8 +46,14 @@ func cnpCases() []goCase {
 	}
 }
 
-// cnpWait is for a CNP that a device need not send.
-func cnpWait(t *tester.T) time.Duration { return 10*t.MinQuiet + t.Quiet() }
+// drawsCNP sends a few requests marked Congestion Experienced. It waits only briefly, since a device need not send a CNP.
+func drawsCNP(q *tester.QP, w tester.Work) bool {
+	q.T.Route.TrafficClass = packet.ECNCongestion
+	for range 4 {
+		q.Do(w)
+	}
+	return q.T.AwaitCNP(10*q.T.MinQuiet + q.T.Quiet())
+}
 
 func cnp(q *tester.QP, to packet.QPN) *packet.Packet {
 	return &packet.Packet{BTH: packet.BTH{Opcode: packet.CongestionNotification, PKey: q.PKey, BECN: true, DestQP: to}}

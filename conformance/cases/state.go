@@ -115,7 +115,9 @@ func expectDrained(q *tester.QP) { tester.Equal(q.T, "SQ_DRAINED", true, drained
 // reconnect takes the QP through RESET to RTS, with new PSNs.
 func reconnect(q *tester.QP) {
 	q.MoveTo(qp.Reset)
-	q.Attr.RecvPSN, q.Attr.SendPSN, q.Posted = 70000, 90000, nil
+	q.Attr.RecvPSN = 70000
+	q.Attr.SendPSN = 90000
+	q.Posted = nil
 	q.Advance(qp.Reset, qp.RTS)
 	q.StartAt(q.Attr.RecvPSN, q.Attr.SendPSN)
 }

@@ -70,7 +70,9 @@ func (f *fixed) prepare(q *tester.QP, s tester.Settings) {
 			f.findPSN(t)
 		}
 	}
-	t.WasReset, f.fresh, f.stale = f.fresh, false, len(s.Needs) > 0
+	t.WasReset = f.fresh
+	f.fresh = false
+	f.stale = len(s.Needs) > 0
 	f.attach(q, s.SendPSN)
 	t.QPs = append(t.QPs, q)
 	for i := range fills {

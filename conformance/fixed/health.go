@@ -110,7 +110,9 @@ func (f *fixed) reset(t *tester.T, s tester.Settings) {
 	} else if err != nil {
 		t.Stop(fmt.Errorf("resetting the device: %w", err))
 	}
-	f.next, f.stale, f.fresh = s.PSN, false, f.CanReset()
+	f.next = s.PSN
+	f.stale = false
+	f.fresh = f.CanReset()
 	t.Pause(t.Quiet())
 	t.ForgetArrivals()
 }

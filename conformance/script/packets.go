@@ -386,6 +386,8 @@ func (p *player) psnsOf(b *packet.Packet) int {
 	return 1
 }
 
+func (p *player) noteDeviceRequest(b *packet.Packet) { p.deviceLatest = b.PSN.Add(p.psnsOf(b) - 1) }
+
 func (line packetLine) inject(p *player, packets []*packet.Packet) {
 	if b := packets[0]; line.bare != nil && b.Opcode.IsRequest() {
 		p.T.NeedOperation(line.bare.opcode.Operation())
@@ -437,7 +439,7 @@ func (line packetLine) expect(p *player, packets []*packet.Packet) {
 			tester.Equal(p.T, "length of the payload", len(want.Payload), len(got.Payload))
 		}
 		if got.Opcode.IsRequest() {
-			p.deviceLatest = got.PSN.Add(p.psnsOf(&got.Packet) - 1)
+			p.noteDeviceRequest(&got.Packet)
 		} else if got.Opcode.Operation() == packet.OpReadResponse {
 			p.testerLatest = got.PSN.Add(1) // where the next response is due
 		}

@@ -66,8 +66,7 @@ func (s *Script) serveLossy(names, losses []string) step {
 			lost = append(lost, sel.packets(p)...)
 		}
 		p.ServeLossy(messages, lost)
-		last := messages[len(messages)-1].Last()
-		p.deviceLatest = last.PSN.Add(p.psnsOf(last) - 1)
+		p.noteDeviceRequest(messages[len(messages)-1].Last())
 	}
 }
 

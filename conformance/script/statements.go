@@ -127,7 +127,8 @@ func (s *Script) connect(words []string) step {
 		if name == "mtu" && !slices.Contains(agent.MTUs, int(n)) {
 			mistakef("mtu must be %s", tester.Either(agent.MTUs))
 		}
-		s.options, s.inRTR = append(s.options, chosen.option(n)), s.inRTR || name == "rtr"
+		s.options = append(s.options, chosen.option(n))
+		s.inRTR = s.inRTR || name == "rtr"
 		s.knowsOrder = s.knowsOrder || name == "little-endian" || name == "big-endian"
 		s.hasTimer = s.hasTimer || name == "timeout" && n != 0
 	}
@@ -171,12 +172,14 @@ func (s *Script) declare(words []string, posted bool) (d declaration) {
 		mistakef("there is already a message %q; give this one another name", d.name)
 	}
 	d.work.Op = choose("operation", words[1], operations)
-	d.length, words = func(*player) uint64 { return tester.WordLen }, words[2:]
+	d.length = func(*player) uint64 { return tester.WordLen }
+	words = words[2:]
 	if !d.work.IsAtomic() && d.work.Op != packet.OpAtomicWrite {
 		if len(words) == 0 || strings.Contains(words[0], "=") {
 			mistakef("a %v needs a length, such as 32 or 2*mtu+100", d.work.Op)
 		}
-		d.length, words = parseUpTo("a length", words[0], maxMessageLen), words[1:]
+		d.length = parseUpTo("a length", words[0], maxMessageLen)
+		words = words[1:]
 	}
 	for _, word := range words {
 		s.parseWorkOption(&d, word, posted)
@@ -358,7 +361,7 @@ func (s *Script) serve(words []string) step {
 	}
 	return s.each(names, true, func(p *player, m *tester.Message) {
 		p.Serve(m)
-		p.deviceLatest = m.Last().PSN.Add(p.psnsOf(m.Last()) - 1)
+		p.noteDeviceRequest(m.Last())
 	})
 }
 

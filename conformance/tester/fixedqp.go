@@ -173,7 +173,9 @@ func (f *FixedQP) poll(t *T, limit time.Duration) (status Status) {
 // Attach makes q the fixed QP, with a region and the next PSN each way.
 func (q *QP) Attach(mr agent.MR, request, posted packet.PSN) {
 	f := q.T.Fixed
-	q.QPN, q.TesterQPN, q.PKey = f.QPN, f.TesterQPN, f.PKey
+	q.QPN = f.QPN
+	q.TesterQPN = f.TesterQPN
+	q.PKey = f.PKey
 	q.Region = q.T.newModel(mr)
 	q.StartAt(request, posted)
 }
@@ -181,7 +183,9 @@ func (q *QP) Attach(mr agent.MR, request, posted packet.PSN) {
 // ForgetArrivals drops what has arrived from a device that has been reset, but for the start of its new stream.
 func (t *T) ForgetArrivals() {
 	arrived := t.Inbox
-	t.Inbox, t.CNPs, t.Tester.flow = nil, nil, nil
+	t.Inbox = nil
+	t.CNPs = nil
+	t.Tester.flow = nil
 	for i, got := range slices.Backward(arrived) {
 		if t.Fixed.Streams && got.PSN == t.Fixed.SendPSN {
 			t.Inbox = arrived[i:]

@@ -202,7 +202,8 @@ func (q *QP) build(m *Message, psn *packet.PSN, from, to packet.QPN, remote pack
 	case w.Op == packet.OpRead:
 		returned = m.Data
 	case w.IsAtomic():
-		answer, response.AtomicAckETH.Original = packet.OpAtomicAck, binary.BigEndian.Uint64(m.Data)
+		answer = packet.OpAtomicAck
+		response.AtomicAckETH.Original = binary.BigEndian.Uint64(m.Data)
 	case w.Op == packet.OpAtomicWrite:
 		sent = m.Data
 	case w.Op != packet.OpFlush:

@@ -80,7 +80,11 @@ func RNRRetries(n uint8) Option { return func(s *Setup) { s.Attr.RNRRetry = n } 
 
 // Depth sets how many READs and atomics may be outstanding each way. The default is 1.
 func Depth(n uint8) Option {
-	return func(s *Setup) { s.Attr.InitiatorDepth, s.Attr.ResponderDepth, s.NamesDepth = n, n, true }
+	return func(s *Setup) {
+		s.Attr.InitiatorDepth = n
+		s.Attr.ResponderDepth = n
+		s.NamesDepth = true
+	}
 }
 
 // Destructive says that the case may leave the QP unusable. A fixed QP gets such
@@ -168,7 +172,9 @@ func (q *QP) create() {
 		t.SkipUnless(err, q.Transport.String())
 	}
 	t.Must(err)
-	q.Handle, q.QPN, q.TesterQPN = created.Handle, created.QPN, t.Tester.nextQPN
+	q.Handle = created.Handle
+	q.QPN = created.QPN
+	q.TesterQPN = t.Tester.nextQPN
 	t.Tester.nextQPN++
 	t.QPs = append(t.QPs, q)
 	q.Attr.DestQPN = q.TesterQPN
@@ -233,7 +239,9 @@ func (q *QP) MoveTo(state qp.State) {
 
 // StartAt sets the PSNs of the tester's next request and of the device's.
 func (q *QP) StartAt(request, posted packet.PSN) {
-	q.NextRequest, q.Settled, q.NextPosted = request, request.Add(-1), posted
+	q.NextRequest = request
+	q.Settled = request.Add(-1)
+	q.NextPosted = posted
 }
 
 // MTU returns the path MTU in bytes.

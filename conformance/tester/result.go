@@ -43,8 +43,11 @@ type Result struct {
 
 func (t *T) report(r *Result) {
 	config := &t.Config
-	r.Outcome, r.Duration, r.Seen = t.Ending.Outcome, t.took, t.seen
-	r.Expected, r.Actual, r.Reason = t.Ending.Expected, t.Ending.Actual, t.Ending.reason
+	end := t.Ending
+	*r = Result{
+		Name: r.Name, Rule: r.Rule, Source: r.Source, Duration: t.took, Seen: t.seen,
+		Outcome: end.Outcome, Expected: end.Expected, Actual: end.Actual, Reason: end.reason,
+	}
 	reason, known := config.Known[r.Name]
 	if r.Outcome == Pass && known {
 		r.Seen = append(r.Seen, "listed as a known failure, but it passes")

@@ -295,7 +295,9 @@ func (r *Tester) Close() (err error) {
 	if r.Host != nil {
 		err = errors.Join(err, r.Host.close())
 	}
-	r.wire, r.Host, r.stopped = nil, nil, errors.New("the tester is closed")
+	r.wire = nil
+	r.Host = nil
+	r.stopped = errors.New("the tester is closed")
 	return err
 }
 

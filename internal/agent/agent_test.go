@@ -35,7 +35,7 @@ var recordedDevice = Device{Name: "fake", Addrs: []netip.Addr{netip.MustParseAdd
 
 func (r *recorder) QueryDevice() (Device, error)            { return recordedDevice, nil }
 func (r *recorder) PostSend(_ QPHandle, wrs []SendWR) error { r.posted <- wrs; return nil }
-func (r *recorder) DestroyCQ(CQ) error                      { return errors.New("busy") }
+func (r *recorder) DestroyQP(QPHandle) error                { return errors.New("busy") }
 func (r *recorder) AllocPD() (PD, error)                    { <-r.stall; return 1, nil }
 func (r *recorder) Close() error                            { close(r.closed); return nil }
 func (r *recorder) AllocMW(PD, MWType) (MW, error) {
@@ -67,7 +67,7 @@ func TestCallsCarryArgumentsResultsAndErrors(t *testing.T) {
 
 	_, err := client.AllocMW(1, MWType2)
 	require.ErrorIs(t, err, errors.ErrUnsupported)
-	err = client.DestroyCQ(1)
+	err = client.DestroyQP(1)
 	require.EqualError(t, err, "busy")
 	require.NotErrorIs(t, err, errors.ErrUnsupported)
 	_, err = client.PollCQ(1, 1, maxWait+1)

@@ -38,10 +38,6 @@ func (c *client) BindMW(q QPHandle, wr SendWR) (packet.Key, error) {
 
 func (c *client) CreateCQ(entries int) (CQ, error) { return query[CQ](c, "CreateCQ", entries) }
 
-func (c *client) ResizeCQ(cq CQ, entries int) error { return c.call("ResizeCQ", nil, cq, entries) }
-
-func (c *client) DestroyCQ(cq CQ) error { return c.call("DestroyCQ", nil, cq) }
-
 func (c *client) PollCQ(cq CQ, count int, wait time.Duration) ([]qp.Completion, error) {
 	return query[[]qp.Completion](c, "PollCQ", cq, count, wait)
 }
@@ -61,8 +57,6 @@ func (c *client) CreateSRQ(pd PD, attr SRQAttr) (SRQ, error) {
 func (c *client) ModifySRQ(srq SRQ, attr SRQAttr, mask SRQMask) error {
 	return c.call("ModifySRQ", nil, srq, attr, mask)
 }
-
-func (c *client) QuerySRQ(srq SRQ) (SRQAttr, error) { return query[SRQAttr](c, "QuerySRQ", srq) }
 
 func (c *client) PostSRQRecv(srq SRQ, wrs []RecvWR) error {
 	return c.call("PostSRQRecv", nil, srq, wrs)

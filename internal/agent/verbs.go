@@ -46,8 +46,6 @@ type Verbs interface {
 	BindMW(q QPHandle, wr SendWR) (packet.Key, error)
 
 	CreateCQ(entries int) (CQ, error)
-	ResizeCQ(cq CQ, entries int) error
-	DestroyCQ(cq CQ) error
 	// PollCQ returns count completions, or fewer once wait has passed.
 	PollCQ(cq CQ, count int, wait time.Duration) ([]qp.Completion, error)
 	ReqNotifyCQ(cq CQ, solicitedOnly bool) error
@@ -56,7 +54,6 @@ type Verbs interface {
 
 	CreateSRQ(pd PD, attr SRQAttr) (SRQ, error)
 	ModifySRQ(srq SRQ, attr SRQAttr, mask SRQMask) error
-	QuerySRQ(srq SRQ) (SRQAttr, error)
 	PostSRQRecv(srq SRQ, wrs []RecvWR) error
 
 	CreateAH(pd PD, path qp.Path) (AH, error)
@@ -91,29 +88,17 @@ type Verbs interface {
 	Close() error
 }
 
-// PD is the handle of a protection domain. No handle of any kind is 0.
-type PD uint32
-
-// MRHandle is the handle of a memory region.
-type MRHandle uint32
-
-// MWHandle is the handle of a memory window.
-type MWHandle uint32
-
-// CQ is the handle of a completion queue.
-type CQ uint32
-
-// SRQ is the handle of a shared receive queue.
-type SRQ uint32
-
-// AH is the handle of an address.
-type AH uint32
-
-// QPHandle is the handle of a queue pair.
-type QPHandle uint32
-
-// CMID is the handle of a listener, a connection request or a connection.
-type CMID uint32
+// The handles of a session's objects. No handle is 0.
+type (
+	PD       uint32 // PD is a protection domain.
+	MRHandle uint32 // MRHandle is a memory region.
+	MWHandle uint32 // MWHandle is a memory window.
+	CQ       uint32 // CQ is a completion queue.
+	SRQ      uint32 // SRQ is a shared receive queue.
+	AH       uint32 // AH is an address handle.
+	QPHandle uint32 // QPHandle is a queue pair.
+	CMID     uint32 // CMID is a listener, a connection request or a connection.
+)
 
 // Device describes a device and the port in use.
 type Device struct {

@@ -31,12 +31,6 @@ func (s *session) CreateCQ(entries int) (agent.CQ, error) {
 	return s.cqs.Add(cq), nil
 }
 
-func (s *session) ResizeCQ(handle agent.CQ, entries int) error {
-	return s.cqs.Use(handle, func(cq *C.struct_ibv_cq) error { return check("ibv_resize_cq", C.ibv_resize_cq(cq, C.int(entries))) })
-}
-
-func (s *session) DestroyCQ(handle agent.CQ) error { return s.cqs.Remove(handle, destroyCQ) }
-
 func destroyCQ(cq *C.struct_ibv_cq) error {
 	channel := cq.channel
 	err := check("ibv_destroy_cq", C.ibv_destroy_cq(cq))

@@ -29,9 +29,3 @@ func (s *session) ModifySRQ(handle agent.SRQ, attr agent.SRQAttr, mask agent.SRQ
 		return check("ibv_modify_srq", C.ibv_modify_srq(srq, &raw, C.int(mask)))
 	})
 }
-
-func (s *session) QuerySRQ(handle agent.SRQ) (agent.SRQAttr, error) {
-	var raw C.struct_ibv_srq_attr
-	err := s.srqs.Use(handle, func(srq *C.struct_ibv_srq) error { return check("ibv_query_srq", C.ibv_query_srq(srq, &raw)) })
-	return agent.SRQAttr{MaxWR: int(raw.max_wr), MaxSGE: int(raw.max_sge), Limit: int(raw.srq_limit)}, err
-}

@@ -82,7 +82,8 @@ func (s *session) attach(c *connection, handle agent.QPHandle, params agent.Conn
 		if err := q.Init(); err != nil {
 			return err
 		}
-		c.qp, c.params = q.QP, cm.Params{
+		c.qp = q.QP
+		c.params = cm.Params{
 			QPN: q.QPN(), PrivateData: params.PrivateData, ResponderResources: params.ResponderResources,
 			InitiatorDepth: params.InitiatorDepth, RetryCount: params.RetryCount, RNRRetryCount: params.RNRRetry, SRQ: q.hasSRQ,
 		}

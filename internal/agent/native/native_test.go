@@ -113,13 +113,3 @@ func TestInlineDataComesFromTheRegionThatItsKeyNames(t *testing.T) {
 		require.Equal(t, []byte{value}, rxetest.Must(server.ReadMemory(inbox.Handle, 0, 1)))
 	}
 }
-
-func TestRefusedModifySRQChangesNothing(t *testing.T) {
-	e := newEnd(t)
-	srq := rxetest.Must(e.CreateSRQ(e.pd, agent.SRQAttr{MaxWR: 8}))
-	before := rxetest.Must(e.QuerySRQ(srq))
-	for _, attr := range []agent.SRQAttr{{MaxWR: -1, Limit: 2}, {MaxWR: 64, Limit: 1000}, {MaxWR: 64, Limit: -1}} {
-		require.Error(t, e.ModifySRQ(srq, attr, agent.SRQMaxWR|agent.SRQLimit))
-		require.Equal(t, before, rxetest.Must(e.QuerySRQ(srq)), "after %+v", attr)
-	}
-}

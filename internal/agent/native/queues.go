@@ -2,7 +2,6 @@ package native
 
 import (
 	"context"
-	"fmt"
 	"time"
 
 	"github.com/gorxe/gorxe/internal/agent"
@@ -14,12 +13,6 @@ func (s *session) CreateCQ(entries int) (agent.CQ, error) {
 	cq, err := s.device.CreateCQ(entries)
 	return keep(&s.cqs, cq, err)
 }
-
-func (s *session) ResizeCQ(handle agent.CQ, entries int) error {
-	return s.cqs.Use(handle, func(cq *rxe.CQ) error { return cq.Resize(entries) })
-}
-
-func (s *session) DestroyCQ(handle agent.CQ) error { return s.cqs.Remove(handle, (*rxe.CQ).Close) }
 
 func (s *session) PollCQ(handle agent.CQ, count int, wait time.Duration) ([]qp.Completion, error) {
 	cq, err := s.cqs.Get(handle)
@@ -73,24 +66,12 @@ func (s *session) CreateSRQ(pdHandle agent.PD, attr agent.SRQAttr) (agent.SRQ, e
 
 func (s *session) ModifySRQ(handle agent.SRQ, attr agent.SRQAttr, mask agent.SRQMask) error {
 	return s.srqs.Use(handle, func(srq *rxe.SRQ) (err error) {
-		resize, setLimit := mask&agent.SRQMaxWR != 0, mask&agent.SRQLimit != 0
-		if resize && setLimit && (attr.Limit < 0 || attr.Limit > attr.MaxWR) { // before either has changed
-			return fmt.Errorf("%w: a limit of %d does not fit an SRQ of %d receives", rxe.ErrInvalid, attr.Limit, attr.MaxWR)
-		}
-		if resize {
+		if mask&agent.SRQMaxWR != 0 {
 			err = srq.Resize(attr.MaxWR)
 		}
-		if setLimit && err == nil {
+		if mask&agent.SRQLimit != 0 && err == nil {
 			err = srq.SetLimit(attr.Limit)
 		}
 		return err
 	})
-}
-
-func (s *session) QuerySRQ(handle agent.SRQ) (agent.SRQAttr, error) {
-	srq, err := s.srqs.Get(handle)
-	if err != nil {
-		return agent.SRQAttr{}, err
-	}
-	return agent.SRQAttr{MaxWR: srq.Cap(), MaxSGE: rxe.MaxSGEs, Limit: srq.Limit()}, nil
 }

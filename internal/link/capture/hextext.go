@@ -87,7 +87,9 @@ func parseNumbered(lines []string) (frames [][]byte, err error) {
 			repeat = len(previous) > 0
 			continue
 		case startsNumberedFrame(line):
-			frames, frame, repeat = append(frames, nil), nil, false
+			frames = append(frames, nil)
+			frame = nil
+			repeat = false
 		case m == nil || frames == nil:
 			continue
 		}
@@ -114,7 +116,9 @@ func parseNumbered(lines []string) (frames [][]byte, err error) {
 			return nil, fmt.Errorf("line %d: offset %s does not follow the %d bytes before it; a line is missing, repeated or mistyped", i+1, m[1], len(frame))
 		}
 		// Cutting to the offset drops characters of the line before that looked like hex.
-		frame, previous, repeat = append(frame[:offset], data...), data, false
+		frame = append(frame[:offset], data...)
+		previous = data
+		repeat = false
 		frames[len(frames)-1] = frame
 	}
 	return frames, nil
@@ -154,7 +158,9 @@ func parseBare(a array) (frames [][]byte, err error) {
 			if len(digits)%2 == 0 {
 				starts = append(starts, lineStart{len(digits) / 2, apart})
 			}
-			digits, apart, prose = append(digits, found...), false, false
+			digits = append(digits, found...)
+			apart = false
+			prose = false
 		case len(found) >= 16 && len(strings.Map(dropHex, found)) <= 2:
 			return nil, fmt.Errorf("line %d: %q is not hexadecimal; correct it", a.first+i+1, strings.Map(dropHex, found))
 		default:
@@ -174,7 +180,9 @@ func parseBare(a array) (frames [][]byte, err error) {
 		const longLine = 40 // bytes; tools that wrap a frame put fewer on a line
 		apart := start.apart || starts[i].at == begin && start.at-begin >= longLine
 		if next, n, ok := guessLink(data[start.at:]); ok && (apart && next == link || start.at-begin >= length) {
-			frames, begin, length = append(frames, data[begin:start.at]), start.at, n
+			frames = append(frames, data[begin:start.at])
+			begin = start.at
+			length = n
 		}
 	}
 	return append(frames, data[begin:]), nil

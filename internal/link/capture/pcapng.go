@@ -177,7 +177,9 @@ func (p *pcapng) packet(kind uint32, body []byte, f *Frame) error {
 		return errBlock
 	}
 	from := &p.interfaces[id]
-	f.Interface, f.Link, f.Data = id, from.link, body[fixedLen:][:length]
+	f.Interface = id
+	f.Link = from.link
+	f.Data = body[fixedLen:][:length]
 	f.Time = from.time(uint64(p.order.Uint32(body[4:]))<<32 | uint64(p.order.Uint32(body[8:])))
 	return nil
 }
@@ -191,6 +193,8 @@ func (p *pcapng) simplePacket(body []byte, f *Frame) error {
 	if snaplen := p.interfaces[0].snaplen; snaplen != 0 {
 		length = min(length, snaplen)
 	}
-	f.Interface, f.Link, f.Data = 0, p.interfaces[0].link, body[4:][:length]
+	f.Interface = 0
+	f.Link = p.interfaces[0].link
+	f.Data = body[4:][:length]
 	return checkFrameLength(length)
 }

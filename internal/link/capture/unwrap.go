@@ -168,7 +168,9 @@ func (c *Contents) ip(b []byte) {
 		protocol, rest = b[6], b[40:]
 		c.mix(b[7:8])
 		if protocol == protocolFragment && len(rest) >= 8 && be.Uint16(rest[2:])>>3 == 0 {
-			kind, protocol, rest = Fragment, rest[0], rest[8:]
+			kind = Fragment
+			protocol = rest[0]
+			rest = rest[8:]
 		}
 	}
 	switch {

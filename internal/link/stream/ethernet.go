@@ -150,7 +150,9 @@ func whyNotRoCE(ip []byte, is4 bool) error {
 	const dontFragment = 0x4000
 	version, start, protocolAt := byte(6), ipv6Len, 6
 	if is4 {
-		version, start, protocolAt = 4, ipv4Len, 9
+		version = 4
+		start = ipv4Len
+		protocolAt = 9
 	}
 	switch {
 	case len(ip) < start+udpLen:

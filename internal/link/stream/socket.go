@@ -70,7 +70,9 @@ func (l *Link) plug(conn net.Conn) bool {
 	if l.closed {
 		return false
 	}
-	l.conn, l.goneAt, l.fault = conn, time.Time{}, nil
+	l.conn = conn
+	l.goneAt = time.Time{}
+	l.fault = nil
 	l.changed.Broadcast()
 	return true
 }
@@ -79,7 +81,10 @@ func (l *Link) plug(conn net.Conn) bool {
 func (l *Link) unplug(fault error) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	l.conn, l.fault, l.testbench, l.out = nil, fault, testbench{}, nil
+	l.conn = nil
+	l.fault = fault
+	l.testbench = testbench{}
+	l.out = nil
 	if !l.closed {
 		l.goneAt = time.Now()
 	}

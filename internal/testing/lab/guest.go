@@ -12,6 +12,7 @@ import (
 	"net/netip"
 	"os"
 	"path/filepath"
+	"slices"
 	"strconv"
 	"strings"
 	"syscall"
@@ -81,19 +82,15 @@ func WaitGuestListening(t testing.TB, port int) {
 	Guest(t, `until [[ $(</proc/net/tcp)$(</proc/net/tcp6) =~ :%04X\ 0+:0000\ 0A ]]; do sleep 0.05; done`, port)
 }
 
-var gidIndexes = map[netip.Addr]int{}
-
 // GuestGID returns the index of one of the guest's addresses, for the -g of stock tools.
-func GuestGID(t testing.TB, addr netip.Addr) int {
+func GuestGID(t testing.TB, addr netip.Addr) int { return gidIndex(t, "rxe0", addr) }
+
+func gidIndex(t testing.TB, device string, addr netip.Addr) int {
 	t.Helper()
-	if _, ok := gidIndexes[addr]; !ok {
-		table := Guest(t, `for i in {0..7}; do read -r gid </sys/class/infiniband/rxe0/ports/1/gids/$i; echo $gid; done`)
-		for index, gid := range strings.Fields(table) {
-			gidIndexes[netip.MustParseAddr(gid).Unmap()] = index
-		}
-	}
-	require.Contains(t, gidIndexes, addr)
-	return gidIndexes[addr]
+	table := Guest(t, `for i in {0..7}; do read -r gid </sys/class/infiniband/%s/ports/1/gids/$i; echo $gid; done`, device)
+	index := slices.IndexFunc(strings.Fields(table), func(gid string) bool { return netip.MustParseAddr(gid).Unmap() == addr })
+	require.NotEqual(t, -1, index, "%s has no GID for %v", device, addr)
+	return index
 }
 
 // Netem impairs all that the guest sends, as in Netem(t, "loss 5%"), until the

@@ -10,7 +10,6 @@ import (
 	"os"
 	"path/filepath"
 	"strconv"
-	"strings"
 	"testing"
 	"time"
 
@@ -39,16 +38,7 @@ func AddStreamDevice(t testing.TB) {
 }
 
 // StreamGID is GuestGID for the StreamDevice.
-func StreamGID(t testing.TB, addr netip.Addr) int {
-	t.Helper()
-	for index, gid := range strings.Fields(Guest(t, "cat /sys/class/infiniband/%s/ports/1/gids/{0..3}", StreamDevice)) {
-		if netip.MustParseAddr(gid).Unmap() == addr {
-			return index
-		}
-	}
-	t.Fatalf("%s has no GID for %v", StreamDevice, addr)
-	return 0
-}
+func StreamGID(t testing.TB, addr netip.Addr) int { return gidIndex(t, StreamDevice, addr) }
 
 // PlugStream has QEMU connect the guest's second link to a Unix socket that is listening, until the test ends.
 func PlugStream(t testing.TB, path string) {

@@ -90,7 +90,9 @@ func (sh shell) run(ctx context.Context, flag, command string, variables []strin
 	cmd := exec.CommandContext(ctx, "sh", "-c", command)
 	cmd.Env = append(os.Environ(), variables...)
 	// What the command leaves running, such as the device itself, may keep its output open.
-	cmd.Stdout, cmd.Stderr, cmd.WaitDelay = stdout, sh.stderr, 100*time.Millisecond
+	cmd.Stdout = stdout
+	cmd.Stderr = sh.stderr
+	cmd.WaitDelay = 100 * time.Millisecond
 	err := cmd.Run()
 	switch {
 	case err == nil || errors.Is(err, exec.ErrWaitDelay):

@@ -56,7 +56,8 @@ func (r *Report) WriteJUnit(w io.Writer) error {
 		suite.Cases = append(suite.Cases, j)
 	}
 	if r.Error != "" {
-		suite.Errors, suite.Cases = 1, append(suite.Cases, junitCase{Name: "run", Class: "run", Time: "0", Error: &junitMessage{Message: r.Error}})
+		suite.Errors = 1
+		suite.Cases = append(suite.Cases, junitCase{Name: "run", Class: "run", Time: "0", Error: &junitMessage{Message: r.Error}})
 	}
 	suite.Tests = len(suite.Cases)
 	text, err := xml.MarshalIndent(suite, "", "  ")

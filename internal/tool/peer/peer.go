@@ -157,7 +157,11 @@ func newConnection(device *rxe.Device, config Config, receives int) (c connectio
 
 func (c connection) connect(config Config) error {
 	return c.qp.Connect(rxe.Endpoint{Addr: config.Remote, QPN: config.RemoteQPN}, func(a *rxe.Attr) {
-		a.SendPSN, a.RecvPSN, a.PathMTU = config.RemotePSN, config.LocalPSN, config.MTU
-		a.Timeout, a.RetryCount, a.InitiatorDepth = config.Timeout, config.Retries, uint8(config.Depth)
+		a.SendPSN = config.RemotePSN
+		a.RecvPSN = config.LocalPSN
+		a.PathMTU = config.MTU
+		a.Timeout = config.Timeout
+		a.RetryCount = config.Retries
+		a.InitiatorDepth = uint8(config.Depth)
 	})
 }

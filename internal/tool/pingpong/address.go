@@ -1,11 +1,9 @@
 package pingpong
 
 import (
-	"encoding/hex"
+	"bytes"
 	"fmt"
 	"net/netip"
-	"strconv"
-	"strings"
 
 	"github.com/gorxe/gorxe/packet"
 )
@@ -24,31 +22,19 @@ func (a Address) String() string {
 }
 
 // On the wire an address is a C string of four hexadecimal fields of fixed width.
-var (
-	fieldWidths = [...]int{4, 6, 6, 32}
-	addressLen  = len(Address{}.encode())
-)
+var addressLen = len(Address{}.encode())
 
 func (a Address) encode() []byte {
 	return fmt.Appendf(nil, "%04x:%06x:%06x:%x\x00", a.LID, uint32(a.QPN), uint32(a.PSN), a.GID.As16())
 }
 
-func parseAddress(message []byte) (Address, error) {
-	malformed := fmt.Errorf("the peer sent %q, which is not a pingpong address; is another program on that TCP port?", message)
-	text, terminated := strings.CutSuffix(string(message), "\x00")
-	fields := strings.Split(text, ":")
-	if !terminated || len(fields) != len(fieldWidths) {
-		return Address{}, malformed
+func parseAddress(message []byte) (a Address, err error) {
+	var gid []byte
+	_, err = fmt.Sscanf(string(message), "%4x:%6x:%6x:%x", &a.LID, &a.QPN, &a.PSN, &gid)
+	a.GID, _ = netip.AddrFromSlice(gid)
+	a.GID = a.GID.Unmap()
+	if err != nil || !bytes.EqualFold(a.encode(), message) { // Sscanf alone would accept fields of other widths
+		return Address{}, fmt.Errorf("the peer sent %q, which is not a pingpong address; is another program on that TCP port?", message)
 	}
-	var numbers [3]uint64
-	for i, field := range fields {
-		if _, err := hex.DecodeString(field); err != nil || len(field) != fieldWidths[i] {
-			return Address{}, malformed
-		}
-		if i < len(numbers) {
-			numbers[i], _ = strconv.ParseUint(field, 16, 32)
-		}
-	}
-	gid, _ := hex.DecodeString(fields[3])
-	return Address{uint16(numbers[0]), packet.QPN(numbers[1]), packet.PSN(numbers[2]), netip.AddrFrom16([16]byte(gid)).Unmap()}, nil
+	return a, nil
 }

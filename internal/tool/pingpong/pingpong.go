@@ -113,6 +113,8 @@ func (p *Player) connect() (err error) {
 		return errors.Join(err, p.qp.Activate(qkey))
 	}
 	return p.qp.Connect(rxe.Endpoint{Addr: p.Remote.GID, QPN: p.Remote.QPN, PSN: p.Remote.PSN}, func(a *rxe.Attr) {
-		a.PathMTU, a.Timeout, a.Access = p.config.MTU, p.config.Timeout, 0
+		a.PathMTU = p.config.MTU
+		a.Timeout = p.config.Timeout
+		a.Access = 0
 	})
 }

@@ -88,7 +88,9 @@ func All(c Config) (all []Vector) {
 
 	// The rest are the WRITE of 1 byte again, changed in one way each.
 	routed, numbered := route, route
-	routed.TrafficClass, routed.HopLimit, routed.FlowLabel = 26<<2|packet.ECNCongestion, 3, 0x12345
+	routed.TrafficClass = 26<<2 | packet.ECNCongestion
+	routed.HopLimit = 3
+	routed.FlowLabel = 0x12345
 	add("same ICRC: changed by a router", routed, c.write(1), nil)
 	add("same ICRC: FECN and BECN set", route, c.write(1), func(roce []byte) { roce[packet.ICRCMaskedByte] = 0xc0 })
 	if c.Dst.Is4() {
