@@ -207,7 +207,7 @@ func icrcMistake(e *packet.Envelope, roce []byte) string {
 // identificationMistake looks for the IPv4 ID and DF flag that the ICRC was computed with.
 func identificationMistake(e *packet.Envelope, roce []byte) string {
 	fitting := *e
-	found := new(icrc.Summer).Recover(&fitting, roce, true)
+	found := new(icrc.Summer).Recover(&fitting, roce)
 	switch {
 	case !found:
 		return ""

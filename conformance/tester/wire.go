@@ -174,6 +174,6 @@ func (w *wire) judgeICRC(f *Frame) {
 	case w.link.Info().SeesHeader:
 		f.BadICRC = !f.Envelope.Verify(f.bytes)
 	default:
-		f.BadICRC = !w.summer.Recover(&f.Envelope, f.bytes, true)
+		f.BadICRC = !w.summer.Recover(&f.Envelope, f.bytes)
 	}
 }

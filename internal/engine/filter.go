@@ -39,7 +39,7 @@ func (r *receiverTask) rightICRC(e *packet.Envelope, roce []byte) bool {
 	if r.device.info.SeesHeader {
 		return r.summer.Verify(e, roce)
 	}
-	fits := r.summer.Recover(e, roce, true)
+	fits := r.summer.Recover(e, roce)
 	return fits && (!e.MayFragment || r.device.config.ICRC != ICRCStrict)
 }
 

@@ -16,6 +16,7 @@ type outlet struct {
 	socket
 	held    atomic.Bool
 	current settings
+	unsure  bool // setting them failed, perhaps part-way
 }
 
 // settings are what an outlet gives to the packets that it sends.
@@ -48,30 +49,32 @@ const maxPriority = 6
 
 // apply sets what differs from the current settings.
 func (o *outlet) apply(want settings) error {
-	if want == o.current {
+	if want == o.current && !o.unsure {
 		return nil
 	}
 	var options []option
-	if want.trafficClass != o.current.trafficClass {
+	if o.unsure || want.trafficClass != o.current.trafficClass {
 		options = append(options, o.byFamily(int(want.trafficClass), ipTOS, ipv6TrafficClass))
 	}
-	if want.hopLimit != o.current.hopLimit {
+	if o.unsure || want.hopLimit != o.current.hopLimit {
 		hops := int(want.hopLimit)
 		options = append(options, o.byFamily(hops, ipTTL, ipv6Hops), o.byFamily(hops, ipMulticastTTL, ipv6MulticastHops))
 	}
 	// Setting the TOS changes the priority too.
-	if want.priority != o.current.priority || want.trafficClass != o.current.trafficClass {
+	if o.unsure || want.priority != o.current.priority || want.trafficClass != o.current.trafficClass {
 		options = append(options, option{"SO_PRIORITY", unix.SOL_SOCKET, unix.SO_PRIORITY, int(min(want.priority, maxPriority))})
 	}
-	if want.noChecksum != o.current.noChecksum {
+	if o.unsure || want.noChecksum != o.current.noChecksum {
 		omit := 0
 		if want.noChecksum {
 			omit = 1
 		}
 		options = append(options, o.byFamily(omit, noChecksum, noChecksum6))
 	}
+	err := o.set(options...)
 	o.current = want
-	return o.set(options...)
+	o.unsure = err != nil
+	return err
 }
 
 var (

@@ -75,3 +75,18 @@ func TestPriorityIsTheSocketsWhateverTheTrafficClass(t *testing.T) {
 		require.EqualValues(t, c.want, got)
 	}
 }
+
+func TestSettingsThatFailedAreSetAgain(t *testing.T) {
+	o := outlet{socket: socket{fd: -1, addr: testnet.Addr(t)}}
+	want := settings{trafficClass: 0x68, hopLimit: 9}
+	require.Error(t, o.apply(want))
+
+	var err error
+	o.fd, err = newDatagramSocket(o.addr)
+	require.NoError(t, err)
+	defer o.close()
+	require.NoError(t, o.apply(want))
+	got, err := unix.GetsockoptInt(o.fd, unix.IPPROTO_IP, unix.IP_TOS)
+	require.NoError(t, err)
+	require.EqualValues(t, want.trafficClass, got)
+}

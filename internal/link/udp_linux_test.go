@@ -48,7 +48,8 @@ func exchange(t *testing.T, from, to Link, route packet.Envelope, lengths ...int
 				require.NoError(t, p.Decode(roce))
 				require.Equal(t, packet.PSN(len(ids)), p.PSN)
 				require.Len(t, p.Payload, lengths[len(ids)])
-				require.True(t, summer.Recover(&d.Envelope, roce, false))
+				require.True(t, summer.Recover(&d.Envelope, roce))
+				require.False(t, d.Envelope.MayFragment)
 				require.Equal(t, []uint8{route.TrafficClass, route.HopLimit}, []uint8{d.Envelope.TrafficClass, d.Envelope.HopLimit})
 				ids = append(ids, d.Envelope.ID)
 			}

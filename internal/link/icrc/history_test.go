@@ -27,7 +27,7 @@ func (r *receiver) seal(id uint16, length int) []byte {
 
 func (r *receiver) admits(roce []byte) bool {
 	e := route
-	return r.summer.Recover(&e, roce, true) && r.history.Admit(&e, len(roce), r.marked)
+	return r.summer.Recover(&e, roce) && r.history.Admit(&e, len(roce), r.marked)
 }
 
 func (r *receiver) hear(t *testing.T, ids ...uint16) {

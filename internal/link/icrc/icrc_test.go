@@ -30,9 +30,7 @@ func TestAgreesWithThePlainICRCAndRecoversTheID(t *testing.T) {
 		s.Seal(&sent, sent.ID, roce)
 		require.True(t, sent.Verify(roce))
 
-		strict := seen
-		require.Equal(t, !sent.MayFragment, s.Recover(&strict, roce, false))
-		require.True(t, s.Recover(&seen, roce, true))
+		require.True(t, s.Recover(&seen, roce))
 		require.Equal(t, sent, seen)
 	})
 }
@@ -50,7 +48,8 @@ func TestNoSingleBitErrorPassesForAnotherID(t *testing.T) {
 		}
 		for bit := first; bit < length*8; bit++ {
 			roce[bit/8] ^= 1 << (bit % 8)
-			if e := v4; s.Recover(&e, roce, false) != (bit/8 == packet.ICRCMaskedByte) {
+			e := v4
+			if passes := s.Recover(&e, roce) && !e.MayFragment; passes != (bit/8 == packet.ICRCMaskedByte) {
 				t.Errorf("length %d, bit %d", length, bit)
 			}
 			roce[bit/8] ^= 1 << (bit % 8)

@@ -14,13 +14,13 @@ const MaxLen = 9216
 
 // Recover checks a packet from a UDP socket, which hides the IPv4 ID and flags.
 // It reports whether some ID makes the ICRC right, and stores that ID in e, whose
-// own ID is tried first. With allowNoDF, a clear DF bit may explain it too.
+// own ID is tried first. A clear DF bit may explain it too.
 //
 // A CRC is the remainder of a polynomial division. If only the four bytes of ID
 // and flags were guessed wrong, the two ICRCs differ by that error times x^(8n),
 // where n bytes run from the ID to the ICRC. Dividing gives the error back.
 // Real damage gives a random word instead, whose flags fit once in 2^16 times.
-func (s *Summer) Recover(e *packet.Envelope, roce []byte, allowNoDF bool) bool {
+func (s *Summer) Recover(e *packet.Envelope, roce []byte) bool {
 	difference := s.difference(e, roce)
 	if difference == 0 {
 		return true
@@ -30,7 +30,7 @@ func (s *Summer) Recover(e *packet.Envelope, roce []byte, allowNoDF bool) bool {
 	}
 	wrong := bits.ReverseBytes32(multiply(difference, divisors()[idToBTH+len(roce)-packet.ICRCLen]))
 	switch flags := header(wrong) % oneID; {
-	case flags == dontFragment && allowNoDF:
+	case flags == dontFragment:
 		e.MayFragment = !e.MayFragment
 	case flags != 0:
 		return false
