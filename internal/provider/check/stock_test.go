@@ -3,8 +3,6 @@
 package check_test
 
 import (
-	"fmt"
-	"net"
 	"path/filepath"
 	"strings"
 	"testing"
@@ -18,17 +16,10 @@ const pair = `$1 & server=$!
 until ss -Hltn "sport = $0" | grep -q . || rdma resource show cm_id | grep -q LISTEN; do kill -0 $server || exit; sleep 0.1; done
 $2 && wait $server`
 
-func freePort(t *testing.T) string {
-	listener, err := net.Listen("tcp", "127.0.0.1:0")
-	require.NoError(t, err)
-	defer listener.Close()
-	return fmt.Sprint(listener.Addr().(*net.TCPAddr).Port)
-}
-
 // checkStock runs a program that must succeed, use RDMA and draw no error.
 func checkStock(t *testing.T, argv ...string) {
 	report := filepath.Join(t.TempDir(), "report.json")
-	r := run(t, append([]string{"--check-report", report, "--"}, argv...)...)
+	r := newJob(t, append([]string{"--private-net", "--check-report", report, "--"}, argv...)...).start().wait()
 	require.Zero(t, r.status, r.output)
 	assert.NotContains(t, r.output, "no RDMA packet")
 	for _, f := range readReport(t, report) {
@@ -66,7 +57,7 @@ func TestStockProgramsDrawNoError(t *testing.T) {
 		}
 		t.Run(c.client, func(t *testing.T) {
 			t.Parallel()
-			port := freePort(t)
+			const port = "18515" // each run has a network of its own
 			checkStock(t, "sh", "-c", pair, port, strings.ReplaceAll(c.server, "PORT", port), strings.ReplaceAll(c.client, "PORT", port))
 		})
 	}
