@@ -89,15 +89,17 @@ type Verbs interface {
 }
 
 // The handles of a session's objects. No handle is 0.
+//
+//nolint:revive // one comment serves them all
 type (
-	PD       uint32 // PD is a protection domain.
-	MRHandle uint32 // MRHandle is a memory region.
-	MWHandle uint32 // MWHandle is a memory window.
-	CQ       uint32 // CQ is a completion queue.
-	SRQ      uint32 // SRQ is a shared receive queue.
-	AH       uint32 // AH is an address handle.
-	QPHandle uint32 // QPHandle is a queue pair.
-	CMID     uint32 // CMID is a listener, a connection request or a connection.
+	PD       uint32 // a protection domain
+	MRHandle uint32 // a memory region
+	MWHandle uint32 // a memory window
+	CQ       uint32 // a completion queue
+	SRQ      uint32 // a shared receive queue
+	AH       uint32 // an address handle
+	QPHandle uint32 // a queue pair
+	CMID     uint32 // a listener, a connection request or a connection
 )
 
 // Device describes a device and the port in use.
