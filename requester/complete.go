@@ -73,11 +73,13 @@ func (r *Requester) complete(t *turn.Turn, wr *work.Send, status qp.Status) {
 			r.note(t, trace.SendCompleted, wr.First, int(c.Length), "")
 		}
 	}
-	detail := ""
+	t.Count(trace.RequestCompleted, 1)
 	if t.Tracer != nil {
-		detail = wr.Op.String() + ": " + status.Name()
+		t.Trace(t.Now, trace.Event{
+			Kind: trace.RequestCompleted, QPN: c.QPN, PSN: wr.First.PSN(), Value: int(c.Length),
+			Op: wr.Op, Status: status, Detail: wr.Op.String() + ": " + status.Name(),
+		})
 	}
-	r.note(t, trace.RequestCompleted, wr.First, int(c.Length), detail)
 	if status != qp.Success || wr.Flags&qp.Signaled != 0 || r.qp.SignalAll {
 		sink := r.sink
 		if wr.Sink != nil {

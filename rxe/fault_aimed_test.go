@@ -72,7 +72,7 @@ func TestAddedFaultsLeaveEarlierOnesRunning(t *testing.T) {
 	faulty.Expect(rxe.StatusRetryExceeded)
 
 	add("corrupt=1%")
-	out, in := bridge.Engine(faulty.Device).Unstruck()
+	out, in := bridge.Engine(faulty.Device).Unused()
 	require.Equal(t, "corrupt=1%,fatal=10s,dup=read:1", out.String())
 	require.Equal(t, "drop=ack:9", in.String())
 	require.Equal(t, rxe.EventDeviceFatal, nextEvent(faulty))

@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/gorxe/gorxe/packet"
+	"github.com/gorxe/gorxe/qp"
 )
 
 // A Tracer is told of each event, one at a time. It runs on the packet path, so
@@ -24,6 +25,10 @@ type Event struct {
 	Value int
 	// Detail is a few words for a person: a reason, a state or a status.
 	Detail string
+
+	// For RequestCompleted, these are what the request was and how it ended.
+	Op     qp.Op
+	Status qp.Status
 
 	// For the kinds that concern a whole packet (PacketSent, PacketReceived and
 	// the receive filter's drops), these are its headers and its bytes from BTH

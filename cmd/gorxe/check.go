@@ -102,8 +102,8 @@ func (r *review) discardUnwritten() {
 func (r *review) conclude(failed bool, c *cluster.Cluster, stats bool) (status int) {
 	r.failed = failed
 	r.log.Conclude(failed)
-	for _, f := range c.Unstruck() {
-		fmt.Fprintf(r.log.Output, "gorxe: a fault never struck: %s\n", f)
+	for _, f := range c.Unused() {
+		fmt.Fprintf(r.log.Output, "gorxe: a fault had no effect: %s\n", f)
 	}
 	if (stats || r.log.Checking) && !c.HadTraffic() {
 		opened := "opened no RDMA device, and so"

@@ -83,13 +83,13 @@ func (d *Device) AddFaults(settings string) error {
 	return nil
 }
 
-// Unstruck returns the faults that have done nothing yet, of those on what the device sends and on what it receives.
-func (d *Device) Unstruck() (out, in fault.Spec) {
+// Unused returns the faults that have done nothing yet, of those on what the device sends and on what it receives.
+func (d *Device) Unused() (out, in fault.Spec) {
 	_ = d.Exclusive(func() error {
 		if d.faults.harmsOut {
-			out = d.faults.out.Unstruck()
+			out = d.faults.out.Unused()
 		}
-		in = d.faults.in.Unstruck()
+		in = d.faults.in.Unused()
 		return nil
 	})
 	return out, in

@@ -86,8 +86,8 @@ func (in *Injector) add(spec fault.Spec, age time.Duration) {
 	}
 }
 
-// unstruck returns the faults that have done nothing by the given age.
-func (in *Injector) unstruck(age time.Duration) fault.Spec {
+// unused returns the faults that have done nothing by the given age.
+func (in *Injector) unused(age time.Duration) fault.Spec {
 	chance := func(p float64, action fault.Action) float64 {
 		if in.chosen&action != 0 {
 			return 0
@@ -138,17 +138,17 @@ func (l *Outgoing) JudgeRequest(op packet.Operation) qp.Status {
 	return qp.Success
 }
 
-// Unstruck returns the faults that have done nothing yet.
-func (l *Outgoing) Unstruck() fault.Spec {
+// Unused returns the faults that have done nothing yet.
+func (l *Outgoing) Unused() fault.Spec {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	return l.injector.unstruck(l.clock.Now().Sub(l.started))
+	return l.injector.unused(l.clock.Now().Sub(l.started))
 }
 
-// Unstruck returns the faults that have done nothing yet. It must not run at the same time as Receive.
-func (l *Incoming) Unstruck() fault.Spec {
+// Unused returns the faults that have done nothing yet. It must not run at the same time as Receive.
+func (l *Incoming) Unused() fault.Spec {
 	if l.injector == nil {
 		return fault.Spec{}
 	}
-	return l.injector.unstruck(l.clock.Now().Sub(l.started))
+	return l.injector.unused(l.clock.Now().Sub(l.started))
 }

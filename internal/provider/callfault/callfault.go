@@ -149,8 +149,8 @@ func (s *Set) Count(call string, device int) (err error) {
 	return err
 }
 
-// Unstruck describes each fault that still waits.
-func (s *Set) Unstruck() (lines []string) {
+// Unused describes each fault that still waits.
+func (s *Set) Unused() (lines []string) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	for _, c := range s.waiting {

@@ -35,7 +35,7 @@ func handler(t *testing.T) control.Handler {
 		Status: func() *status.Report {
 			r := new(status.Report)
 			if c != nil {
-				for _, f := range c.Unstruck() {
+				for _, f := range c.Unused() {
 					r.Stuck = append(r.Stuck, status.Concern{Text: f})
 				}
 			}

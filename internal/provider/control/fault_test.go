@@ -45,7 +45,7 @@ func TestCallsAreCountedFromWhenTheFaultIsAdded(t *testing.T) {
 		gorxe fault fail=ibv_resize_cq:1:EINVAL
 		steered calls || steered calls || steered calls`).ends(0)
 	require.Equal(t, "ibv_resize_cq: Invalid argument\nibv_reg_mr: Cannot allocate memory\n"+
-		"gorxe: a fault never struck: rxe1:fail=ibv_alloc_pd:1:ENOMEM (calls counted: 0)\n", output)
+		"gorxe: a fault had no effect: rxe1:fail=ibv_alloc_pd:1:ENOMEM (calls counted: 0)\n", output)
 }
 
 func TestInjectedFailureOfWorkIsNotTheProgramsFault(t *testing.T) {
@@ -61,7 +61,7 @@ func TestInjectedFailureOfWorkIsNotTheProgramsFault(t *testing.T) {
 			require.Contains(t, output, completions)
 			require.Contains(t, output, "note [injected]")
 			require.Contains(t, output, blameless)
-			require.NotContains(t, output, "never struck")
+			require.NotContains(t, output, "had no effect")
 		})
 	}
 }
@@ -91,8 +91,8 @@ gorxe fault: the device has been removed by the fault "fatal", and never comes b
 func TestFaultThatNeverStruckIsReported(t *testing.T) {
 	t.Parallel()
 	output := inRun(t, "--private --faults fatal=1h,drop=write:3 --faults-in dup=1%", "gorxe fault fail=read:2").ends(0)
-	require.Equal(t, "gorxe: a fault never struck: fatal=1h0m0s,drop=write:3,fail=read:2:RETRY_EXC_ERR\n"+
-		"gorxe: a fault never struck: dup=1% (of --faults-in)\n", output)
+	require.Equal(t, "gorxe: a fault had no effect: fatal=1h0m0s,drop=write:3,fail=read:2:RETRY_EXC_ERR\n"+
+		"gorxe: a fault had no effect: dup=1% (of --faults-in)\n", output)
 }
 
 func TestPrivateNetHasTheAddressesOnLoopback(t *testing.T) {

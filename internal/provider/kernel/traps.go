@@ -71,7 +71,7 @@ func (k *Kernel) ioctl(c call) (int, error) {
 	file := c.file()
 	context := k.verbs.Context(file)
 	if context == nil {
-		k.checkStrayIoctl(c, file)
+		k.checkIoctlAfterClose(c, file)
 		return 0, errNotOurs
 	}
 	return 0, context.Ioctl(c, c.Args[2])
@@ -86,6 +86,6 @@ func (k *Kernel) write(c call) (int, error) {
 	if channel := k.cm.Channel(file); channel != nil {
 		return length, c.Await(channel.Watch, func() error { return channel.Write(c, addr, length) })
 	}
-	k.checkStrayWrite(c, addr, length)
+	k.checkWriteAfterClose(c, addr, length)
 	return 0, errNotOurs
 }

@@ -112,11 +112,11 @@ func (c *Cluster) checkAddition(v faultValue) error {
 	return errors.New("the device has been removed by the fault \"fatal\", and never comes back")
 }
 
-// Unstruck describes each fault that has done nothing, since a test that counted on it has proved nothing.
-func (c *Cluster) Unstruck() []string {
-	faults := c.Calls.Unstruck()
+// Unused describes each fault that has done nothing, since a test that counted on it has proved nothing.
+func (c *Cluster) Unused() []string {
+	faults := c.Calls.Unused()
 	for i, e := range c.Engines() {
-		out, in := e.Unstruck()
+		out, in := e.Unused()
 		if !out.IsZero() {
 			faults = append(faults, c.label(i)+out.String())
 		}

@@ -97,13 +97,9 @@ func postSendCall(wr rxe.SendWR) call {
 }
 
 // pollCall takes the name that the engine has for a status.
-func pollCall(status string) call {
-	code := "struct ibv_wc wc;\nwhile (ibv_poll_cq(cq, 1, &wc) == 0)\n  continue;"
-	for number, name := range ibv.Statuses {
-		if rxe.Status(number).Name() == status {
-			code += "\nassert(wc.status == IBV_WC_" + string(name) + ");"
-		}
-	}
+func pollCall(status rxe.Status) call {
+	code := "struct ibv_wc wc;\nwhile (ibv_poll_cq(cq, 1, &wc) == 0)\n  continue;" +
+		"\nassert(wc.status == IBV_WC_" + string(ibv.Statuses[status]) + ");"
 	return call{"ibv_poll_cq()", code}
 }
 

@@ -26,14 +26,13 @@ func (h *host) explain(e trace.Event) (string, ladder.Tone) {
 			return words(ladder.Plain, "the device starts the %s, which takes %s", e.Detail, psns(e.PSN, e.Value))
 		}
 	case trace.RequestCompleted:
-		op, status := outcome(e)
 		switch {
-		case status != rxe.StatusSuccess.Name():
-			return words(ladder.Fault, "completion: the %s failed (%s)", op, status)
+		case e.Status != rxe.StatusSuccess:
+			return words(ladder.Fault, "completion: the %v failed (%s)", e.Op, e.Status.Name())
 		case h.qp.Type() != rxe.RC:
-			return words(ladder.Quiet, "completion: the %s has left; that is all %v knows", op, h.qp.Type())
+			return words(ladder.Quiet, "completion: the %v has left; that is all %v knows", e.Op, h.qp.Type())
 		}
-		return words(ladder.Quiet, "completion: the %s succeeded", op)
+		return words(ladder.Quiet, "completion: the %v succeeded", e.Op)
 	case trace.RecvCompleted:
 		return words(ladder.Quiet, "completion: a receive of %d bytes", e.Value)
 	case trace.Executed:

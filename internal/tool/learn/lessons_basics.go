@@ -92,7 +92,7 @@ var statesLesson = &Lesson{
 		s.check(err)
 		for _, c := range completions[:n] {
 			if c.Status != rxe.StatusSuccess {
-				s.calls(s.server, pollCall(c.Status.Name()), "completion: an unused receive is %s", c.Status.Name())
+				s.calls(s.server, pollCall(c.Status), "completion: an unused receive is %s", c.Status.Name())
 			}
 		}
 	},

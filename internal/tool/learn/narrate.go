@@ -67,10 +67,9 @@ func (s *stage) drawEvent(h *host, e trace.Event) {
 func (s *stage) callBehind(h *host, e trace.Event) call {
 	switch {
 	case e.Kind == trace.RequestCompleted:
-		_, status := outcome(e)
-		return pollCall(status)
+		return pollCall(e.Status)
 	case e.Kind == trace.RecvCompleted:
-		return pollCall(rxe.StatusSuccess.Name())
+		return pollCall(rxe.StatusSuccess)
 	case e.Kind == trace.StateChanged && s.modifying:
 		return s.modifyCall(h, e.Detail)
 	}

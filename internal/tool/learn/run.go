@@ -175,8 +175,8 @@ func (r *Run) lostOnly(label string) bool {
 // failure describes the first work request that failed, or returns "".
 func (r *Run) failure() string {
 	for _, e := range r.all(trace.RequestCompleted) {
-		if op, status := outcome(e); status != rxe.StatusSuccess.Name() {
-			return fmt.Sprintf("%s fails (%s)", op, status)
+		if e.Status != rxe.StatusSuccess {
+			return fmt.Sprintf("%v fails (%s)", e.Op, e.Status.Name())
 		}
 	}
 	return ""
@@ -192,9 +192,3 @@ func (r *Run) duration() time.Duration {
 }
 
 func (r *Run) succeeded() bool { return !r.stalled && r.failure() == "" }
-
-// outcome reads a RequestCompleted event.
-func outcome(e trace.Event) (op, status string) {
-	op, status, _ = strings.Cut(e.Detail, ": ")
-	return op, status
-}

@@ -12,7 +12,7 @@ import (
 // A command on a descriptor that is no device comes from a program that has closed its context or its channel.
 // A process that has been killed has no descriptors either, but then its command cannot be read.
 
-func (k *Kernel) checkStrayIoctl(c call, file process.FileID) {
+func (k *Kernel) checkIoctlAfterClose(c call, file process.FileID) {
 	if !k.checker.Watching() || strings.HasPrefix(string(file), "/dev/") { // that may be a real NIC
 		return
 	}
@@ -21,7 +21,7 @@ func (k *Kernel) checkStrayIoctl(c call, file process.FileID) {
 	}
 }
 
-func (k *Kernel) checkStrayWrite(c call, addr uint64, length int) {
+func (k *Kernel) checkWriteAfterClose(c call, addr uint64, length int) {
 	if !k.checker.Watching() || length <= abi.Size[abi.CMHeader]() {
 		return
 	}
