@@ -65,8 +65,9 @@ func TestPacketPathTakesNoLockAndUsesNoChannel(t *testing.T) {
 // It may import from its own folder and from lower layers, but not from another folder of its own layer.
 var layers = [][]string{
 	{"packet", "examples/responder"},
-	{"trace", "internal/spelling", "internal/transport/clock", "internal/transport/errs", "internal/transport/protection", "internal/transport/ring"},
+	{"internal/spelling", "internal/transport/clock", "internal/transport/errs", "internal/transport/protection", "internal/transport/ring"},
 	{"qp"},
+	{"trace"},
 	{"internal/ibv"},
 	{"fault"},
 	{"internal/link", "internal/draw"},
