@@ -56,7 +56,7 @@ func (h *BTH) DecodeFromBytes(b []byte, df gopacket.DecodeFeedback) error {
 		copy(h.pad[:], b[padAt:icrcAt])
 	}
 	h.ICRC = binary.LittleEndian.Uint32(b[icrcAt:])
-	h.layerBytes = layerBytes{b[:BTHLen], b[BTHLen:padAt]}
+	h.split(b[:padAt], BTHLen)
 	return nil
 }
 

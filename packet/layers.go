@@ -63,7 +63,10 @@ func (l *layerBytes) LayerContents() []byte { return l.contents }
 // LayerPayload returns what follows the header, without padding and ICRC.
 func (l *layerBytes) LayerPayload() []byte { return l.payload }
 
-func (l *layerBytes) split(b []byte, at int) { *l = layerBytes{b[:at], b[at:]} }
+func (l *layerBytes) split(b []byte, at int) {
+	l.contents = b[:at]
+	l.payload = b[at:]
+}
 
 // An extension is one of the fixed-length headers that follow a BTH.
 type extension interface {

@@ -102,7 +102,11 @@ func (b *Batch) extend(n int) []byte {
 	start := len(b.buf)
 	b.buf = b.buf[:start+n]
 	data := b.buf[start:]
-	b.Packets = append(b.Packets, Packet{Route: &b.routes[len(b.routes)-1], Data: data})
+	// Filling it in place spares a copy through the stack, which stalls the processor.
+	b.Packets = append(b.Packets, Packet{})
+	p := &b.Packets[len(b.Packets)-1]
+	p.Route = &b.routes[len(b.routes)-1]
+	p.Data = data
 	return data
 }
 

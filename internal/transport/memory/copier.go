@@ -31,7 +31,12 @@ func (c *Copier) Add(place Place, buf []byte, psn packet.PSN) {
 		c.run()
 		c.space = place.Space
 	}
-	c.spans = append(c.spans, Span{place.Addr, buf, psn})
+	// Filling it in place spares a copy through the stack, which stalls the processor.
+	c.spans = append(c.spans, Span{})
+	span := &c.spans[len(c.spans)-1]
+	span.Addr = place.Addr
+	span.Buf = buf
+	span.psn = psn
 }
 
 // AddList queues a copy between buf and the bytes of a scatter/gather list from
