@@ -57,6 +57,7 @@ func newConn(config Config) *Conn {
 	c := &Conn{config: config, served: make(chan struct{})}
 	c.in.changed.L = &c.mu
 	c.out.changed.L = &c.mu
+	c.out.size = min(smallStaging, config.WriteBuffer)
 	return c
 }
 
@@ -179,6 +180,7 @@ func (c *Conn) acknowledged(m message) {
 	switch {
 	case m.kind() == kindData:
 		c.out.release(m.value())
+		c.out.changed.Broadcast()
 	case m == shutdown || m == disconnect:
 		c.endings--
 		c.out.changed.Broadcast()

@@ -20,7 +20,8 @@ type Config struct {
 	// is found after that long at most, plus about 4 s of retries. It is 15 s if 0, and off if negative.
 	KeepAlive time.Duration
 	// ReadBuffer is how many bytes the peer can write before they are read, and WriteBuffer how many can be
-	// on their way to the peer. Each is from 4 KiB to 1 GiB, or 0 for 256 KiB and 192 KiB.
+	// on their way to the peer. Each is from 4 KiB to 1 GiB, or 0 for 384 KiB. A connection that is not
+	// streaming holds at most 64 KiB of its WriteBuffer.
 	ReadBuffer, WriteBuffer int
 }
 
@@ -29,8 +30,8 @@ const network = "rsocket"
 // withDefaults returns the Config with its zero fields filled in, or else why it cannot be used on device.
 func (c Config) withDefaults(device *rxe.Device) (Config, error) {
 	c.KeepAlive = cmp.Or(c.KeepAlive, 15*time.Second)
-	c.ReadBuffer = cmp.Or(c.ReadBuffer, 256<<10)
-	c.WriteBuffer = cmp.Or(c.WriteBuffer, 192<<10)
+	c.ReadBuffer = cmp.Or(c.ReadBuffer, 384<<10)
+	c.WriteBuffer = cmp.Or(c.WriteBuffer, 384<<10)
 	switch {
 	case min(c.ReadBuffer, c.WriteBuffer) < 4<<10 || max(c.ReadBuffer, c.WriteBuffer) > 1<<30:
 		return c, fmt.Errorf("%w: ReadBuffer is %d and WriteBuffer is %d; each must be from 4 KiB to 1 GiB", rxe.ErrInvalid, c.ReadBuffer, c.WriteBuffer)

@@ -3,6 +3,7 @@
 package rsocket
 
 import (
+	"bytes"
 	"io"
 	"runtime"
 	"syscall"
@@ -30,14 +31,15 @@ func TestWriteAndReadAllocateNothing(t *testing.T) {
 	require.Zero(t, testing.AllocsPerRun(200, round))
 }
 
+func inUse() float64 {
+	var m runtime.MemStats
+	runtime.GC()
+	runtime.ReadMemStats(&m)
+	return float64(m.HeapInuse + m.StackInuse)
+}
+
 // openIdle opens connections that have carried data both ways, and returns the bytes that each end takes.
 func (b *setup) openIdle(connections int) float64 {
-	inUse := func() float64 {
-		var m runtime.MemStats
-		runtime.GC()
-		runtime.ReadMemStats(&m)
-		return float64(m.HeapInuse + m.StackInuse)
-	}
 	before := inUse()
 	for range connections {
 		client, server := b.connect()
@@ -51,6 +53,31 @@ func (b *setup) openIdle(connections int) float64 {
 
 func TestIdleConnectionIsSmall(t *testing.T) {
 	require.Less(t, live(t, rxe.Config{}).openIdle(100), float64(512<<10))
+}
+
+func TestConnectionIsSmallAgainAfterAStream(t *testing.T) {
+	virtually(t, Config{}, func(b *setup) {
+		const connections = 20
+		stream := func(client, server *Conn) {
+			sent := rxetest.Fill(make([]byte, 1<<20), 1)
+			go func() { rxetest.Must(client.Write(sent)) }()
+			got := make([]byte, len(sent))
+			rxetest.Must(io.ReadFull(server, got))
+			require.True(b, bytes.Equal(sent, got))
+		}
+		stream(b.connect()) // the devices' own buffers grow
+		time.Sleep(time.Minute)
+		before := inUse()
+		for range connections {
+			client, server := b.connect()
+			for range 2 { // the second time, with a ring that has shrunk
+				stream(client, server)
+				stream(server, client)
+				time.Sleep(3 * stagingPause)
+			}
+		}
+		require.Less(b, (inUse()-before)/(2*connections), float64(512<<10))
+	})
 }
 
 // BenchmarkIdle has both ends of 1,000 connections. An iteration is one period of the keep-alive.

@@ -15,10 +15,7 @@ type outgoing struct {
 	busy  bool // a Write is under way
 	ended bool // by CloseWrite or Close
 
-	// buffer is a ring of the data that is unacknowledged. The first Write makes it.
-	buffer          *rxe.MR
-	head            int // where the next data goes
-	bytes, messages int // unacknowledged
+	staging
 
 	table *rxe.MR // where the peer writes its offers
 	// targets is what is left of each offer. It is a copy, since the peer can change the table at any time.
@@ -59,26 +56,16 @@ func (out *outgoing) extend(limit uint16, length int, most uint16) error {
 	return nil
 }
 
-// release takes the acknowledgement of a data message.
-func (out *outgoing) release(n int) {
-	out.bytes -= n
-	out.messages--
-	if out.messages == 0 {
-		out.head = 0 // so that light traffic touches little of the ring
-	}
-	out.changed.Broadcast()
-}
-
 // room returns how many bytes the next message can hold.
 func (c *Conn) room() int {
-	out, size := &c.out, c.config.WriteBuffer
+	out := &c.out
 	// librdmacm grants a credit for every receive, and posts more only inside its calls. So a few are kept for
 	// our other messages, or they would hold up data for as long as its program is busy elsewhere.
 	spare := min(c.peer.Credits/4, 8)
 	if out.limit-out.sent <= spare || out.messages == maxData {
 		return 0
 	}
-	return min(int(min(out.targets[out.current].Length, maxMessage)), size-out.bytes, size-out.head)
+	return min(int(min(out.targets[out.current].Length, maxMessage)), out.room())
 }
 
 // Write implements net.Conn. It waits while the peer's buffer is full, and returns before the data is acknowledged.
@@ -120,20 +107,22 @@ func (c *Conn) awaitWritable(ready func() bool) error {
 // writeMessage sends the start of p. It lets go of the mutex meanwhile, since posting sends the packets too.
 func (c *Conn) writeMessage(p []byte) (n int, err error) {
 	out := &c.out
-	if err := c.awaitWritable(func() bool { return c.room() > 0 }); err != nil {
+	grow := out.bytes+len(p) > out.size && out.size < c.config.WriteBuffer
+	if err := c.awaitWritable(func() bool { return c.room() > 0 && (!grow || out.messages == 0) }); err != nil {
 		return 0, err
 	}
+	if grow {
+		c.growStaging()
+	}
 	n = min(len(p), c.room())
-	target, offset := &out.targets[out.current], out.head
+	offset := out.reserve(n)
+	target := &out.targets[out.current]
 	to := target.Remote
 	target.Remote = to.Add(n)
 	target.Length -= uint32(n)
 	if target.Length == 0 {
 		out.current = (out.current + 1) % tableLen
 	}
-	out.head = (out.head + n) % c.config.WriteBuffer
-	out.bytes += n
-	out.messages++
 	out.sent++
 
 	c.mu.Unlock()
@@ -150,17 +139,11 @@ func (c *Conn) writeMessage(p []byte) (n int, err error) {
 	return 0, err
 }
 
-func (c *Conn) postData(data []byte, offset int, to rxe.Remote) (err error) {
-	out := &c.out
-	if out.buffer == nil {
-		out.buffer, err = c.link.RegMR(make([]byte, c.config.WriteBuffer), 0)
-		if err != nil {
-			return err
-		}
+func (c *Conn) postData(data []byte, offset int, to rxe.Remote) error {
+	staged, err := c.stage(data, offset)
+	if err != nil {
+		return err
 	}
-	copy(out.buffer.Bytes()[offset:], data)
 	m := kindData | message(len(data))
-	return c.link.QP().PostSend(rxe.SendWR{
-		ID: uint64(m), Op: rxe.OpWriteImm, Imm: uint32(m), SGEs: []rxe.SGE{out.buffer.SGE(offset, len(data))}, Remote: to,
-	})
+	return c.link.QP().PostSend(rxe.SendWR{ID: uint64(m), Op: rxe.OpWriteImm, Imm: uint32(m), SGEs: []rxe.SGE{staged}, Remote: to})
 }
