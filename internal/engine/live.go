@@ -34,10 +34,11 @@ const (
 	pollStreak = 8
 	pollGap    = 300 * time.Microsecond
 	nap        = time.Millisecond
-	// linger is how long the receiver goroutine keeps reading before it sleeps.
-	// In a stream, the next packet usually comes sooner than a sleep would end.
-	linger = 50 * time.Microsecond
-	// politeLinger is the same limit for a device that yields the CPU to other processes while it waits.
+	// linger is how long the receiver goroutine keeps reading before it sleeps, since an answer
+	// usually comes sooner than a sleep would end. After a burst, it keeps reading for streamLinger.
+	linger       = 50 * time.Microsecond
+	streamLinger = 200 * time.Microsecond
+	// politeLinger takes the place of both for a device that yields the CPU to other processes while it waits.
 	politeLinger = 500 * time.Microsecond
 	// If one yield took longer than timeSlice, the goroutine does not yield again for restFactor times as long.
 	timeSlice  = 1500 * time.Microsecond
@@ -116,10 +117,15 @@ func (l *liveDriver) serveReceiver() {
 func (l *liveDriver) lingers() bool {
 	d := l.device
 	now, yield := d.clock.Now(), d.yieldCPU.Load()
+	sinceBurst := now.Sub(clock.Time(d.receiver.lastBurst.Load()))
 	if yield == nil {
-		return now.Sub(clock.Time(d.receiver.lastReceived.Load())) < linger
+		worthIt := sinceBurst < streamLinger || now.Sub(clock.Time(d.receiver.lastReceived.Load())) < linger
+		if worthIt {
+			runtime.Gosched() // the goroutine that will cause the next packet may be waiting for this thread
+		}
+		return worthIt
 	}
-	if now < l.restUntil || now.Sub(clock.Time(d.receiver.lastBurst.Load())) >= politeLinger {
+	if now < l.restUntil || sinceBurst >= politeLinger {
 		return false
 	}
 	(*yield)()
