@@ -27,7 +27,6 @@ var (
 	rounds   = flag.Int("rounds", 5, "how often to run each measurement")
 	duration = flag.Duration("duration", 2*time.Second, "how long each runs")
 	only     = flag.String("only", "", "run only the measurements whose names match this `regexp`")
-	runFlags = flag.String("run", "", "further `flags` for each gorxe run, such as --intercept=seccomp")
 )
 
 // A figure is one measured number. A measurement may yield several.
@@ -68,8 +67,11 @@ var measurements = []measurement{
 	{"10,000 idle QPs", idleQPs},
 	{"run: ib_send_lat", runLatency("ib_send_lat")},
 	{"run: ib_write_lat", runLatency("ib_write_lat")},
-	{"run: ib_write_bw", runBandwidth(64<<10, "MiB/s")},
-	{"run: ib_write_bw, 64 bytes", runBandwidth(64, "M/s")},
+	{"run: ib_write_bw", runBandwidth(64<<10, "MiB/s", 30_000)},
+	{"run: ib_write_bw, 64 bytes", runBandwidth(64, "M/s", 1_000_000)},
+	{"check: ib_send_lat", runLatency("ib_send_lat", "--check")},
+	{"check: ib_write_bw", runBandwidth(64<<10, "MiB/s", 10_000, "--check")},
+	{"check: ib_write_bw, 64 bytes", runBandwidth(64, "M/s", 20_000, "--check")},
 	{"run: find and cat", smallFiles},
 	{"run: idle rping", idleServer},
 	{"host: TCP", betweenHosts(hostTCP)},
@@ -98,7 +100,9 @@ var ratios = []struct{ of, to, target string }{
 	{"run: ib_send_lat", "send latency", "<= 2.5"}, {"run: ib_send_lat: p99", "send latency", "<= 15"},
 	{"run: ib_write_lat", "send latency", "<= 10"},
 	{"run: ib_write_bw", "write", ">= 0.8"}, {"run: ib_write_bw, 64 bytes", "write, 64 bytes", ">= 0.2"},
-	{"run: find and cat", "bare find and cat", "<= 1.1"},
+	{"run: find and cat", "bare find and cat", "<= 1.1"}, {"run: find and cat, seccomp", "bare find and cat", ""},
+	{"check: ib_send_lat", "run: ib_send_lat", ""},
+	{"check: ib_write_bw", "run: ib_write_bw", ""}, {"check: ib_write_bw, 64 bytes", "run: ib_write_bw, 64 bytes", ""},
 	{"host: write", "host: TCP", ">= 0.8"}, {"host: read", "host: TCP", ""},
 	{"host: ib_write_bw", "host: ib_write_bw, --offload", ">= 0.85"},
 	{"host: ib_write_bw to raw", "host: ib_write_bw to raw, --offload", ">= 0.85"},

@@ -19,15 +19,16 @@ import (
 const runServer, runClient, runPort = "127.77.0.1", "127.77.0.2", "18577"
 
 func underRun(addr string, argv ...string) *exec.Cmd {
-	return exec.Command(gorxe, slices.Concat([]string{"run", "--addr", addr}, strings.Fields(*runFlags), argv)...)
+	return exec.Command(gorxe, append([]string{"run", "--addr", addr}, argv...)...)
 }
 
-// perftest runs one of perftest's tools between two `gorxe run`s, and returns its row of results.
-func perftest(tool string, size int, args ...string) (row []float64, err error) {
+// perftest runs one of perftest's tools between two `gorxe run`s with the given flags, and returns its row of results.
+func perftest(flags []string, tool string, size int, args ...string) (row []float64, err error) {
 	argv, err := perftestArgs(tool, size, args...)
 	if err != nil {
 		return nil, err
 	}
+	argv = slices.Concat(flags, argv)
 	return perftestRow(size, underRun(runServer, argv...), underRun(runClient, append(argv, runServer)...))
 }
 
@@ -53,10 +54,10 @@ func perftestRow(size int, server, client *exec.Cmd) (row []float64, err error) 
 	return nil, fmt.Errorf("no row of results in the output of %v:\n%s", client, out)
 }
 
-func runLatency(tool string) func(string) ([]figure, error) {
+func runLatency(tool string, flags ...string) func(string) ([]figure, error) {
 	return func(name string) ([]figure, error) {
 		const typical, p99 = 4, 7 // columns
-		row, err := perftest(tool, 2, "-n", "10000")
+		row, err := perftest(flags, tool, 2, "-n", "10000")
 		if len(row) <= p99 {
 			return nil, errors.Join(err, errors.New("no percentiles"))
 		}
@@ -64,11 +65,10 @@ func runLatency(tool string) func(string) ([]figure, error) {
 	}
 }
 
-func runBandwidth(size int, unit string) func(string) ([]figure, error) {
+func runBandwidth(size int, unit string, iterations int, flags ...string) func(string) ([]figure, error) {
 	return func(name string) ([]figure, error) {
 		column := map[string]int{"MiB/s": 3, "M/s": 4}[unit]
-		iterations := map[string]string{"MiB/s": "30000", "M/s": "1000000"}[unit]
-		row, err := perftest("ib_write_bw", size, "-n", iterations, "--noPeak")
+		row, err := perftest(flags, "ib_write_bw", size, "-n", strconv.Itoa(iterations), "--noPeak")
 		if err != nil {
 			return nil, err
 		}
@@ -84,12 +84,19 @@ func smallFiles(name string) ([]figure, error) {
 	}
 	argv := []string{"sh", "-c", `for i in 1 2 3 4; do find "$0" -type f -print0 | xargs -0 cat; done >/dev/null`, strings.TrimSpace(string(root)) + "/src/"}
 	var figures []figure
-	for i, cmd := range []*exec.Cmd{exec.Command(argv[0], argv[1:]...), underRun(runServer, argv...)} {
+	for _, way := range []struct {
+		name string
+		cmd  *exec.Cmd
+	}{
+		{"bare find and cat", exec.Command(argv[0], argv[1:]...)},
+		{name, underRun(runServer, argv...)},
+		{name + ", seccomp", underRun(runServer, append([]string{"--intercept=seccomp"}, argv...)...)},
+	} {
 		start := time.Now()
-		if _, err := output(cmd); err != nil {
+		if _, err := output(way.cmd); err != nil {
 			return nil, err
 		}
-		figures = append(figures, figure{[]string{"bare find and cat", name}[i], "s", time.Since(start).Seconds()})
+		figures = append(figures, figure{way.name, "s", time.Since(start).Seconds()})
 	}
 	return figures, nil
 }
