@@ -16,8 +16,17 @@ const pair = `$1 & server=$!
 until ss -Hltn "sport = $0" | grep -q . || rdma resource show cm_id | grep -q LISTEN; do kill -0 $server || exit; sleep 0.1; done
 $2 && wait $server`
 
-// checkStock runs a program that must succeed, use RDMA and draw no error.
+// trueOf has the warnings that are true of a program, by a word of its command. docs/check.md says why.
+var trueOf = map[string][]string{"fi_pingpong": {"verb-failed", "cm-failed", "memlock"}, "UCX_TLS": {"more-than-asked", "memlock"}}
+
+// checkStock runs a program that must succeed, use RDMA, and draw no error and no false warning.
 func checkStock(t *testing.T, argv ...string) {
+	allowed := []string{"rnr-retry", "ud-dropped"} // on a busy machine, any receiver can be late
+	for word, rules := range trueOf {
+		if strings.Contains(strings.Join(argv, " "), word) {
+			allowed = append(allowed, rules...)
+		}
+	}
 	report := filepath.Join(t.TempDir(), "report.json")
 	r := newJob(t, append([]string{"--private-net", "--check-report", report, "--"}, argv...)...).start().wait()
 	require.Zero(t, r.status, r.output)
@@ -25,6 +34,9 @@ func checkStock(t *testing.T, argv ...string) {
 	for _, f := range readReport(t, report) {
 		t.Logf("%s [%s], %d times: %s", f.Severity, f.Rule, f.Count, f.Message)
 		assert.NotEqual(t, "error", f.Severity)
+		if f.Severity == "warning" {
+			assert.Contains(t, allowed, f.Rule)
+		}
 	}
 }
 
