@@ -15,7 +15,7 @@ import (
 )
 
 // This file finds a send's buffer that the program changes too soon. It compares a hash from
-// the post with a later one, and excuses what the device has written there itself.
+// the post with a later one, and leaves out what the device has written there itself.
 
 // A buffer is an SGE that lies in its region.
 type buffer struct {

@@ -80,10 +80,11 @@ type bareID struct {
 
 // IDPlaced is told that the program takes the event that puts an ID on the device at addr.
 func (c *Checker) IDPlaced(site Site, handle uint32, addr netip.Addr) {
+	const most = 1024 // an ID counts even after its destroy, and a server may reject requests for ever
 	taken := c.walk(site, false)
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	if d := c.devices[addr]; d != nil {
+	if d := c.devices[addr]; d != nil && len(c.bareIDs) < most {
 		c.bareIDs[handle] = bareID{d, taken}
 	}
 }

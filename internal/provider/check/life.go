@@ -63,6 +63,9 @@ func (c *Context) Freed(call Call, handle uint32) {
 	c.checker.mu.Lock()
 	defer c.checker.mu.Unlock()
 	l := c.checker.living[handle]
+	if l == nil { // the handles have wrapped, and another context had this one too
+		return
+	}
 	delete(c.checker.living, handle)
 	l.destroyed = call.stack
 	c.checker.dead.put(handle, l)

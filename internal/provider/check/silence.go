@@ -20,7 +20,7 @@ import (
 )
 
 // This file explains the packets that get no answer: to their sender when its retries run out,
-// and at the end that drops them. Stray packets are normal, so on RC those are only notes.
+// and at the end that drops them. Late packets are normal, so on RC a drop is only a note.
 
 const (
 	destFix  = "give each QP the qp_num and the GID of the other, as dest_qp_num and ah_attr.grh.dgid"
