@@ -115,7 +115,7 @@ func compiled(name string, flags ...string) func() string {
 		if err := os.WriteFile(path+".c", []byte(source), 0o644); err != nil {
 			panic(err)
 		}
-		mustRun(slices.Concat([]string{"gcc", "-Wall", "-Wextra", "-Werror", "-Itestdata", "-o", path, path + ".c", "-libverbs", "-lrdmacm"}, flags)...)
+		mustRun(slices.Concat([]string{"gcc", "-D_GNU_SOURCE", "-Wall", "-Wextra", "-Werror", "-Itestdata", "-o", path, path + ".c", "-libverbs", "-lrdmacm"}, flags)...)
 		return path
 	})
 }

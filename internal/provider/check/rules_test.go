@@ -164,6 +164,11 @@ func TestEachEndOfTwoRunsSaysWhatItKnows(t *testing.T) {
 	assert.Contains(t, other.output, "has no such QP")
 }
 
+func TestARequestOnADestroyedExtendedQPFailsWithNoCrash(t *testing.T) {
+	r, _ := exampleNamed(t, "use-after-destroy: an extended QP").check(t, "wrong")
+	assert.Equal(t, exitFindings, r.status, r.output)
+}
+
 func TestAFlushPointsToItsCause(t *testing.T) {
 	_, findings := exampleNamed(t, "out-of-range: and what follows").check(t, "wrong")
 	require.Len(t, findings, 1)

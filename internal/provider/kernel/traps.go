@@ -61,6 +61,8 @@ func (k *Kernel) noteUnmapping(c call) (int, error) {
 	switch c.Args[3] {
 	case preload.AboutToDetach:
 		u.End = c.SegmentEnd(u.Start)
+	case preload.AboutToRemap:
+		return k.verbs.Remap(c.PID(), u), nil
 	case preload.HaveDiscarded, preload.HaveRemoved:
 		return k.verbs.Discard(c.PID(), u, c.Args[3] == preload.HaveRemoved), nil
 	}

@@ -56,6 +56,7 @@ const (
 	AboutToDetach // the whole System V segment at the address
 	HaveDiscarded // by MADV_DONTNEED, which takes the pages of private memory
 	HaveRemoved   // by MADV_REMOVE, which takes those of shared memory
+	AboutToRemap  // by mremap, which may or may not take the memory away
 )
 
 // ProbeMode is the mode of the faccessat call by which the library finds out whether it is under the filter.

@@ -97,6 +97,8 @@ type region struct {
 	context *Context
 	number  uint64 // 0 unless a NIC would pin it
 	guard   *guard // nil until one is needed
+
+	beforeRemap []process.Mapping // the shared memory that the latest mremap found here
 }
 
 func (*region) kind() kind { return kindMR }

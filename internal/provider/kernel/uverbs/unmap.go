@@ -52,6 +52,23 @@ func (h *Host) Unmap(pid int, u Unmapping) int {
 	return all
 }
 
+// Remap notes the shared memory that mremap may take away, since Unmap hears of that only once it has gone.
+// The result is that of Unmap.
+func (h *Host) Remap(pid int, u Unmapping) int {
+	moving := span{u.Start, u.End}
+	regions, all := h.pinned.find(pid, moving)
+	if len(regions) == 0 {
+		return all
+	}
+	shared := sharedIn(u.Site.Thread, moving)
+	for _, m := range regions {
+		m.context.mu.Lock()
+		m.beforeRemap = shared
+		m.context.mu.Unlock()
+	}
+	return all
+}
+
 // Discard tells the checker of pages that madvise has taken away: private ones, or with shared set, the others.
 // The result is that of Unmap.
 func (h *Host) Discard(pid int, u Unmapping, shared bool) int {
@@ -97,6 +114,9 @@ func (m *region) punch(site check.Site, h hole) {
 		_ = e.Reregister(m.Object, &m.pd.Domain, extent)
 	}
 	m.record.Unmapped(site)
+	if h.shared == nil {
+		h.shared = m.beforeRemap
+	}
 	if parts := h.without(m.guard.holes); len(parts) > 0 {
 		_ = e.Exclusive(func() error {
 			m.guard.holes = append(m.guard.holes, parts...)

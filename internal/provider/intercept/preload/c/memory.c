@@ -88,6 +88,7 @@ EXPORT void *mremap(void *address, size_t old_length, size_t length, int flags, 
     long newest = newest_region;
     if (flags & MREMAP_FIXED)
         about_to_unmap(target, length);
+    tell(newest, address, whole_pages(old_length), ABOUT_TO_REMAP);
     void *moved = NEXT(mremap)(address, old_length, length, flags, target);
     if (newest != 0 && moved != MAP_FAILED)
         resized(newest, address, whole_pages(old_length), moved, whole_pages(length));

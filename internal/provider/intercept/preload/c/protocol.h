@@ -45,7 +45,7 @@ struct request {
 #define CALL_REALPATH 0x10000
 // And another: unmapping(address, length, newest region, when). It returns the number of the process's regions.
 #define CALL_UNMAPPING 0x10001
-enum unmapping { ABOUT_TO_UNMAP, HAVE_UNMAPPED, ABOUT_TO_DETACH, HAVE_DISCARDED, HAVE_REMOVED };
+enum unmapping { ABOUT_TO_UNMAP, HAVE_UNMAPPED, ABOUT_TO_DETACH, HAVE_DISCARDED, HAVE_REMOVED, ABOUT_TO_REMAP };
 
 // Commands of the verbs device that Linux does not have. ../../../abi/notice.go has the other half.
 enum notice_kind { NOTICE_POLLED = 0x100, NOTICE_SEND_REFUSED, NOTICE_RECV_POSTED, NOTICE_SRQ_POSTED };

@@ -92,10 +92,19 @@ static int watched_post_srq_recv(struct ibv_srq *srq, struct ibv_recv_wr *list, 
     return error;
 }
 
-// The extended verbs go through the object's own pointers. A program that goes on after ibv_wr_start crashes, but has
-// its finding by then.
+// The extended verbs go through the object's own pointers.
 static void start_on_destroyed(struct ibv_qp_ex *qp) {
     is_destroyed(qp->qp_base.context, NOTICE_SEND_REFUSED, qp->qp_base.handle);
+}
+
+// This stands for each later call of the request, whatever its arguments. Only ibv_wr_complete has a result.
+static int refuse_request(void) { return EINVAL; }
+
+static void stop_requests(struct ibv_qp_ex *qp) {
+    int (*refuse)(void) = refuse_request;
+    for (size_t at = offsetof(struct ibv_qp_ex, wr_atomic_cmp_swp); at < sizeof *qp; at += sizeof refuse)
+        __builtin_memcpy((char *)qp + at, &refuse, sizeof refuse);
+    qp->wr_start = start_on_destroyed;
 }
 
 static int poll_destroyed(struct ibv_cq_ex *cq, struct ibv_poll_cq_attr *attr) {
@@ -107,7 +116,7 @@ static int poll_destroyed(struct ibv_cq_ex *cq, struct ibv_poll_cq_attr *attr) {
 void watch_destroyed(void *object, uint32_t handle_at) {
     size_t size = NEXT(malloc_usable_size)(object);
     if (handle_at == offsetof(struct ibv_qp, handle) && size >= sizeof(struct ibv_qp_ex))
-        ((struct ibv_qp_ex *)object)->wr_start = start_on_destroyed;
+        stop_requests(object);
     if (handle_at == offsetof(struct ibv_cq, handle) && size > offsetof(struct ibv_cq_ex, next_poll))
         ((struct ibv_cq_ex *)object)->start_poll = poll_destroyed;
 }
