@@ -34,7 +34,8 @@ var weights = func() (rows [2][MaxLen/8 + 3]uint64) {
 }()
 
 // sumOfProducts multiplies each piece of b by its weight. It adds crc to the first word, and masks the byte
-// after that. The sum has 96 bits.
+// after that. The sum has 96 bits. b must be one or more whole words, and weights must have four entries for each
+// block of 32 bytes that b starts.
 //
 //go:noescape
 func sumOfProducts(crc uint32, b []byte, weights *uint64) (high uint64, low uint32)
