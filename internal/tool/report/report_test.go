@@ -41,7 +41,17 @@ func TestSummaryOpensWithItsVerdictAndPutsTheWorstFirst(t *testing.T) {
 	require.True(t, strings.HasPrefix(summary, "1 violation.\n10.0.0.2 QP ? <-> ::1 QP ? lost 1s to resends.\n"), summary)
 	require.Contains(t, summary, "Set-up: captured for 1 of 2 connections\nFilter: --qpn 0x000011\n")
 	require.NotContains(t, summary, "10.0.0.1")
-	require.Contains(t, summary, "violation at 0.000000 s, broken\n  and 1 more findings; --all lists them\n")
+	require.Contains(t, summary, "violation at 0.000000 s, broken\n  and 1 more finding; --all lists them\n")
+}
+
+func TestConnectionsOfSlowHostsRankAfterThoseThatLostTime(t *testing.T) {
+	host := func(n byte) netip.Addr { return netip.AddrFrom4([4]byte{10, 0, 0, n}) }
+	between := func(a, b byte) [2]analyze.End { return [2]analyze.End{{Addr: host(a)}, {Addr: host(b)}} }
+	r := &analyze.Report{
+		Connections: []analyze.Connection{{Ends: between(1, 2)}, {Ends: between(3, 1)}, {Ends: between(3, 4)}, {Ends: between(1, 5), TimeLost: 1}},
+		SlowHosts:   []analyze.SlowHost{{Addr: host(4), AckDelay: time.Second}, {Addr: host(3), AckDelay: time.Millisecond}},
+	}
+	require.Equal(t, []int{3, 2, 1, 0}, ranked(r, Short))
 }
 
 // pageOf returns the page for some WRITEs on eight connections. Those that are lost go again after a timeout.

@@ -29,9 +29,9 @@ func Summary(r *analyze.Report, limit int) string {
 	for _, i := range ranked(r, limit) {
 		s.connection(r.Connections[i])
 	}
-	s.more(len(r.Connections)-limit, "connections")
-	list(&s, "Connection manager", r.CMEvents, limit, "CM messages", func(e analyze.CMEvent) { s.item(e.Frame, e.Type, e.Time, e.Message) })
-	list(&s, "Findings, worst first", worstFindings(r), limit, "findings", func(f analyze.Finding) { s.item(f.Frame, string(f.Severity), f.Time, f.Message) })
+	s.more(len(r.Connections)-limit, "connection")
+	list(&s, "Connection manager", r.CMEvents, limit, "CM message", func(e analyze.CMEvent) { s.item(e.Frame, e.Type, e.Time, e.Message) })
+	list(&s, "Findings, worst first", worstFindings(r), limit, "finding", func(f analyze.Finding) { s.item(f.Frame, string(f.Severity), f.Time, f.Message) })
 	if r.Omitted > 0 {
 		s.line("  %d more findings and CM messages of the same kinds were only counted", r.Omitted)
 	}
@@ -49,20 +49,20 @@ func (s *summary) wrap(lead, text string) {
 	}
 }
 
-func (s *summary) more(n int, what string) {
+func (s *summary) more(n int, noun string) {
 	if n > 0 {
-		s.line("  and %d more %s; --all lists them", n, what)
+		s.line("  and %s; --all lists them", spelling.Count(n, "more "+noun))
 	}
 }
 
-func list[T any](s *summary, heading string, items []T, limit int, what string, show func(T)) {
+func list[T any](s *summary, heading string, items []T, limit int, noun string, show func(T)) {
 	if len(items) > 0 {
 		s.line("\n%s", heading)
 	}
 	for _, item := range items[:min(len(items), limit)] {
 		show(item)
 	}
-	s.more(len(items)-limit, what)
+	s.more(len(items)-limit, noun)
 }
 
 func (s *summary) item(frame int, kind string, at time.Duration, message string) {

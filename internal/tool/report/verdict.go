@@ -3,6 +3,7 @@ package report
 import (
 	"cmp"
 	"fmt"
+	"net/netip"
 	"slices"
 	"strings"
 	"time"
@@ -91,14 +92,11 @@ func ranked(r *analyze.Report, limit int) []int {
 		order[i] = i
 	}
 	packets := func(c analyze.Connection) int { return c.Ends[0].Packets + c.Ends[1].Packets }
-	slow := func(c analyze.Connection) (delay time.Duration) {
-		for _, h := range r.SlowHosts {
-			if h.Addr == c.Ends[0].Addr || h.Addr == c.Ends[1].Addr {
-				delay = max(delay, h.AckDelay)
-			}
-		}
-		return delay
+	delays := map[netip.Addr]time.Duration{}
+	for _, h := range r.SlowHosts {
+		delays[h.Addr] = h.AckDelay
 	}
+	slow := func(c analyze.Connection) time.Duration { return max(delays[c.Ends[0].Addr], delays[c.Ends[1].Addr]) }
 	slices.SortStableFunc(order, func(i, j int) int {
 		x, y := r.Connections[i], r.Connections[j]
 		worse := cmp.Or(cmp.Compare(y.TimeLost, x.TimeLost), cmp.Compare(slow(y), slow(x)))
