@@ -2,6 +2,7 @@ package learn
 
 import (
 	"bytes"
+	"errors"
 	"fmt"
 	"net/url"
 	"slices"
@@ -267,10 +268,11 @@ func TestStateFollowsTheEngine(t *testing.T) {
 
 func FuzzSettings(f *testing.F) {
 	f.Add(uint8(5), "mtu=256&timeout=1&faults=drop:2,corrupt:5,duplicate:6&from=mtu%3D512")
+	f.Add(uint8(0), "lesson=nothing")
 	f.Fuzz(func(t *testing.T, number uint8, query string) {
 		reply := Served.Get(Lessons[int(number)%len(Lessons)].Name, query)
 		require.NotEmpty(t, reply.Body)
-		if reply.Err != nil {
+		if reply.Err != nil && !errors.Is(reply.Err, ErrNoPage) { // the query may name another page
 			require.ErrorAs(t, reply.Err, new(*SettingError))
 		}
 	})

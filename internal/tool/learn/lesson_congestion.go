@@ -7,6 +7,7 @@ import (
 	"github.com/gorxe/gorxe/internal/draw/ladder"
 	"github.com/gorxe/gorxe/internal/draw/plot"
 	"github.com/gorxe/gorxe/internal/engine/bridge"
+	"github.com/gorxe/gorxe/internal/spelling"
 	"github.com/gorxe/gorxe/internal/transport/congestion"
 	"github.com/gorxe/gorxe/rxe"
 	"github.com/gorxe/gorxe/rxe/sim"
@@ -101,8 +102,8 @@ func congest(s *stage) {
 	s.run.bottleneck = b
 	s.run.findings = append(s.run.findings, finding{
 		title: "The whole transfer",
-		text: fmt.Sprintf("It took %v, with %d CNPs. The link was %.0f%% busy, and the mean queue was %.0f KiB.",
-			ladder.Round(took), s.run.count(trace.CNPSent), 100*b.busy, b.meanQueueKiB),
+		text: fmt.Sprintf("It took %v, with %s. The link was %.0f%% busy, and the mean queue was %.0f KiB.",
+			ladder.Round(took), spelling.Count(s.run.count(trace.CNPSent), "CNP"), 100*b.busy, b.meanQueueKiB),
 		plot: &plot.Plot{X: "time, ms", Y: "KiB", Curves: []plot.Curve{window, queue}},
 	})
 }

@@ -92,10 +92,13 @@ func (s *stage) drawPacket(h *host, e trace.Event) {
 	step.Detail = &ladder.Detail{Headers: anatomy.Dissect(e.Envelope, e.Packet, len(e.Packet))}
 	if h.repeats > 0 && p.Opcode.IsRequest() {
 		h.repeats--
-		step.Label = step.Label + "  again"
+		step.Label += "  again"
 		step.Tone = ladder.Warning
 	}
-	harmed := func(how string) { step.Note, step.Tone = strings.TrimSpace(step.Note+" "+how), ladder.Fault }
+	harmed := func(how string) {
+		step.Note = strings.TrimSpace(step.Note + " " + how)
+		step.Tone = ladder.Fault
+	}
 	switch fate {
 	case fault.Drop:
 		step.Kind = ladder.Lost

@@ -11,6 +11,7 @@ import (
 	"github.com/gorxe/gorxe/internal/draw/ladder"
 	"github.com/gorxe/gorxe/internal/draw/plot"
 	"github.com/gorxe/gorxe/internal/link/capture"
+	"github.com/gorxe/gorxe/internal/spelling"
 	"github.com/gorxe/gorxe/packet"
 	"github.com/gorxe/gorxe/rxe"
 	"github.com/gorxe/gorxe/rxe/sim"
@@ -120,11 +121,8 @@ func (r *Run) account() string {
 		{r.count(trace.SequenceNAKSent) + r.count(trace.RNRSent) + r.count(trace.FatalNAKSent), "NAK"},
 		{r.count(trace.TimerExpired), "timeout"},
 	} {
-		if fact.count > 1 {
-			fact.noun += "s"
-		}
 		if fact.count > 0 {
-			facts = append(facts, fmt.Sprint(fact.count, " ", fact.noun))
+			facts = append(facts, spelling.Count(fact.count, fact.noun))
 		}
 	}
 	ending := "No work request fails."

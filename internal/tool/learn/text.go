@@ -49,7 +49,7 @@ func writeBlock(out *strings.Builder, b ladder.Block) {
 	for _, text := range b.Paragraphs {
 		fmt.Fprintf(out, "\n%s\n", strings.Join(ladder.Wrap(text, textWidth), "\n"))
 	}
-	if len(b.Items)+len(b.Terms)+len(b.Entries)+len(b.Listing) > 0 {
+	if len(b.Items)+len(b.Terms)+len(b.Entries) > 0 {
 		fmt.Fprintln(out)
 	}
 	item := func(text string) { fmt.Fprintf(out, "  %s\n", strings.Join(ladder.Wrap(text, textWidth-4), "\n    ")) }
@@ -66,5 +66,4 @@ func writeBlock(out *strings.Builder, b ladder.Block) {
 		}
 		item(heading + ": " + strings.Join(entry.Lines, ". "))
 	}
-	out.WriteString(b.Listing)
 }
