@@ -384,7 +384,8 @@ func FuzzLiveQP(f *testing.F) {
 		s.Receive(0, 0, 600)
 		posted := 1
 		for _, wr := range []rxe.SendWR{{Op: rxe.OpRead, SGEs: s.SGEs(0, 600)}, {Op: rxe.OpFetchAdd, SGEs: s.SGEs(0, 8)}, {Op: rxe.OpWrite, SGEs: s.SGEs(0, 600)}} {
-			if wr.ID = uint64(posted); s.QP.PostSend(wr) == nil {
+			wr.ID = uint64(posted)
+			if s.QP.PostSend(wr) == nil {
 				posted++
 			}
 		}

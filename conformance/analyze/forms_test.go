@@ -116,7 +116,8 @@ func tunnel(protocol byte, header string) func([]byte) []byte {
 	return func(b []byte) []byte {
 		outer := unhex("020000000001 020000000002 0800 45000000 00004000 40000000 0a000001 0a000002" + header)
 		be.PutUint16(outer[16:], uint16(len(outer)-14+len(b)))
-		if outer[23] = protocol; protocol == 17 {
+		outer[23] = protocol
+		if protocol == 17 {
 			be.PutUint16(outer[38:], uint16(len(outer)-34+len(b)))
 		}
 		return append(outer, b...)

@@ -73,7 +73,8 @@ func (s *script) connect(mtu int, depth uint8) *script {
 
 func request(opcode packet.Opcode, psn packet.PSN, size int) *packet.Packet {
 	p := &packet.Packet{BTH: packet.BTH{Opcode: opcode, PSN: psn, PKey: packet.DefaultPKey, AckReq: opcode.EndsMessage()}}
-	if p.RETH.Length = uint32(size); opcode.Has(packet.HasPayload) {
+	p.RETH.Length = uint32(size)
+	if opcode.Has(packet.HasPayload) {
 		p.SetPayload(make([]byte, size))
 	}
 	return p

@@ -46,37 +46,31 @@ type moment struct {
 // counts start now, and what it does at time 0 has happened on return. A port that the old spec took down
 // comes back, unless the new one starts with it down.
 func (d *Device) SetFaults(spec fault.Spec) error {
-	f := &d.faults
-	f.mu.Lock()
-	defer f.mu.Unlock()
-	if err := d.CheckPresent(); err != nil {
-		return err
-	}
-	if err := d.Exclusive(func() error {
+	return d.changeFaults(func() error {
 		d.harmOutgoing(spec)
 		return nil
-	}); err != nil {
-		return err
-	}
-	d.startMoments()
-	return nil
+	})
 }
 
 // AddFaults adds settings to the faults of Config.Faults, as fault.Spec.With does. Their times and counts
 // start now, and those of earlier faults run on. What they do at time 0 has happened on return.
 func (d *Device) AddFaults(settings string) error {
-	f := &d.faults
-	f.mu.Lock()
-	defer f.mu.Unlock()
+	return d.changeFaults(func() error {
+		if !d.faults.harmsOut {
+			d.startHarm(fault.Spec{})
+		}
+		return d.faults.out.Add(settings)
+	})
+}
+
+// changeFaults runs change while both tasks are held, and then schedules the outages of the new faults.
+func (d *Device) changeFaults(change func() error) error {
+	d.faults.mu.Lock()
+	defer d.faults.mu.Unlock()
 	if err := d.CheckPresent(); err != nil {
 		return err
 	}
-	if err := d.Exclusive(func() error {
-		if !f.harmsOut {
-			d.startHarm(fault.Spec{})
-		}
-		return f.out.Add(settings)
-	}); err != nil {
+	if err := d.Exclusive(change); err != nil {
 		return err
 	}
 	d.startMoments()

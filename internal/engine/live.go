@@ -61,9 +61,8 @@ func (l *liveDriver) stop() {
 	l.goroutines.Wait()
 }
 
-// While an application polls, the receiver goroutine sleeps for a nap at a time. If polling stops, it takes over when
-// the nap ends.
-
+// wakeReceiver and wakeRequester do nothing during a nap. The application's next poll does the work, or else the
+// receiver goroutine does when the nap ends.
 func (l *liveDriver) wakeReceiver() {
 	if !l.napping.Load() {
 		l.device.link.Interrupt()
@@ -89,9 +88,11 @@ func (l *liveDriver) applicationPolls() bool {
 }
 
 func (l *liveDriver) serveReceiver() {
-	d, timer := l.device, time.NewTimer(nap)
+	d := l.device
+	timer := time.NewTimer(nap)
 	defer timer.Stop()
-	mayLinger, seen := runtime.GOMAXPROCS(0) > 1, int64(0)
+	mayLinger := runtime.GOMAXPROCS(0) > 1
+	var seen int64 // lastReceived, when this goroutine last yielded to a sleeper
 	for !d.closed.Load() {
 		if l.applicationPolls() {
 			l.napWhilePolled(timer)
@@ -150,7 +151,8 @@ func (l *liveDriver) napWhilePolled(timer *time.Timer) {
 }
 
 func (l *liveDriver) serveRequester() {
-	d, timer := l.device, time.NewTimer(0)
+	d := l.device
+	timer := time.NewTimer(0)
 	defer timer.Stop()
 	for {
 		select {

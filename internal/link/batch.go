@@ -49,17 +49,17 @@ func NewBatch(packets, bytes int) *Batch {
 	}
 }
 
-// headers is more than any packet needs beside its payload.
-const headers = 64
+// overhead is more than any packet needs beside its payload.
+const overhead = 64
 
 // Fits reports whether so many more packets fit, with so much payload among them.
 func (b *Batch) Fits(packets, payloadLen int) bool {
-	return len(b.Packets)+packets <= cap(b.Packets) && len(b.buf)+packets*headers+payloadLen <= cap(b.buf)
+	return len(b.Packets)+packets <= cap(b.Packets) && len(b.buf)+packets*overhead+payloadLen <= cap(b.buf)
 }
 
 // Room returns how many more packets with payloads of payloadLen bytes are sure to fit.
 func (b *Batch) Room(payloadLen int) int {
-	return min(cap(b.Packets)-len(b.Packets), (cap(b.buf)-len(b.buf))/(headers+payloadLen))
+	return min(cap(b.Packets)-len(b.Packets), (cap(b.buf)-len(b.buf))/(overhead+payloadLen))
 }
 
 // Add appends a packet with p's headers and the right padding, and returns the

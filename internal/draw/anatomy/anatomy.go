@@ -4,6 +4,7 @@ package anatomy
 import (
 	"fmt"
 	"math/big"
+	"slices"
 	"strings"
 
 	"github.com/gorxe/gorxe/packet"
@@ -102,9 +103,8 @@ func payload(b []byte, length, pad int) Header {
 		h.Title += fmt.Sprintf(", then %d of padding", pad)
 	}
 	b = b[:min(len(b), shown)]
-	characters := make([]byte, len(b))
+	characters := slices.Clone(b)
 	for i, c := range b {
-		characters[i] = c
 		if c < ' ' || c > '~' {
 			characters[i] = '.'
 		}

@@ -77,7 +77,8 @@ func (t *Table) Bind(c *qp.Context, b *Binding) bool {
 	if !inside {
 		return false
 	}
-	bound.Place, bound.region = place, region
+	bound.Place = place
+	bound.region = region
 	if b.Access&qp.ZeroBased != 0 {
 		bound.IOVA = 0
 	}

@@ -68,6 +68,12 @@ func (o *Object) Extent() (Extent, bool) {
 	return Extent{}, false
 }
 
+// HasKey reports whether key is the one that the object now answers to.
+func (o *Object) HasKey(key packet.Key) bool {
+	g := o.grant.Load()
+	return g != nil && g.key == key
+}
+
 // HasWindows reports whether any window is bound to the region.
 func (o *Object) HasWindows() bool { return o.windows.Load() > 0 }
 

@@ -54,7 +54,8 @@ func (r *Bytes) Next() []byte {
 	size := uint64(len(r.buf))
 	at := r.read % size
 	if binary.NativeEndian.Uint32(r.buf[at:]) == wrapMark {
-		r.read, at = r.read+size-at, 0
+		r.read += size - at
+		at = 0
 	}
 	n := int(binary.NativeEndian.Uint32(r.buf[at:]))
 	r.read += recordLen(n)
