@@ -139,6 +139,12 @@ function enterPage(returning) {
 
 const loadedOnReturn = performance.getEntriesByType("navigation").some(({ type }) => type === "back_forward" || type === "reload");
 
+// The browser would restore the position too, at a time of its own. It gets that job back for the links within the page.
+if (loadedOnReturn) {
+  history.scrollRestoration = "manual";
+  addEventListener("click", () => (history.scrollRestoration = "auto"), { capture: true, once: true });
+}
+
 addEventListener("pagehide", saveView);
 addEventListener("pageshow", ({ persisted }) => persisted && viewKey && enterPage(true));
 if (!byID("loading")) enterPage(loadedOnReturn); // the static site calls it when the engine has loaded
