@@ -118,9 +118,9 @@ func (c *Checker) IDHasQP(call Call, handle uint32, addr netip.Addr, qpn packet.
 
 const cmFix = "make the PD and the CQs from the ID's own context, id->verbs, once its address is resolved or its request has come"
 
-// explainBareIDs follows a failure of the run. It is a guess, so it gives way to any error.
+// explainBareIDs follows a failure of the run. It is a guess, so it gives way to any known cause.
 func (c *Checker) explainBareIDs() {
-	if c.log.HasErrors() {
+	if c.log.HasCause() {
 		return
 	}
 	for _, handle := range slices.Sorted(maps.Keys(c.bareIDs)) {

@@ -145,6 +145,15 @@ func (l *Log) HasErrors() bool {
 	return l.hasErrors()
 }
 
+// HasCause reports whether some finding may be why the program failed: an error, a call that failed, or an injected fault.
+func (l *Log) HasCause() bool {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	return l.hasErrors() || slices.ContainsFunc(l.findings, func(f *Finding) bool {
+		return f.Rule == VerbFailed || f.Rule == CMFailed || f.Rule == Injected
+	})
+}
+
 func (l *Log) hasErrors() bool {
 	return l.errorLeftOut || slices.ContainsFunc(l.findings, func(f *Finding) bool { return f.Severity == Error && f.suppression() == nil })
 }
