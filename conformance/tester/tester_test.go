@@ -78,7 +78,7 @@ func TestADeviceThatFallsSilentStopsTheRun(t *testing.T) {
 	require.ErrorContains(t, err, "does not answer a WRITE")
 	result, again := r.Run(t.Context(), mistaken)
 	require.Empty(t, result.Outcome)
-	require.Equal(t, err, again)
+	require.ErrorIs(t, err, again) // the first may have a hint too, if the host dropped any packet meanwhile
 }
 
 func TestCancellingEndsACase(t *testing.T) {
