@@ -7,6 +7,7 @@ import (
 	"slices"
 
 	"github.com/gorxe/gorxe/internal/provider/check/finding"
+	"github.com/gorxe/gorxe/internal/spelling"
 	"github.com/gorxe/gorxe/qp"
 )
 
@@ -55,7 +56,7 @@ func (q *QP) checkDiscarded(e *ending) {
 	found := func(severity finding.Severity, p *post, count int, noun, fix string) {
 		q.checker.report(q, p.step, finding.Finding{
 			Rule: finding.WorkDiscarded, Severity: severity, Sort: noun, Fix: fix,
-			What:   fmt.Sprintf("%s: QP %v is %s with %s outstanding", e.verb, q.engine.Number(), e.done, finding.Count(count, noun)),
+			What:   fmt.Sprintf("%s: QP %v is %s with %s outstanding", e.verb, q.engine.Number(), e.done, spelling.Count(count, noun)),
 			Why:    []string{fmt.Sprintf("no completion will ever come for them, not even a flush; the oldest is %v", p)},
 			Places: []finding.Place{e.place(), place("posted at", p.stack)},
 		})
@@ -77,7 +78,7 @@ func (q *QP) checkSRQDrained(e *ending, unpolled int) {
 	var why string
 	switch {
 	case unpolled > 0:
-		why = fmt.Sprintf("the CQ holds %s of its receives that the program has not polled", finding.Count(unpolled, "completion"))
+		why = fmt.Sprintf("the CQ holds %s of its receives that the program has not polled", spelling.Count(unpolled, "completion"))
 	case q.requestsArrived > 0 && !q.failed && !q.stopped:
 		why = "it was not in ERR, so a receive that it has taken for a message on its way gets no completion"
 	default:

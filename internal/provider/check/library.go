@@ -9,6 +9,7 @@ import (
 
 	"github.com/gorxe/gorxe/internal/provider/abi"
 	"github.com/gorxe/gorxe/internal/provider/check/finding"
+	"github.com/gorxe/gorxe/internal/spelling"
 )
 
 // This file reads the structures of libibverbs and librdmacm, for what no command tells.
@@ -91,7 +92,7 @@ func (c *Checker) CheckEvents(call Call, a Acknowledgement, object uint64, handl
 	f := finding.Finding{
 		Rule: finding.Unacknowledged, Severity: finding.Error, Sort: a.verb,
 		What:   call.verb + " waits until every event has been acknowledged",
-		Why:    []string{fmt.Sprintf("the program has taken %s and acknowledged %d", finding.Count(taken, "event"), acknowledged)},
+		Why:    []string{fmt.Sprintf("the program has taken %s and acknowledged %d", spelling.Count(taken, "event"), acknowledged)},
 		Fix:    fmt.Sprintf("call %s for each event, before %s", a.verb, call.verb),
 		Places: []finding.Place{place("called at", c.walk(call.site, false))},
 	}

@@ -9,7 +9,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/gorxe/gorxe/internal/ibv"
-	"github.com/gorxe/gorxe/internal/provider/check/finding"
+	"github.com/gorxe/gorxe/internal/spelling"
 	"github.com/gorxe/gorxe/qp"
 )
 
@@ -19,7 +19,7 @@ func statusName(s qp.Status) string { return "IBV_WC_" + string(ibv.StatusOf(s))
 
 // describe names a work request, as in "wr_id 42 (RDMA_WRITE of 8192 bytes)".
 func describe(id uint64, op qp.Op, length uint64) string {
-	return fmt.Sprintf("wr_id %d (%s of %s)", id, ibv.OpName(op), finding.Count(length, "byte"))
+	return fmt.Sprintf("wr_id %d (%s of %s)", id, ibv.OpName(op), spelling.Count(length, "byte"))
 }
 
 var accessNames = map[qp.Access]string{

@@ -13,6 +13,7 @@ import (
 	"github.com/gorxe/gorxe/internal/provider/check/stack"
 	"github.com/gorxe/gorxe/internal/provider/check/timeline"
 	"github.com/gorxe/gorxe/internal/provider/queue"
+	"github.com/gorxe/gorxe/internal/spelling"
 	"github.com/gorxe/gorxe/internal/transport/incident"
 	"github.com/gorxe/gorxe/internal/transport/work"
 	"github.com/gorxe/gorxe/packet"
@@ -225,7 +226,7 @@ func (q *QP) checkSlots(p *post, wr *work.Send) {
 			Rule: finding.SendQueueOverflow, Severity: finding.Error,
 			What: fmt.Sprintf("ibv_post_send: %v would fail with ENOMEM on a NIC", p),
 			Why: []string{
-				fmt.Sprintf("the send queue has %s, and as many requests have been posted since the last whose completion was polled", finding.Count(q.granted.SendWR, "slot")),
+				fmt.Sprintf("the send queue has %s, and as many requests have been posted since the last whose completion was polled", spelling.Count(q.granted.SendWR, "slot")),
 				"a NIC frees a slot only when the program polls the completion of that request or of a later one",
 			},
 			Fix:    fmt.Sprintf("set IBV_SEND_SIGNALED on at least one request in %d, and poll its completion before posting beyond it", max(1, q.asked.SendWR)),

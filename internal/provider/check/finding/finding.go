@@ -9,6 +9,7 @@ import (
 	"unicode"
 
 	"github.com/gorxe/gorxe/internal/provider/check/stack"
+	"github.com/gorxe/gorxe/internal/spelling"
 )
 
 // A Finding is one mistake, however often it is made.
@@ -90,7 +91,7 @@ func (f *Finding) Lines() []string {
 		lines = append(lines, fmt.Sprintf("the waits took %v in all", f.Lost))
 	}
 	if f.Flushed > 0 {
-		lines = append(lines, fmt.Sprintf("%s then ended in IBV_WC_WR_FLUSH_ERR because of this", Count(f.Flushed, "other request")))
+		lines = append(lines, fmt.Sprintf("%s then ended in IBV_WC_WR_FLUSH_ERR because of this", spelling.Count(f.Flushed, "other request")))
 	}
 	if f.Fix != "" {
 		lines = append(lines, "fix: "+f.Fix)
@@ -117,12 +118,4 @@ func printable(r rune) rune {
 		return r
 	}
 	return '?'
-}
-
-// Count puts a number before a noun.
-func Count[N int | uint32 | uint64](n N, noun string) string {
-	if n == 1 {
-		return "1 " + noun
-	}
-	return fmt.Sprintf("%d %ss", n, noun)
 }

@@ -9,6 +9,7 @@ import (
 	"strings"
 
 	"github.com/gorxe/gorxe/internal/provider/check/stack"
+	"github.com/gorxe/gorxe/internal/spelling"
 )
 
 func (l *Log) print(f *Finding) {
@@ -67,7 +68,7 @@ func (l *Log) summarize(findings []*Finding) {
 		counts[f.Severity]++
 	}
 	hidden := l.hidden()
-	total := fmt.Sprintf("gorxe: --check found %s and %s", Count(counts[Error], "error"), Count(counts[Warning], "warning"))
+	total := fmt.Sprintf("gorxe: --check found %s and %s", spelling.Count(counts[Error], "error"), spelling.Count(counts[Warning], "warning"))
 	if len(l.Suppressions) > 0 {
 		total += fmt.Sprintf("; %d suppressed", len(hidden))
 	}
@@ -92,7 +93,7 @@ func (f *Finding) brief() string {
 		line += fmt.Sprintf(", %v lost", f.Lost)
 	}
 	if f.Flushed > 0 {
-		line += ", " + Count(f.Flushed, "request") + " flushed"
+		line += ", " + spelling.Count(f.Flushed, "request") + " flushed"
 	}
 	if len(f.Processes) > 0 {
 		line += ", in process " + f.processes()

@@ -6,6 +6,7 @@ import (
 
 	"github.com/gorxe/gorxe/internal/draw/ladder"
 	"github.com/gorxe/gorxe/internal/provider/check/finding"
+	"github.com/gorxe/gorxe/internal/spelling"
 )
 
 const mostOutstanding = 10
@@ -45,7 +46,7 @@ func (p *page) endingBlock() ladder.Block {
 		counts[f.Severity]++
 	}
 	if counts[finding.Error]+counts[finding.Warning] > 0 {
-		b.Title += fmt.Sprintf(" gorxe found %s and %s.", finding.Count(counts[finding.Error], "error"), finding.Count(counts[finding.Warning], "warning"))
+		b.Title += fmt.Sprintf(" gorxe found %s and %s.", spelling.Count(counts[finding.Error], "error"), spelling.Count(counts[finding.Warning], "warning"))
 		b.Tone = ladder.Warning
 	}
 	if p.ending.Failed || counts[finding.Error] > 0 {

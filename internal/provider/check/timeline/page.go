@@ -11,6 +11,7 @@ import (
 	"github.com/gorxe/gorxe/internal/draw/ladder"
 	"github.com/gorxe/gorxe/internal/provider/check/finding"
 	"github.com/gorxe/gorxe/internal/provider/check/stack"
+	"github.com/gorxe/gorxe/internal/spelling"
 )
 
 // A page is a Timeline that is being written.
@@ -135,7 +136,7 @@ func (p *page) findingsBlock() ladder.Block {
 		f := p.findings[s.finding]
 		b.Entries = append(b.Entries, ladder.Entry{
 			Tone: toneOf(f), Title: s.label(), Lines: words(*f), Links: p.places(s),
-			Facts: []ladder.Link{{Text: finding.Count(f.Count, "time")}, s.link("show the steps before it")},
+			Facts: []ladder.Link{{Text: spelling.Count(f.Count, "time")}, s.link("show the steps before it")},
 		})
 	}
 	switch {
@@ -169,7 +170,7 @@ func (p *page) stepsBlock() ladder.Block {
 	}
 	text := "Each call, the packets that it became, and its completion. "
 	if p.leftOut > 0 {
-		text += fmt.Sprintf("The page has the start and the end of the run and the steps around its findings, and leaves out %s.", finding.Count(p.leftOut, "other step"))
+		text += fmt.Sprintf("The page has the start and the end of the run and the steps around its findings, and leaves out %s.", spelling.Count(p.leftOut, "other step"))
 	} else {
 		text += "The page leaves out no step."
 	}
@@ -188,7 +189,7 @@ func (p *page) ladder() ladder.Ladder {
 	latest := map[*Step]drawn{} // of each work request, by its first step
 	for _, s := range p.steps {
 		if n := p.skipped[s]; n > 0 {
-			l.Steps = append(l.Steps, ladder.Step{Kind: ladder.Skipped, Label: finding.Count(n, "step") + " left out"})
+			l.Steps = append(l.Steps, ladder.Step{Kind: ladder.Skipped, Label: spelling.Count(n, "step") + " left out"})
 		}
 		step := p.draw(s)
 		if before, found := latest[s.first]; found {

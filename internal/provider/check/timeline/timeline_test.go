@@ -12,6 +12,7 @@ import (
 
 	"github.com/gorxe/gorxe/internal/provider/check/finding"
 	"github.com/gorxe/gorxe/internal/provider/check/stack"
+	"github.com/gorxe/gorxe/internal/spelling"
 )
 
 // A run is a timeline with its log, and one process.
@@ -75,7 +76,7 @@ func TestEachStepIsShownOrCounted(t *testing.T) {
 		}
 		text, leftOut := r.page(t), steps-firstSteps-lastSteps
 		assert.Equal(t, firstSteps+lastSteps, strings.Count(text, `<button id="step`))
-		assert.Equal(t, leftOut > 0, strings.Contains(text, `class="skipped">`+finding.Count(leftOut, "step")+" left out<"))
+		assert.Equal(t, leftOut > 0, strings.Contains(text, `class="skipped">`+spelling.Count(leftOut, "step")+" left out<"))
 		assert.Equal(t, leftOut == 0, strings.Contains(text, "leaves out no step"))
 	}
 }
