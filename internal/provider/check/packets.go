@@ -190,8 +190,7 @@ func (q *QP) repeats(f *flow, p *packet.Packet) bool {
 	}
 	psns := 1
 	if p.Opcode == packet.RCReadRequest {
-		mtu := max(1, abi.MTUBytes(q.given.PathMTU))
-		psns = max(1, (int(p.RETH.Length)+mtu-1)/mtu)
+		psns = packet.Count(p.RETH.Length, max(1, abi.MTUBytes(q.given.PathMTU)))
 	}
 	behind := edge.begun && p.PSN.Sub(edge.next) < 0
 	if next := p.PSN.Add(psns); !edge.begun || next.Sub(edge.next) > 0 {
