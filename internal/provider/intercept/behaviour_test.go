@@ -123,12 +123,13 @@ func TestPollOfAnIdleCQKeepsTheProcessor(t *testing.T) {
 func TestManyStaticProgramsFitTheirLimits(t *testing.T) {
 	t.Parallel()
 	// They are all alive at once, since each waits for the end of its input once all have opened a file.
+	// So many make the supervisor's table of descriptors grow several times, which stalls its threads.
 	const script = `cd "$0" && mkfifo hold && exec 3<>hold 4<hold >said
 		for i in $(seq $1); do busybox cat /proc/self/comm - <&4 3>&- & done
 		until [ $(wc -l <said) = $1 ]; do sleep 0.1; done; exec 3>&-; wait`
 	spareUser := strconv.Itoa(100_000 + os.Getpid())
-	for _, limited := range [][]string{{"prlimit", "--nofile=100"}, {"setpriv", "--reuid", spareUser, "--regid", spareUser, "--clear-groups", "prlimit", "--nproc=170"}} {
-		assert.Empty(t, succeed(t, slices.Concat(limited, underRun(t, "sh", "-c", script, tempDir(t), "110"))...), limited)
+	for _, limited := range [][]string{{"prlimit", "--nofile=100"}, {"setpriv", "--reuid", spareUser, "--regid", spareUser, "--clear-groups", "prlimit", "--nproc=360"}} {
+		assert.Empty(t, succeed(t, slices.Concat(limited, underRun(t, "sh", "-c", script, tempDir(t), "300"))...), limited)
 	}
 }
 

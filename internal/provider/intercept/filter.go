@@ -16,6 +16,7 @@ import (
 type filterCall struct {
 	*seccomp.Call
 	slots *slots
+	leave func() // gives up its place in process.Work
 }
 
 // serveFilter answers a filter's calls for as long as any process is under it.
@@ -27,7 +28,9 @@ func (i *Interceptors) serveFilter(listener *seccomp.Listener, spawnerLives func
 			c.Continue()
 			return
 		}
-		i.config.Serve(&Call{Thread: process.Thread(c.Thread), interceptor: filterCall{c, i.slots}, Number: c.Number, Args: c.Args})
+		leave := process.Work.Enter()
+		defer leave()
+		i.config.Serve(&Call{Thread: process.Thread(c.Thread), interceptor: filterCall{c, i.slots, leave}, Number: c.Number, Args: c.Args})
 	}, func() { process.ReturnDescriptors(1) })
 }
 
@@ -73,6 +76,7 @@ func (c filterCall) Await(watch Watcher, try func() error) error {
 		return err
 	}
 	c.StepAside()
+	c.leave()
 	for interval := firstLook; errors.Is(err, unix.EAGAIN); interval = min(2*interval, idleLook) {
 		posted := false
 		select {
@@ -80,12 +84,14 @@ func (c filterCall) Await(watch Watcher, try func() error) error {
 			posted = true
 		case <-time.After(interval):
 		}
+		leave := process.Work.Enter()
 		switch {
 		case !c.Waiting(), !posted && thread.Interrupted():
-			return errRestart
+			err = errRestart
 		case posted:
 			err = try()
 		}
+		leave()
 	}
 	return err
 }

@@ -4,7 +4,6 @@ package process
 
 import (
 	"fmt"
-	"runtime"
 	"sync"
 	"sync/atomic"
 
@@ -51,34 +50,3 @@ func TakeDescriptors(n int) error {
 
 // ReturnDescriptors undoes TakeDescriptors.
 func ReturnDescriptors(n int) { spareDescriptors().Add(int64(n)) }
-
-// ReserveThreads starts n threads, which Go keeps for later. It ends a process that cannot
-// start one, and by then the programs may have taken all that `ulimit -u` or a container allows.
-func ReserveThreads(n int) {
-	var started sync.WaitGroup
-	started.Add(n)
-	for range n {
-		go func() {
-			runtime.LockOSThread()
-			defer runtime.UnlockOSThread()
-			started.Done()
-			started.Wait()
-		}()
-	}
-	started.Wait()
-}
-
-// Waiters bounds the goroutines that each tie up a thread in a long system call. Its capacity is the bound.
-type Waiters chan struct{}
-
-// Try calls wait if there is room, and reports whether there was.
-func (w Waiters) Try(wait func()) bool {
-	select {
-	case w <- struct{}{}:
-		wait()
-		<-w
-		return true
-	default:
-		return false
-	}
-}

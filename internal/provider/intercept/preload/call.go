@@ -66,6 +66,16 @@ var errMalformed = errors.New("malformed request")
 
 var requestLen = abi.Size[request]()
 
+// awaitRequest returns once receive would not wait.
+func (c *connection) awaitRequest() {
+	raw, _ := c.SyscallConn() // fails only for a nil connection
+	// If this fails, so will receive.
+	_ = raw.Read(func(fd uintptr) bool {
+		ready, _ := unix.Poll([]unix.PollFd{{Fd: int32(fd), Events: unix.POLLIN}}, 0)
+		return ready > 0
+	})
+}
+
 // receive returns the next request. Only a listener comes with a descriptor; otherwise fd is -1.
 func (c *connection) receive() (r request, fd int, err error) {
 	body, control := make([]byte, requestLen+1), make([]byte, unix.CmsgSpace(4))

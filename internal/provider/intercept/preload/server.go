@@ -67,14 +67,21 @@ func (s *Server) accept(listener *net.UnixListener) {
 		case process.TakeDescriptors(perConnection) != nil:
 			s.refuse(&connection{UnixConn: conn})
 		default:
-			go func() {
-				defer process.ReturnDescriptors(perConnection)
-				defer conn.Close()
-				if pid := peerOf(conn); process.IsDescendant(pid) {
-					s.serve(&connection{conn, pid})
-				}
-			}()
+			go s.welcome(conn)
 		}
+	}
+}
+
+// welcome serves a new connection, if it comes from one of the run's programs.
+func (s *Server) welcome(conn *net.UnixConn) {
+	defer process.ReturnDescriptors(perConnection)
+	defer conn.Close()
+	leave := process.Work.Enter()
+	pid := peerOf(conn)
+	ours := process.IsDescendant(pid)
+	leave()
+	if ours {
+		s.serve(&connection{conn, pid})
 	}
 }
 
@@ -108,25 +115,34 @@ func peerOf(conn *net.UnixConn) (pid int) {
 
 // serve answers requests until the connection ends, or one makes no sense.
 func (s *Server) serve(c *connection) {
-	for {
-		r, fd, err := c.receive()
-		switch {
-		case err != nil:
-			return
-		case r.Kind == requestCall:
-			s.Handle(&Call{process.ThreadOf(c.pid, int(r.Thread)), int(r.Number), r.Args, r.Registers, c})
-		case r.Kind == requestHello:
-			c.send(reply{replyResult, 0})
-		case r.Kind == requestListener && fd >= 0:
-			thread := process.ThreadOf(c.pid, int(r.Thread))
-			s.Adopt(fd, func() bool { return r.Number == 1 && thread.In(c.pid) })
-			c.send(reply{replyResult, 0})
-		case r.Kind == requestDoorbellPage:
-			c.send(reply{replyResult, c.give(s.DoorbellPage, true)})
-		default:
-			return
-		}
+	var err error
+	for err == nil {
+		c.awaitRequest()
+		err = s.answer(c)
 	}
+}
+
+func (s *Server) answer(c *connection) error {
+	leave := process.Work.Enter()
+	defer leave()
+	r, fd, err := c.receive()
+	switch {
+	case err != nil:
+		return err
+	case r.Kind == requestCall:
+		s.Handle(&Call{process.ThreadOf(c.pid, int(r.Thread)), int(r.Number), r.Args, r.Registers, c})
+	case r.Kind == requestHello:
+		c.send(reply{replyResult, 0})
+	case r.Kind == requestListener && fd >= 0:
+		thread := process.ThreadOf(c.pid, int(r.Thread))
+		s.Adopt(fd, func() bool { return r.Number == 1 && thread.In(c.pid) })
+		c.send(reply{replyResult, 0})
+	case r.Kind == requestDoorbellPage:
+		c.send(reply{replyResult, c.give(s.DoorbellPage, true)})
+	default:
+		return errMalformed
+	}
+	return nil
 }
 
 // serves reports whether the server of the library in dir answers this process.

@@ -7,6 +7,7 @@ import (
 	"os"
 	"strconv"
 	"strings"
+	"time"
 
 	"golang.org/x/sys/unix"
 )
@@ -57,7 +58,7 @@ func listedPort(inode uint64) (port uint32, ok bool) {
 	return 0, false
 }
 
-// waiting bounds the deliveries that wait for their readers, since each takes a thread.
+// waiting bounds the deliveries that wait for their readers, since each keeps a descriptor.
 var waiting = make(chan struct{}, 64)
 
 // Deliver sends messages to a stand-in. Those that do not fit in its buffer follow as it is read.
@@ -66,10 +67,10 @@ func Deliver(port uint32, messages []Message) error {
 	if err != nil {
 		return unix.ENOBUFS
 	}
-	sendAll := func(flags int) error {
+	sendAll := func() error {
 		for len(messages) > 0 {
 			messages[0].Pid = port
-			if err := unix.Sendto(fd, messages[0].Encode(), flags, &unix.SockaddrNetlink{Pid: port}); err == nil {
+			if err := unix.Sendto(fd, messages[0].Encode(), unix.MSG_DONTWAIT, &unix.SockaddrNetlink{Pid: port}); err == nil {
 				messages = messages[1:]
 			} else if !errors.Is(err, unix.EINTR) {
 				return err
@@ -77,14 +78,17 @@ func Deliver(port uint32, messages []Message) error {
 		}
 		return nil
 	}
-	if err := sendAll(unix.MSG_DONTWAIT); !errors.Is(err, unix.EAGAIN) {
+	if err := sendAll(); !errors.Is(err, unix.EAGAIN) {
 		unix.Close(fd)
 		return err
 	}
 	select {
 	case waiting <- struct{}{}:
 		go func() {
-			_ = sendAll(0) // it fails when the reader has gone
+			// A blocking send would tie up a thread. The error changes when the reader has gone.
+			for errors.Is(sendAll(), unix.EAGAIN) {
+				time.Sleep(10 * time.Millisecond)
+			}
 			unix.Close(fd)
 			<-waiting
 		}()
