@@ -72,20 +72,23 @@ func (d *Device) route(path qp.Path) (route packet.Envelope, ipMTU int, err erro
 
 // checkPeer catches the GIDs that come from picking the wrong entry of a GID table.
 func checkPeer(src, dst netip.Addr) error {
-	const fix = "have the peer use the RoCE v2 GID of its own %s address: `ibv_devinfo -v` lists them, and tools take the index with -g (often 1 for rxe, 3 for ConnectX)"
+	var problem string
+	switch {
+	case !dst.IsValid() || dst.IsUnspecified():
+		problem = "the peer's GID is zero, so it gave no address"
+	case isLinkLocalIPv6(dst) && !isLinkLocalIPv6(src):
+		problem = fmt.Sprintf("the peer's GID %v is link-local, but ours is %v", dst, src)
+	case dst.Is4() != src.Is4():
+		problem = fmt.Sprintf("the peer's GID %v and ours, %v, are of different IP versions", dst, src)
+	default:
+		return nil
+	}
 	family := "IPv6"
 	if src.Is4() {
 		family = "IPv4"
 	}
-	switch {
-	case !dst.IsValid() || dst.IsUnspecified():
-		return fmt.Errorf("%w: the peer's GID is zero, so it gave no address; "+fix, link.ErrUnreachable, family)
-	case isLinkLocalIPv6(dst) && !isLinkLocalIPv6(src):
-		return fmt.Errorf("%w: the peer's GID %v is link-local, but ours is %v; "+fix, link.ErrUnreachable, dst, src, family)
-	case dst.Is4() != src.Is4():
-		return fmt.Errorf("%w: the peer's GID %v and ours, %v, are of different IP versions; "+fix, link.ErrUnreachable, dst, src, family)
-	}
-	return nil
+	return errs.WithFix(fmt.Errorf("%w: %s", link.ErrUnreachable, problem), "have the peer use the RoCE v2 GID of its own "+family+" address: "+
+		"`ibv_devinfo -v` lists them, and tools take the index with -g (often 1 for rxe, 3 for ConnectX)")
 }
 
 func isLinkLocalIPv6(addr netip.Addr) bool { return addr.Is6() && addr.IsLinkLocalUnicast() }

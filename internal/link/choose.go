@@ -4,6 +4,8 @@ import (
 	"errors"
 	"fmt"
 	"net/netip"
+
+	"github.com/gorxe/gorxe/internal/transport/errs"
 )
 
 // OpenOrChoose is Open, but with no addresses it takes the first 127.0.0.x whose port 4791 is free.
@@ -17,6 +19,6 @@ func OpenOrChoose(cfg Config) (Link, error) {
 			return l, err
 		}
 	}
-	return nil, fmt.Errorf("%w: UDP port 4791 is taken on every 127.0.0.x, as it is when kernel rxe is loaded; "+
-		"unload that (`modprobe -r rdma_rxe`), or run in a network namespace of your own", ErrAddrInUse)
+	return nil, errs.WithFix(fmt.Errorf("%w: UDP port 4791 is taken on every 127.0.0.x, as it is when kernel rxe is loaded", ErrAddrInUse),
+		"unload that (`modprobe -r rdma_rxe`), or run in a network namespace of your own")
 }

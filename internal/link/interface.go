@@ -4,6 +4,8 @@ import (
 	"fmt"
 	"net"
 	"net/netip"
+
+	"github.com/gorxe/gorxe/internal/transport/errs"
 )
 
 // InterfaceOf returns the network interface that holds addr.
@@ -11,7 +13,7 @@ func InterfaceOf(addr netip.Addr) (*net.Interface, error) {
 	if zone := addr.Zone(); zone != "" {
 		found, err := net.InterfaceByName(zone)
 		if err != nil {
-			return nil, fmt.Errorf("%w: %v names no interface of this host; `ip link` lists them", ErrUnreachable, addr)
+			return nil, errs.WithFix(fmt.Errorf("%w: %v names no interface of this host", ErrUnreachable, addr), "`ip link` lists them")
 		}
 		return found, nil
 	}
@@ -35,14 +37,14 @@ func InterfaceOf(addr netip.Addr) (*net.Interface, error) {
 }
 
 func notLocalError(addr netip.Addr) error {
-	return fmt.Errorf("%w: %v is not an address of this host; use one that `ip addr` shows, or any 127.x.y.z", ErrUnreachable, addr)
+	return errs.WithFix(fmt.Errorf("%w: %v is not an address of this host", ErrUnreachable, addr), "use one that `ip addr` shows, or any 127.x.y.z")
 }
 
 // SourceFor returns the address that this host would use to reach dst. It sends nothing.
 func SourceFor(dst netip.Addr) (netip.Addr, error) {
 	conn, err := net.DialUDP("udp", nil, net.UDPAddrFromAddrPort(netip.AddrPortFrom(dst, 9)))
 	if err != nil {
-		return netip.Addr{}, fmt.Errorf("%w: no route to %v; check `ip route get %[2]v`: %w", ErrUnreachable, dst, err)
+		return netip.Addr{}, errs.WithFix(fmt.Errorf("%w: no route to %v (%w)", ErrUnreachable, dst, err), fmt.Sprintf("check `ip route get %v`", dst))
 	}
 	defer conn.Close()
 	return conn.LocalAddr().(*net.UDPAddr).AddrPort().Addr().Unmap(), nil

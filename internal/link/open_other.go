@@ -5,10 +5,12 @@ package link
 import (
 	"fmt"
 	"runtime"
+
+	"github.com/gorxe/gorxe/internal/transport/errs"
 )
 
 // Open fails: only Linux lets a UDP socket foresee the IPv4 ID that the ICRC covers.
 func Open(Config) (Link, error) {
-	return nil, fmt.Errorf("%w: a live RoCEv2 device needs Linux, and this is %s; the simulator (package rxe/sim, `gorxe learn`) works everywhere",
-		ErrUnsupported, runtime.GOOS)
+	return nil, errs.WithFix(fmt.Errorf("%w: a live RoCEv2 device needs Linux, and this is %s", ErrUnsupported, runtime.GOOS),
+		"the simulator (package rxe/sim, `gorxe learn`) works everywhere")
 }

@@ -11,6 +11,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/gorxe/gorxe/internal/link/gso"
+	"github.com/gorxe/gorxe/internal/transport/errs"
 	"github.com/gorxe/gorxe/packet"
 )
 
@@ -52,8 +53,8 @@ func openRawSocket(udp *socket, protocol int, prepare func(*socket) error) (*soc
 	fd, err := unix.Socket(family(udp.addr), unix.SOCK_RAW|unix.SOCK_NONBLOCK|unix.SOCK_CLOEXEC, protocol)
 	if errors.Is(err, os.ErrPermission) {
 		program, _ := os.Executable()
-		return nil, fmt.Errorf("the raw link needs CAP_NET_RAW (%w); run as root, or run `sudo setcap cap_net_raw+ep %s` once, or use the udp link",
-			err, program)
+		return nil, errs.WithFix(fmt.Errorf("the raw link needs CAP_NET_RAW (%w)", err),
+			fmt.Sprintf("run as root, or run `sudo setcap cap_net_raw+ep %s` once, or use the udp link", program))
 	} else if err != nil {
 		return nil, fmt.Errorf("opening a raw socket for %v: %w", udp.addr, err)
 	}

@@ -8,6 +8,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/gorxe/gorxe/internal/transport/errs"
 	"github.com/gorxe/gorxe/packet"
 )
 
@@ -122,8 +123,9 @@ func (s *socket) bind() error {
 	}
 	switch err := unix.Bind(s.fd, sockaddr(s.addr, packet.Port, s.iface)); {
 	case errors.Is(err, unix.EADDRINUSE):
-		return fmt.Errorf("%w: UDP port %d on %v is taken, by another gorxe or by kernel rxe (`ss -ulpn sport = %[2]d` shows which); "+
-			"stop that, or use another address such as any 127.x.y.z", ErrAddrInUse, packet.Port, s.addr)
+		err = fmt.Errorf("%w: UDP port %d on %v is taken, by another gorxe or by kernel rxe (`ss -ulpn sport = %[2]d` shows which)",
+			ErrAddrInUse, packet.Port, s.addr)
+		return errs.WithFix(err, "stop that, or use another address such as any 127.x.y.z")
 	case errors.Is(err, unix.EADDRNOTAVAIL):
 		return notLocalError(s.addr)
 	case err != nil:
@@ -173,8 +175,8 @@ func (s *socket) pathMTU(dst netip.Addr) (int, error) {
 		err = unix.Connect(fd, sockaddr(dst, packet.Port, s.iface))
 	}
 	if err != nil {
-		return 0, fmt.Errorf("%w: there is no route from %v to %v (%w); open the device on the address that `ip route get %[3]v` shows as src",
-			ErrUnreachable, s.addr, dst, err)
+		return 0, errs.WithFix(fmt.Errorf("%w: there is no route from %v to %v (%w)", ErrUnreachable, s.addr, dst, err),
+			fmt.Sprintf("open the device on the address that `ip route get %v` shows as src", dst))
 	}
 	if dst.Is4() {
 		return unix.GetsockoptInt(fd, unix.IPPROTO_IP, unix.IP_MTU)

@@ -15,6 +15,7 @@ import (
 	"github.com/gorxe/gorxe/internal/provider/intercept/preload"
 	"github.com/gorxe/gorxe/internal/provider/kernel/sysfs"
 	"github.com/gorxe/gorxe/internal/provider/process"
+	"github.com/gorxe/gorxe/internal/transport/errs"
 )
 
 // Nested reports whether this process already runs under a supervisor.
@@ -48,7 +49,7 @@ func describeInterceptor(glibc bool, noFilter error) Requirement {
 	case noFilter == nil:
 		r.Provides = "the seccomp filter, since /usr/bin/env does not load glibc; the preloaded library for programs that do"
 	default:
-		r.Err = errors.New("/usr/bin/env does not load glibc, and there is no seccomp filter; see the next check")
+		r.Err = errs.WithFix(errors.New("/usr/bin/env does not load glibc, and there is no seccomp filter"), "see the next check")
 		r.Without = "only programs that load glibc see a device"
 	}
 	return r
@@ -70,12 +71,12 @@ func filterWeakness(release string) string {
 }
 
 func checkPtraceScope(scope string, capable bool) error {
-	const problem = "kernel.yama.ptrace_scope is %s, which keeps gorxe out of its program's memory; %s"
+	problem := fmt.Errorf("kernel.yama.ptrace_scope is %s, which keeps gorxe out of its program's memory", scope)
 	switch {
 	case scope == "2" && !capable:
-		return fmt.Errorf(problem, scope, "run `sudo sysctl kernel.yama.ptrace_scope=1`")
+		return errs.WithFix(problem, "run `sudo sysctl kernel.yama.ptrace_scope=1`")
 	case scope == "3":
-		return fmt.Errorf(problem, scope, "set it to 1 in /etc/sysctl.d and reboot")
+		return errs.WithFix(problem, "set it to 1 in /etc/sysctl.d and reboot")
 	}
 	return nil
 }
@@ -88,13 +89,13 @@ func hasPtraceCapability() bool {
 
 func checkProcessMemory() error {
 	if self, _ := os.Readlink("/proc/self"); self != strconv.Itoa(os.Getpid()) {
-		return errors.New("/proc does not show this PID namespace; run `mount -t proc proc /proc` inside it")
+		return errs.WithFix(errors.New("/proc does not show this PID namespace"), "run `mount -t proc proc /proc` inside it")
 	}
 	_, readErr := unix.ProcessVMReadv(os.Getpid(), nil, nil, 0)
 	_, writeErr := unix.ProcessVMWritev(os.Getpid(), nil, nil, 0)
 	if readErr != nil || writeErr != nil {
-		return errors.New("process_vm_readv or process_vm_writev is refused; allow both in the sandbox's profile " +
-			"(Docker: --cap-add SYS_PTRACE), on a kernel with CONFIG_CROSS_MEMORY_ATTACH")
+		return errs.WithFix(errors.New("process_vm_readv or process_vm_writev is refused"),
+			"allow both in the sandbox's profile (Docker: --cap-add SYS_PTRACE), on a kernel with CONFIG_CROSS_MEMORY_ATTACH")
 	}
 	return nil
 }
@@ -102,12 +103,12 @@ func checkProcessMemory() error {
 func checkSharedMemory() error {
 	fd, err := unix.MemfdCreate("probe", unix.MFD_CLOEXEC)
 	if err != nil {
-		return fmt.Errorf("memfd_create: %w; allow it in the sandbox's profile", err)
+		return errs.WithFix(fmt.Errorf("memfd_create: %w", err), "allow it in the sandbox's profile")
 	}
 	defer unix.Close(fd)
 	again, err := process.Reopen(fd, unix.O_RDWR)
 	if err != nil {
-		return fmt.Errorf("opening a file through /proc/self/fd: %w; mount /proc and allow that in the sandbox's profile", err)
+		return errs.WithFix(fmt.Errorf("opening a file through /proc/self/fd: %w", err), "mount /proc and allow that in the sandbox's profile")
 	}
 	return unix.Close(again)
 }

@@ -5,9 +5,11 @@ package provider
 import (
 	"errors"
 	"net/netip"
+
+	"github.com/gorxe/gorxe/internal/transport/errs"
 )
 
-var errUnsupported = errors.New("gorxe run needs Linux on amd64 or arm64; use a Linux container or virtual machine")
+var errUnsupported = errs.WithFix(errors.New("gorxe run needs Linux on amd64 or arm64"), "use a Linux container or virtual machine")
 
 // An Exit is how a program ended.
 type Exit int

@@ -11,6 +11,7 @@ import (
 	"time"
 
 	"github.com/gorxe/gorxe/internal/link"
+	"github.com/gorxe/gorxe/internal/transport/errs"
 )
 
 func listen(spec Spec) (net.Listener, error) {
@@ -22,9 +23,9 @@ func listen(spec Spec) (net.Listener, error) {
 	listener, err := net.Listen(spec.Network, spec.Address)
 	switch {
 	case errors.Is(err, syscall.EADDRINUSE):
-		return nil, fmt.Errorf("%w: another program listens on %q; stop it, or choose another socket", link.ErrAddrInUse, spec.Address)
+		return nil, errs.WithFix(fmt.Errorf("%w: another program listens on %q", link.ErrAddrInUse, spec.Address), "stop it, or choose another socket")
 	case err != nil:
-		return nil, fmt.Errorf("%w: cannot listen on %q (%w); choose a place that you may use", link.ErrUnreachable, spec.Address, errors.Unwrap(err))
+		return nil, errs.WithFix(fmt.Errorf("%w: cannot listen on %q (%w)", link.ErrUnreachable, spec.Address, errors.Unwrap(err)), "choose a place that you may use")
 	}
 	return listener, nil
 }
@@ -36,7 +37,7 @@ func clearPath(path string) error {
 		return nil // listening says what is wrong, if anything is
 	}
 	if info.Mode().Type() != fs.ModeSocket {
-		return fmt.Errorf("%w: %q exists and is not a socket; choose another path", link.ErrUnreachable, path)
+		return errs.WithFix(fmt.Errorf("%w: %q exists and is not a socket", link.ErrUnreachable, path), "choose another path")
 	}
 	// A listener never sees a call of the wrong type, so it cannot take this one for its testbench.
 	conn, err := net.Dial("unixgram", path)
@@ -46,7 +47,7 @@ func clearPath(path string) error {
 	if err == nil {
 		_ = conn.Close()
 	}
-	return fmt.Errorf("%w: another program listens on %q; stop it and remove the file, or choose another path", link.ErrAddrInUse, path)
+	return errs.WithFix(fmt.Errorf("%w: another program listens on %q", link.ErrAddrInUse, path), "stop it and remove the file, or choose another path")
 }
 
 // serve takes one caller after another, so that a simulator may be restarted.

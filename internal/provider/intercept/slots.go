@@ -11,6 +11,7 @@ import (
 
 	"github.com/gorxe/gorxe/internal/provider/intercept/seccomp"
 	"github.com/gorxe/gorxe/internal/provider/process"
+	"github.com/gorxe/gorxe/internal/transport/errs"
 )
 
 // A filter sees a descriptor's number but not its file, and trapping every
@@ -32,7 +33,8 @@ func reserveSlots() (*slots, error) {
 		return nil, err
 	}
 	if limit.Max < fewest {
-		return nil, fmt.Errorf("the hard limit of %d open files is too low for the seccomp filter; raise it to at least %d (ulimit -Hn)", limit.Max, fewest)
+		return nil, errs.WithFix(fmt.Errorf("the hard limit of %d open files is too low for the seccomp filter", limit.Max),
+			fmt.Sprintf("raise it to at least %d (ulimit -Hn)", fewest))
 	}
 	low, high := int(min(limit.Max, fdSetSize)), int(min(limit.Max, many))
 	s := &slots{ranges: []slotRange{{low - low/8, low}}}

@@ -62,8 +62,7 @@ func (d *Demo) Tracer(side ladder.Side) trace.Tracer {
 			op := &d.result.Operations[len(d.result.Operations)-1]
 			op.Packets = append(op.Packets, p.String())
 		case e.Kind == trace.FaultInjected:
-			harm, _, _ := strings.Cut(e.Detail, ":")
-			d.note(side, fmt.Sprintf("psn %d is %s on purpose", e.PSN, harm))
+			d.note(side, "injected fault, "+e.Detail)
 		case e.Kind == trace.Retry:
 			d.note(side, "sends again: "+e.Detail)
 		}

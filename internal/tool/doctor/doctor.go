@@ -3,8 +3,10 @@
 package doctor
 
 import (
+	"errors"
 	"fmt"
-	"strings"
+
+	"github.com/gorxe/gorxe/internal/transport/errs"
 )
 
 // A Status grades a finding.
@@ -29,8 +31,10 @@ func ok(check, format string, args ...any) Finding {
 	return Finding{Check: check, Status: OK, Detail: fmt.Sprintf(format, args...)}
 }
 
-// Failure makes a finding of one of gorxe's errors, which read "cause; fix".
+// Failure makes a finding of an error.
 func Failure(check string, err error) Finding {
-	detail, fix, _ := strings.Cut(err.Error(), "; ")
-	return Finding{check, Fail, detail, fix}
+	if advised, found := errors.AsType[*errs.Fixable](err); found {
+		return Finding{check, Fail, advised.Cause.Error(), advised.Fix}
+	}
+	return Finding{Check: check, Status: Fail, Detail: err.Error()}
 }

@@ -1,6 +1,6 @@
 // Package errs holds the errors that both a device and its connection manager return, so that errors.Is matches either
 // without one importing the other. It also has [Message], an error text that the Go API and `gorxe run` each word with
-// their own names.
+// their own names, and [Fixable], an error with advice.
 package errs
 
 import (

@@ -14,6 +14,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/gorxe/gorxe/internal/provider/process"
+	"github.com/gorxe/gorxe/internal/transport/errs"
 )
 
 // A Listener receives the calls that a filter hands over.
@@ -35,7 +36,7 @@ func Install(filter []unix.SockFilter) (*Listener, error) {
 	fd, errno := addFilter(filter)
 	if errno == unix.EACCES {
 		if err := unix.Prctl(unix.PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0); err != nil {
-			return nil, fmt.Errorf("setting no_new_privs: %w; allow prctl in the sandbox's profile", err)
+			return nil, errs.WithFix(fmt.Errorf("setting no_new_privs: %w", err), "allow prctl in the sandbox's profile")
 		}
 		fd, errno = addFilter(filter)
 	}
@@ -43,13 +44,13 @@ func Install(filter []unix.SockFilter) (*Listener, error) {
 	case 0:
 		return NewListener(fd), nil
 	case unix.EBUSY:
-		return nil, errors.New("another seccomp listener supervises this process, and Linux allows only one; " +
+		return nil, errs.WithFix(errors.New("another seccomp listener supervises this process, and Linux allows only one"),
 			"run outside that sandbox (on WSL2, turn off mirrored networking)")
 	case unix.EINVAL:
-		return nil, errors.New("this kernel lacks killable seccomp notifications; use Linux 5.19 or later")
+		return nil, errs.WithFix(errors.New("this kernel lacks killable seccomp notifications"), "use Linux 5.19 or later")
 	}
-	return nil, fmt.Errorf("installing a seccomp filter: %w; use a kernel with CONFIG_SECCOMP_FILTER "+
-		"and allow the seccomp call in the sandbox's profile", errno)
+	return nil, errs.WithFix(fmt.Errorf("installing a seccomp filter: %w", errno),
+		"use a kernel with CONFIG_SECCOMP_FILTER and allow the seccomp call in the sandbox's profile")
 }
 
 func addFilter(filter []unix.SockFilter) (int, unix.Errno) {
