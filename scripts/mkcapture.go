@@ -29,11 +29,13 @@ func main() {
 	send := func(from, connection int, p packet.Packet) {
 		ids[from]++
 		e := packet.Envelope{Src: addrs[from], Dst: addrs[1-from], SrcPort: uint16(0xc000 + connection), HopLimit: 64, ID: ids[from]}
-		p.PKey, p.DestQP = packet.DefaultPKey, packet.QPN(0x100<<from+connection)
+		p.PKey = packet.DefaultPKey
+		p.DestQP = packet.QPN(0x100<<from + connection)
 		wire = p.Append(wire[:0])
 		e.Seal(wire)
 		out.WritePacket(now, e, wire)
-		now, written = now.Add(time.Microsecond), written+framing+len(wire)
+		now = now.Add(time.Microsecond)
+		written = written + framing + len(wire)
 	}
 	payload, count := make([]byte, *mtu), packet.Count(messageLen, *mtu)
 	for message := 0; written < *megabytes*1e6; message++ {

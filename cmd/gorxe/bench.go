@@ -125,7 +125,8 @@ func (b *benchCommand) tests(args []string) (tests []bench.Test, err error) {
 	t.Op = bench.Op(args[0])
 	switch {
 	case b.allSizes:
-		sizes, duration = nil, 500*time.Millisecond
+		sizes = nil
+		duration = 500 * time.Millisecond
 		for size := 2; size <= 8<<20; size *= 2 {
 			sizes = append(sizes, size)
 		}

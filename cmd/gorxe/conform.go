@@ -195,7 +195,8 @@ func (f *conformFlags) cases() ([]conformance.Case, error) {
 
 func (f *conformFlags) configureTester(stderr io.Writer) (err error) {
 	c := &f.config
-	c.RawLink, c.IgnoreICRC = f.link == "raw", f.icrc == "off"
+	c.RawLink = f.link == "raw"
+	c.IgnoreICRC = f.icrc == "off"
 	if stream.Named(f.link) {
 		c.Stream = f.link
 	}

@@ -43,7 +43,8 @@ bytes and draw the packets. Off Linux, the devices are on a simulated network.
 					where = "on a simulated network"
 				}
 				fmt.Fprintf(out, "Two RoCEv2 devices in this process, %s.\n\n", where)
-				if err = errors.Join(err, drawing.WriteText(out)); err == nil {
+				err = errors.Join(err, drawing.WriteText(out))
+				if err == nil {
 					fmt.Fprintln(out, "\nAll four operations succeeded. To see what happens when packets are lost,\ntry `gorxe learn`.")
 				}
 			}

@@ -75,7 +75,8 @@ func (r *rpingCommand) check() (server netip.Addr, err error) {
 		if server, err = r.lookUp("-a", r.address); err != nil {
 			return server, err
 		}
-		own, ownFlag = r.source, "-I"
+		own = r.source
+		ownFlag = "-I"
 	}
 	if own == "" {
 		return server, nil

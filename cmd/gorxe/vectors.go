@@ -53,7 +53,8 @@ frames.hex, masked.hex and icrcs.hex, whose sizes are in vectors.vh.`,
 
 func (f *vectorsFlags) settle() (err error) {
 	c := &f.config
-	c.Src, c.Dst = c.Src.Unmap(), c.Dst.Unmap()
+	c.Src = c.Src.Unmap()
+	c.Dst = c.Dst.Unmap()
 	c.Src = cmp.Or(c.Src, stream.DefaultAddr(c.Dst))
 	c.Dst = cmp.Or(c.Dst, stream.DefaultAddr(c.Src))
 	if c.Src.Is4() != c.Dst.Is4() {

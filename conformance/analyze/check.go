@@ -97,7 +97,8 @@ func (a *analysis) checkMTU(p *seen) {
 			p.Opcode, p.PSN, p.payloadLen, f.mtu)
 	}
 	if full {
-		f.mtu, f.mtuProven = p.payloadLen, p.icrc == icrcGood
+		f.mtu = p.payloadLen
+		f.mtuProven = p.icrc == icrcGood
 	}
 	if agreed := f.agreed.mtu; agreed != 0 && (f.mtu != 0 && f.mtu != agreed || f.largest > agreed) {
 		a.remark(Warning, p, topicMTU, "unequal MTUs: %v sends packets of %d bytes, though CM agreed on %d", f.src, f.largest, agreed)
@@ -118,9 +119,11 @@ func (a *analysis) checkMessage(s *stream, p *seen, adjacent bool) (faulted bool
 	// An empty probe takes the PSN of a packet that the capture may have missed.
 	if adjacent && sound && s.previousSound && !p.Opcode.MayFollow(s.previous) && !looksLikeEmptyProbe(p) {
 		a.remark(Violation, p, topicMessage, "%v with PSN %d cannot follow %v", p.Opcode, p.PSN, s.previous)
-		adjacent, faulted = false, true
+		adjacent = false
+		faulted = true
 	}
-	s.previous, s.previousSound = p.Opcode, sound
+	s.previous = p.Opcode
+	s.previousSound = sound
 
 	if p.Opcode.StartsMessage() {
 		s.write = write{announced: int64(p.RETH.Length), whole: true}
@@ -135,7 +138,8 @@ func (a *analysis) checkMessage(s *stream, p *seen, adjacent bool) (faulted bool
 	}
 	if p.Opcode.EndsMessage() && w.carried != w.announced || !p.Opcode.EndsMessage() && w.carried >= w.announced {
 		a.remark(Violation, p, topicMessage, "%v with PSN %d brings the WRITE to %d bytes, but its RETH announced %d", p.Opcode, p.PSN, w.carried, w.announced)
-		w.whole, faulted = false, true
+		w.whole = false
+		faulted = true
 	}
 	return faulted
 }

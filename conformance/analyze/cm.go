@@ -125,7 +125,8 @@ func (a *analysis) connectRequest(p *seen, m *mad.REQ) string {
 		verb = "asks again"
 	}
 	if f.management {
-		f.sourceQP, f.agreed = m.QPN, agreement{m.MTU.Bytes(), m.StartingPSN, int(m.ResponderResources), m.Primary.ACKTimeout.Duration()}
+		f.sourceQP = m.QPN
+		f.agreed = agreement{m.MTU.Bytes(), m.StartingPSN, int(m.ResponderResources), m.Primary.ACKTimeout.Duration()}
 		if m.Transport == mad.UC {
 			f.transport = packet.UC
 		}
@@ -159,7 +160,8 @@ func (a *analysis) connect(request *flow, reply *mad.REP, at moment) {
 	}
 	active.agreed = agreement{request.agreed.mtu, reply.StartingPSN, request.agreed.resources, request.agreed.timeout}
 	passive.agreed = agreement{request.agreed.mtu, request.agreed.firstPSN, int(reply.ResponderResources), request.agreed.timeout}
-	active.transport, passive.transport = request.transport, request.transport
+	active.transport = request.transport
+	passive.transport = request.transport
 	active.setUp = request
 	a.flows.pair(active, passive, PairedByCM)
 }

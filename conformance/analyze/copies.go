@@ -63,7 +63,8 @@ func (c *copyFilter) isCopy(p *seen, vantage uint64, link capture.LinkType) bool
 		first, found = c.older[key]
 	}
 	if c.recent == nil {
-		c.recent, c.older = map[uint64]sighting{}, map[uint64]sighting{}
+		c.recent = map[uint64]sighting{}
+		c.older = map[uint64]sighting{}
 	} else if len(c.recent) == copyMemory {
 		clear(c.older)
 		c.recent, c.older = c.older, c.recent

@@ -24,7 +24,8 @@ type ipFaults struct {
 func checkIP(ip []byte) (faults ipFaults, length int) {
 	field, counted := int(be.Uint16(ip[4:])), udpLen
 	if ip[0]>>4 == 4 {
-		field, counted = int(be.Uint16(ip[2:])), 20+udpLen
+		field = int(be.Uint16(ip[2:]))
+		counted = 20 + udpLen
 		sum := 0
 		for i := 0; i < 20; i += 2 {
 			sum += int(be.Uint16(ip[i:]))

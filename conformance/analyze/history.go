@@ -55,7 +55,8 @@ func recordOf(p *seen) record {
 	if p.icrc != icrcGood || p.payloadLen > maxMTU {
 		return r
 	}
-	r.payload, r.sized = uint16(p.payloadLen), true
+	r.payload = uint16(p.payloadLen)
+	r.sized = true
 	r.digest = uint32(maphash.Bytes(digestSeed, p.Payload)) | 1
 	if p.Opcode == packet.RCWriteFirst && slices.Contains(pathMTUs, p.payloadLen) && p.RETH.Length > uint32(r.payload) {
 		r.writeLeft = p.RETH.Length - uint32(r.payload)

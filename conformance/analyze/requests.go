@@ -202,7 +202,8 @@ func (f *flow) mayHideMore(p *seen) bool {
 const longPast = 1 << 22
 
 func (s *stream) advance(next, reach packet.PSN) {
-	s.next, s.reach = next, reach
+	s.next = next
+	s.reach = reach
 	if next.Sub(s.oldest) > longPast {
 		s.oldest = next.Add(-longPast)
 	}

@@ -88,7 +88,8 @@ func (a *analysis) acknowledge(requester *flow, p *seen, syndrome packet.Syndrom
 			return
 		}
 	} else if !s.answered {
-		s.answered, s.acked = true, s.oldest
+		s.answered = true
+		s.acked = s.oldest
 	}
 	if overtaken := withinInstant(s.lastResponse.time, p.time) && p.PSN.Sub(s.lastAnswered) < 0; !overtaken || !s.lastResponse.happened() {
 		s.lastAnswered = p.PSN

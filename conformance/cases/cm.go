@@ -20,7 +20,8 @@ const (
 // hurried returns a REQ that asks the device to resend after a short time, and that time.
 func hurried(c *cm.Connection, retries uint8) (*mad.REQ, time.Duration) {
 	req := c.REQ()
-	req.LocalResponseTimeout, req.MaxRetries = mad.Timeout(c.T.ScaledCode(15)), retries
+	req.LocalResponseTimeout = mad.Timeout(c.T.ScaledCode(15))
+	req.MaxRetries = retries
 	req.RemoteResponseTimeout = req.LocalResponseTimeout
 	return req, req.LocalResponseTimeout.Duration()
 }
@@ -30,7 +31,8 @@ func cmPassiveCases() []goCase {
 		{"cm/accept/datagram", "A CM message is a UD SEND from QP1 to QP1 with the well-known Q_Key.", "rxe_req.c init_req_packet; " + fromCMA, func(t *tester.T) {
 			c := cm.Established(t)
 			want := c.Datagram(&mad.REP{})
-			want.PSN, want.Solicited = c.Latest.PSN, c.Latest.Solicited
+			want.PSN = c.Latest.PSN
+			want.Solicited = c.Latest.Solicited
 			t.ExpectSame("datagram", want, c.Latest)
 			checkBTH(c.QP, c.Latest)
 		}},
@@ -52,7 +54,8 @@ func cmPassiveCases() []goCase {
 		{"cm/accept/depths", "One side's initiator depth is the other's responder resources.", fromREQ, func(t *tester.T) {
 			c := cm.Listening(t, tester.Depth(4))
 			req := c.REQ()
-			req.InitiatorDepth, req.ResponderResources = 4, 2
+			req.InitiatorDepth = 4
+			req.ResponderResources = 2
 			asked := c.Propose(req).Params
 			tester.Equal(t, "resources and depth asked of the application", [2]uint8{4, 2}, [2]uint8{asked.ResponderResources, asked.InitiatorDepth})
 			rep := c.Accept(agent.ConnParams{ResponderResources: 2, InitiatorDepth: 1})

@@ -61,7 +61,10 @@ func responderHeaderCases() []goCase {
 		{"responder/header/migreq", "A request is accepted with MigReq set, as adapters send it.", fromFilter + "; captures of ConnectX adapters",
 			accepted(func(p *packet.Packet) { p.MigReq = true })},
 		{"responder/header/reserved-bits", "The reserved bits of the BTH are ignored.", fromFilter + "; " + fromCNP,
-			accepted(func(p *packet.Packet) { p.Reserved4, p.Reserved8 = 0x01, 0x40 })},
+			accepted(func(p *packet.Packet) {
+				p.Reserved4 = 0x01
+				p.Reserved8 = 0x40
+			})},
 		{"responder/header/truncated", "A packet too short for its opcode's headers is dropped.", "rxe_recv.c rxe_rcv", func(t *tester.T) {
 			q := t.Connect(packet.RC)
 			expectDropped(q, func(p *packet.Packet) {

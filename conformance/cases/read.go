@@ -76,7 +76,8 @@ func responderReadCases() []goCase {
 			var requests, responses []*packet.Packet
 			for range depth {
 				m := q.Request(tester.Read(q.MTU() + 8))
-				requests, responses = append(requests, m.Packets...), append(responses, m.Responses...)
+				requests = append(requests, m.Packets...)
+				responses = append(responses, m.Responses...)
 			}
 			for range 2 {
 				q.Inject(requests...)

@@ -139,7 +139,8 @@ func udCases() []goCase {
 			for i, psn := range []packet.PSN{900000, 3, 3} {
 				q.PostRecv(8)
 				m := q.Request(tester.Send(8))
-				m.First().PSN, m.First().DETH.SourceQP = psn, 0xabcd00+packet.QPN(i)
+				m.First().PSN = psn
+				m.First().DETH.SourceQP = 0xabcd00 + packet.QPN(i)
 				q.Inject(m.Packets...)
 				q.ExpectReceive(m)
 			}

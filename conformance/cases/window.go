@@ -46,7 +46,8 @@ func (w *window) bind(access qp.Access) {
 	if w.kind == agent.MWType1 {
 		w.key, err = t.Verbs().BindMW(w.Handle, wr)
 	} else {
-		w.key, err = wr.Bind.RKey, t.Verbs().PostSend(w.Handle, []agent.SendWR{wr})
+		err = t.Verbs().PostSend(w.Handle, []agent.SendWR{wr})
+		w.key = wr.Bind.RKey
 	}
 	t.Must(err)
 	w.ExpectCompleted(w.SendCQ, wr.ID, ibv.Success)

@@ -196,7 +196,8 @@ func (c *Connection) Propose(req *mad.REQ) agent.CMEvent {
 // ExpectRequest expects it to hear of a REQ that has been sent.
 func (c *Connection) ExpectRequest(req *mad.REQ) agent.CMEvent {
 	event := c.ExpectEvent(agent.CMConnectRequest)
-	c.ID, c.Attr.PathMTU = event.ID, req.MTU.Bytes()
+	c.ID = event.ID
+	c.Attr.PathMTU = req.MTU.Bytes()
 	return event
 }
 

@@ -22,7 +22,8 @@ func (f *fixed) Open(ctx context.Context, r *tester.Tester) error {
 		q := f.borrow(t)
 		store(q, 0, f.mark())
 		got := q.Ask(q.RequestAt(tester.Read(tester.WordLen), 0))
-		f.answersReads, f.readsBack = true, slices.Equal(got.Payload, f.mark())
+		f.readsBack = slices.Equal(got.Payload, f.mark())
+		f.answersReads = true
 		f.next = q.NextRequest
 	})
 	switch {

@@ -60,7 +60,8 @@ func (f *fixed) settings(want, plain tester.Setup) (s tester.Settings, possible 
 		}
 	}
 	if slices.Contains(s.Needs, tester.NeedPSN) {
-		s.PSN, s.SendPSN = a.RecvPSN, a.SendPSN
+		s.PSN = a.RecvPSN
+		s.SendPSN = a.SendPSN
 	}
 	return s, qpKnown && regionKnown && want.Transport == packet.RC && a.State == p.State && want.SRQ == 0 && want.RegionLen == 0
 }

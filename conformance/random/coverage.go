@@ -71,7 +71,8 @@ func (c tally) rows() (rows Coverage) {
 			}
 			name, classes := op.String(), []lengthClass{empty, short, oneMTU, wholeMTUs, ragged}
 			if role == asStreamer {
-				name, classes = "any", []lengthClass{anyLength}
+				name = "any"
+				classes = []lengthClass{anyLength}
 			} else if op.isAtomic() {
 				classes = []lengthClass{short}
 			}

@@ -32,7 +32,8 @@ func generate(r *rand.Rand, device *abilities) sequence {
 	disturbances := []Disturbance{undisturbed, undisturbed, gap, duplicate, lateDuplicate, lateDuplicate}
 	if len(ops) == 0 || len(device.sends) > 0 && g.oneIn(4) {
 		g.role = asRequester
-		ops, steps = device.sends, 1+g.IntN(maxSteps/2)
+		ops = device.sends
+		steps = 1 + g.IntN(maxSteps/2)
 		disturbances = []Disturbance{undisturbed, gap}
 		if device.hasTimer {
 			disturbances = append(disturbances, lostAnswer)

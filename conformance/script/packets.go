@@ -156,7 +156,8 @@ func (k kind) build(p *player, fromDevice bool) *packet.Packet {
 		b.PSN = p.deviceLatest
 	}
 	if fromDevice {
-		b.DestQP, b.DETH.SourceQP = p.TesterQPN, p.QPN
+		b.DestQP = p.TesterQPN
+		b.DETH.SourceQP = p.QPN
 	}
 	return b
 }

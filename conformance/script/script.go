@@ -96,7 +96,8 @@ func Parse(file string, r io.Reader) (scripts []*Script, err error) {
 		switch stopped := recover().(type) {
 		case nil:
 		case mistake:
-			scripts, err = nil, fmt.Errorf("%s: %s", p.position(), stopped)
+			scripts = nil
+			err = fmt.Errorf("%s: %s", p.position(), stopped)
 		default:
 			panic(stopped)
 		}
@@ -164,7 +165,8 @@ func (p *scriptReader) beginCase(name string) {
 	s := &Script{Case: tester.Case{Name: name}, posted: map[string]bool{}, work: map[string]tester.Work{}}
 	s.Script = s.play
 	p.names[name] = true
-	p.scripts, p.start = append(p.scripts, s), p.at
+	p.scripts = append(p.scripts, s)
+	p.start = p.at
 }
 
 func (p *scriptReader) endCase() {
@@ -234,8 +236,10 @@ func (p *player) message(name string) *tester.Message {
 }
 
 func (p *player) startCounting() {
-	p.testerFirst, p.testerLatest = p.NextRequest, p.NextRequest.Add(-1)
-	p.deviceFirst, p.deviceLatest = p.NextPosted, p.NextPosted.Add(-1)
+	p.testerFirst = p.NextRequest
+	p.testerLatest = p.NextRequest.Add(-1)
+	p.deviceFirst = p.NextPosted
+	p.deviceLatest = p.NextPosted.Add(-1)
 }
 
 // mistaken ends the run for a mistake that only playing the line could show.

@@ -53,7 +53,8 @@ var statements = map[string]statement{
 func (s *Script) statement(keyword string, words []string) step {
 	aside := keyword == "also"
 	if aside && len(words) > 0 {
-		keyword, words = words[0], words[1:]
+		keyword = words[0]
+		words = words[1:]
 	}
 	kind := choose("statement", keyword, statements)
 	if keyword != "connect" && s.streams != (keyword == "stream") && (s.streams || s.hasSteps) {
@@ -121,7 +122,8 @@ func (s *Script) connect(words []string) step {
 			mistakef("%s must come right after connect", name)
 		case chosen.option == nil:
 			s.transport = map[string]packet.Transport{"uc": packet.UC, "ud": packet.UD}[name]
-			s.isCM, s.needsHost = name == "cm", name != "rc"
+			s.isCM = name == "cm"
+			s.needsHost = name != "rc"
 			continue
 		}
 		if name == "mtu" && !slices.Contains(agent.MTUs, int(n)) {
@@ -187,7 +189,8 @@ func (s *Script) declare(words []string, posted bool) (d declaration) {
 	if _, ok := packet.FindOpcode(s.transport, d.work.Op, packet.Only, d.work.ExtraHeader()); !ok || d.work.Imm != 0 && d.work.Invalidate != 0 {
 		mistakef("%v has no such message", s.transport)
 	}
-	s.posted[d.name], s.work[d.name] = posted, d.work
+	s.posted[d.name] = posted
+	s.work[d.name] = d.work
 	return d
 }
 
@@ -286,7 +289,8 @@ func (s *Script) postReceive(words []string) step {
 
 func (s *Script) move(words []string) step {
 	state := choose("state to move to", words[0], map[string]qp.State{"err": qp.Error, "sqd": qp.SQD, "rts": qp.RTS})
-	s.needsHost, s.inRTR = true, false
+	s.needsHost = true
+	s.inRTR = false
 	return func(p *player) {
 		switch {
 		case state == qp.SQD:

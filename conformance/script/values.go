@@ -40,7 +40,8 @@ func parseSum(text string) (sum value, constant bool) {
 		}
 		for factor := range strings.SplitSeq(strings.TrimLeft(signed, "+-"), "*") {
 			if factor != "" && factor[0] > '9' {
-				t.symbols, constant = append(t.symbols, choose("value", factor, symbols)), false
+				t.symbols = append(t.symbols, choose("value", factor, symbols))
+				constant = false
 			} else {
 				t.number *= parseNumber(factor)
 			}
@@ -62,7 +63,8 @@ func parseSum(text string) (sum value, constant bool) {
 func parseNumber(text string) uint64 {
 	digits, base := strings.ReplaceAll(text, "_", ""), 10 // a leading 0 does not mean octal
 	if hex, isHex := strings.CutPrefix(digits, "0x"); isHex {
-		digits, base = hex, 16
+		digits = hex
+		base = 16
 	}
 	n, err := strconv.ParseUint(digits, base, 64)
 	if err != nil {

@@ -42,7 +42,8 @@ func OpenFlow(t *T, options ...Option) *Flow {
 			s.join()
 			t.Tester.flow = s.flowState
 		}
-		t.Inbox, s.backlog = append(s.backlog, t.Inbox...), nil
+		t.Inbox = append(s.backlog, t.Inbox...)
+		s.backlog = nil
 		// Whatever an earlier case stirred up ends here, and is not held against this one.
 		s.Advance(4)
 	})
@@ -62,7 +63,8 @@ func (s *Flow) join() {
 // Close acknowledges all that has come, so that the device goes on however the case ended.
 func (s *Flow) Close() {
 	s.AcceptAll()
-	s.backlog, s.T.Inbox = s.T.Inbox, nil
+	s.backlog = s.T.Inbox
+	s.T.Inbox = nil
 }
 
 // AcceptAll sends one ACK for all that has come.

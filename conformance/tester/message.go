@@ -207,11 +207,13 @@ func (q *QP) build(m *Message, psn *packet.PSN, from, to packet.QPN, remote pack
 	case w.Op == packet.OpAtomicWrite:
 		sent = m.Data
 	case w.Op != packet.OpFlush:
-		sent, answer = m.Data, packet.OpAck
+		sent = m.Data
+		answer = packet.OpAck
 		response.PSN = psn.Add(packet.Count(uint32(w.Length), q.MTU()) - 1)
 	}
 	m.Packets = q.segment(request, w, sent)
-	m.Last().Solicited, m.Last().AckReq = w.Solicited, q.Transport == packet.RC
+	m.Last().Solicited = w.Solicited
+	m.Last().AckReq = q.Transport == packet.RC
 	if q.Transport == packet.RC {
 		m.Responses = q.segment(response, Work{Op: answer}, returned)
 	}
@@ -227,7 +229,8 @@ func (q *QP) segment(headers packet.Packet, w Work, data []byte) []*packet.Packe
 			q.T.Stop(fmt.Errorf("the script asks for a message that %v does not have: %+v", q.Transport, w))
 		}
 		p := headers
-		p.Opcode, p.PSN = opcode, headers.PSN.Add(i)
+		p.Opcode = opcode
+		p.PSN = headers.PSN.Add(i)
 		p.SetPayload(data[i*q.MTU() : min((i+1)*q.MTU(), len(data))])
 		packets[i] = &p
 	}

@@ -62,14 +62,20 @@ func MTU(bytes int) Option { return func(s *Setup) { s.Attr.PathMTU = bytes } }
 
 // FirstPSN sets the first PSN of the requests in each direction.
 func FirstPSN(psn packet.PSN) Option {
-	return func(s *Setup) { s.Attr.RecvPSN, s.Attr.SendPSN = psn, psn }
+	return func(s *Setup) {
+		s.Attr.RecvPSN = psn
+		s.Attr.SendPSN = psn
+	}
 }
 
 // Timeout sets the ACK timeout to 4.096 µs × 2^code, raised by the time scale,
 // and 256 times shorter on a testbench's clock.
 // The default is 0: the device never resends unless it is told to.
 func Timeout(code uint8) Option {
-	return func(s *Setup) { s.Attr.Timeout, s.NamesTimeout = qp.Timeout(code), true }
+	return func(s *Setup) {
+		s.Attr.Timeout = qp.Timeout(code)
+		s.NamesTimeout = true
+	}
 }
 
 // Retries sets how often the device may resend after a timeout or a gap. The default is 6.
@@ -137,7 +143,8 @@ func (t *T) Connect(transport packet.Transport, options ...Option) *QP {
 		},
 	}
 	if t.Fixed != nil {
-		plain.Transport, plain.Attr.PathMTU = packet.RC, t.MaxMTU
+		plain.Transport = packet.RC
+		plain.Attr.PathMTU = t.MaxMTU
 	}
 	q := &QP{T: t, Setup: plain, PKey: packet.DefaultPKey}
 	q.Transport = transport

@@ -62,13 +62,16 @@ func (t *T) report(r *Result) {
 		}
 		w.hostCounters = now
 	}
-	r.Ladder, r.Line = t.ladder(), t.Line
+	r.Ladder = t.ladder()
+	r.Line = t.Line
 	if known {
-		r.Outcome, r.Reason = Known, reason
+		r.Outcome = Known
+		r.Reason = reason
 	} else if config.CaptureDir != "" {
 		var err error
 		if r.Capture, err = t.saveCapture(config.CaptureDir, r.Name); err != nil {
-			r.Capture, r.Seen = "", append(r.Seen, "no capture was saved: "+err.Error())
+			r.Capture = ""
+			r.Seen = append(r.Seen, "no capture was saved: "+err.Error())
 		}
 	}
 }

@@ -123,7 +123,8 @@ type Tester struct {
 func Open(ctx context.Context, config Config, newDriver func(*FixedQP) Driver) (*Tester, error) {
 	config.TimeScale = cmp.Or(config.TimeScale, 1)
 	config.EarlyResend = config.EarlyResend || config.FastRecovery
-	config.Addr, config.DeviceAddr = config.Addr.Unmap(), config.DeviceAddr.Unmap()
+	config.Addr = config.Addr.Unmap()
+	config.DeviceAddr = config.DeviceAddr.Unmap()
 	if err := cmp.Or(config.check(), config.checkStream()); err != nil {
 		return nil, err
 	}
@@ -142,12 +143,14 @@ func Open(ctx context.Context, config Config, newDriver func(*FixedQP) Driver) (
 func (r *Tester) attach(ctx context.Context) (err error) {
 	var device netip.Addr
 	if r.Fixed != nil {
-		device, r.MaxMTU = r.Fixed.Addr.Unmap(), r.Fixed.MTU
+		device = r.Fixed.Addr.Unmap()
+		r.MaxMTU = r.Fixed.MTU
 	} else {
 		if r.Host, err = openHost(ctx, r.Config); err != nil {
 			return err
 		}
-		device, r.MaxMTU = r.Host.addr, r.Host.ActiveMTU
+		device = r.Host.addr
+		r.MaxMTU = r.Host.ActiveMTU
 	}
 	if r.wire, err = openWire(r.Config, device); err != nil {
 		return err

@@ -74,7 +74,9 @@ func PrepareNamespace(addrs []netip.Addr) error {
 	var sets [2]unix.CapUserData
 	err := unix.Capget(&unix.CapUserHeader{Version: unix.LINUX_CAPABILITY_VERSION_3}, &sets[0])
 	if err == nil {
-		sets[0].Inheritable, sets[1].Inheritable = 0, 0 // which clears the ambient set too
+		// This clears the ambient set too.
+		sets[0].Inheritable = 0
+		sets[1].Inheritable = 0
 		err = unix.Capset(&unix.CapUserHeader{Version: unix.LINUX_CAPABILITY_VERSION_3}, &sets[0])
 	}
 	if err == nil {

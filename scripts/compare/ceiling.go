@@ -177,7 +177,8 @@ func ping([]string) error {
 			return errors.Join(errors.New("no echo"), err)
 		}
 		now := time.Since(start)
-		halves, sent = append(halves, float64(now-sent)/2e3), now
+		halves = append(halves, float64(now-sent)/2e3)
+		sent = now
 	}
 	fmt.Println(median(halves))
 	return nil

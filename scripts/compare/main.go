@@ -120,7 +120,8 @@ func main() {
 	flag.Parse()
 	run := func([]string) error { return compare() }
 	if flag.NArg() > 0 {
-		if run = roles[flag.Arg(0)]; run == nil {
+		run = roles[flag.Arg(0)]
+		if run == nil {
 			log.Fatalf("compare takes only flags, not %q; see -help", flag.Arg(0))
 		}
 	}

@@ -83,6 +83,7 @@ func compare(ctx context.Context) error {
 		return err
 	}
 	cmd := server.Command(ctx, self, "-incast")
-	cmd.Stdout, cmd.Stderr = os.Stdout, os.Stderr
+	cmd.Stdout = os.Stdout
+	cmd.Stderr = os.Stderr
 	return cmd.Run()
 }

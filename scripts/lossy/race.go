@@ -136,7 +136,8 @@ func printLossy(ctx context.Context, gorxe string, server, client veth.Host) err
 func printLossless(ctx context.Context, gorxe string, h veth.Host) error {
 	baseline, name := bench(gorxe, "--recovery=classic"), "Classic"
 	if *before != "" {
-		baseline, name = bench(*before), "Before"
+		baseline = bench(*before)
+		name = "Before"
 	}
 	printHeading("On loopback, in MiB/s or µs", "Fast", name, "Ratio")
 	for _, work := range []string{

@@ -126,7 +126,8 @@ func (s *session) advance(c *connection, accepted *C.struct_rdma_conn_param, sta
 				return failed("rdma_init_qp_attr", errno)
 			}
 			if accepted != nil {
-				attr.max_dest_rd_atomic, attr.max_rd_atomic = accepted.responder_resources, accepted.initiator_depth
+				attr.max_dest_rd_atomic = accepted.responder_resources
+				attr.max_rd_atomic = accepted.initiator_depth
 			}
 			if err := check("ibv_modify_qp", C.ibv_modify_qp(q.raw, &attr, mask)); err != nil {
 				return err

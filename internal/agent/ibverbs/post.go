@@ -66,7 +66,8 @@ func (s *session) PostSend(handle agent.QPHandle, wrs []agent.SendWR) error {
 		count := slices.IndexFunc(wrs, func(wr agent.SendWR) bool { return wr.Opcode == qp.AtomicWrite })
 		switch count {
 		case 0:
-			count, err = 1, q.postAtomicWrite(wrs[0])
+			count = 1
+			err = q.postAtomicWrite(wrs[0])
 		case -1:
 			count = len(wrs)
 			fallthrough

@@ -45,7 +45,8 @@ func (s *session) request(transport rxe.QPType, wr agent.SendWR) (request rxe.Se
 	}
 	switch {
 	case wr.Opcode == qp.CompareSwap:
-		request.Compare, request.Operand = wr.CompareAdd, wr.Swap
+		request.Compare = wr.CompareAdd
+		request.Operand = wr.Swap
 	case wr.Opcode == qp.AtomicWrite:
 		request.Inline = wr.AtomicWrite[:]
 	case wr.Opcode == qp.BindWindow:

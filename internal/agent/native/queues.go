@@ -23,7 +23,8 @@ func (s *session) PollCQ(handle agent.CQ, count int, wait time.Duration) ([]qp.C
 		var c rxe.Completion
 		c, err = cq.Wait(ctx)
 		if err == nil || c.Status != rxe.StatusSuccess {
-			completions, err = append(completions, completion(c)), nil
+			completions = append(completions, completion(c))
+			err = nil
 		}
 	}
 	if len(completions) > 0 {

@@ -97,7 +97,8 @@ func (e erfFile) next(f *Frame) error {
 		}
 		fraction := uint64(le.Uint32(record))
 		f.Time = time.Unix(int64(le.Uint32(record[4:])), int64((fraction*1e9+1<<31)>>32))
-		f.Link, f.Data = linkERF, record
+		f.Link = linkERF
+		f.Data = record
 		return nil
 	}
 }

@@ -18,7 +18,8 @@ func (h *hexDump) next(f *Frame) error {
 	if len(h.frames) == 0 {
 		return io.EOF
 	}
-	f.Link, f.Data = h.frames[0].Link, h.frames[0].Data
+	f.Link = h.frames[0].Link
+	f.Data = h.frames[0].Data
 	h.frames = h.frames[1:]
 	return nil
 }

@@ -164,7 +164,8 @@ func parseBare(a array) (frames [][]byte, err error) {
 		case len(found) >= 16 && len(strings.Map(dropHex, found)) <= 2:
 			return nil, fmt.Errorf("line %d: %q is not hexadecimal; correct it", a.first+i+1, strings.Map(dropHex, found))
 		default:
-			apart, prose = true, true
+			apart = true
+			prose = true
 		}
 	}
 	data, err := hex.DecodeString(string(digits))

@@ -145,7 +145,8 @@ func (c *Contents) payload(etherType uint16, b []byte) {
 	case etherBridged:
 		c.ethernet(b)
 	case etherMACControl:
-		c.Kind, c.Data = Pause, b
+		c.Kind = Pause
+		c.Data = b
 	case etherRoCEv1:
 		c.Kind = RoCEv1
 	}
@@ -157,7 +158,8 @@ func (c *Contents) ip(b []byte) {
 	kind := RoCEv2
 	switch {
 	case len(b) >= 20 && b[0]>>4 == 4 && b[0]&15 >= 5 && be.Uint16(b[6:])&0x1fff == 0:
-		protocol, rest = b[9], after(b, int(b[0]&15)*4)
+		protocol = b[9]
+		rest = after(b, int(b[0]&15)*4)
 		c.mix(b[8:9]) // each router lowers the TTL
 		if b[6]&0x20 != 0 {
 			kind = Fragment
@@ -165,7 +167,8 @@ func (c *Contents) ip(b []byte) {
 			kind = IPOptions
 		}
 	case len(b) >= 40 && b[0]>>4 == 6:
-		protocol, rest = b[6], b[40:]
+		protocol = b[6]
+		rest = b[40:]
 		c.mix(b[7:8])
 		if protocol == protocolFragment && len(rest) >= 8 && be.Uint16(rest[2:])>>3 == 0 {
 			kind = Fragment
@@ -181,7 +184,8 @@ func (c *Contents) ip(b []byte) {
 	case protocol == protocolUDP:
 		switch be.Uint16(rest[2:]) {
 		case packet.Port:
-			c.Kind, c.Data = kind, b
+			c.Kind = kind
+			c.Data = b
 		case portVXLAN, portLinuxVXLAN:
 			c.mix(rest[2:4])
 			c.ethernet(after(rest, 8+8))
@@ -190,7 +194,8 @@ func (c *Contents) ip(b []byte) {
 			c.geneve(rest[8:])
 		default:
 			if kind == RoCEv2 {
-				c.Kind, c.Data = OtherUDP, b
+				c.Kind = OtherUDP
+				c.Data = b
 			}
 		}
 	}

@@ -72,8 +72,10 @@ func (in *inbox) pageFor(n int) *page {
 	}
 	last := len(in.free) - 1
 	p := in.free[last]
-	in.queue, in.free = append(in.queue, p), in.free[:last]
-	p.data, p.datagrams = p.data[:0], p.datagrams[:0]
+	in.queue = append(in.queue, p)
+	in.free = in.free[:last]
+	p.data = p.data[:0]
+	p.datagrams = p.datagrams[:0]
 	return p
 }
 

@@ -79,8 +79,10 @@ func (l *Link) testbenchStopped(ns int64) error {
 	case at+b.offset < l.now:
 		return fmt.Errorf("the testbench's time went back from %d to %d ns", l.now-b.offset, at)
 	}
-	b.greeted, b.running = true, false
-	l.now, l.visible = at+b.offset, len(l.inbox)
+	b.greeted = true
+	b.running = false
+	l.now = at + b.offset
+	l.visible = len(l.inbox)
 	return nil
 }
 

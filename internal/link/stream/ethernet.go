@@ -126,7 +126,8 @@ func (n *ethernet) receiveIP(ip []byte, is4 bool) (e packet.Envelope, roce []byt
 	}
 	start, length := ipv6Len, ipv6Len+int(be.Uint16(ip[4:]))
 	if is4 {
-		start, length = ipv4Len, int(be.Uint16(ip[2:]))
+		start = ipv4Len
+		length = int(be.Uint16(ip[2:]))
 	}
 	udp := ip[start:][:udpLen+len(roce)]
 	switch {

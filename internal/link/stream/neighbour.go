@@ -121,7 +121,8 @@ func (n *ethernet) advertise(own, to netip.Addr, toMAC net.HardwareAddr) {
 	const solicited, override = 0x40, 0x20
 	flags := uint8(solicited | override)
 	if to.IsUnspecified() { // the asker wants this address for itself
-		to, flags = netip.IPv6LinkLocalAllNodes(), override
+		to = netip.IPv6LinkLocalAllNodes()
+		flags = override
 		toMAC = groupMAC(to)
 	}
 	n.sendICMPv6(layers.ICMPv6TypeNeighborAdvertisement, toMAC, own, to, &layers.ICMPv6NeighborAdvertisement{

@@ -33,7 +33,8 @@ func (s *sender) Send(b *link.Batch) (failed int, err error) {
 	defer l.mu.Unlock()
 	for i := range b.Packets {
 		if sendErr := s.send(b.Packets[i].Envelope(), b.Packets[i].Data); sendErr != nil {
-			failed, err = failed+1, sendErr
+			failed = failed + 1
+			err = sendErr
 		}
 	}
 	return failed, err

@@ -58,7 +58,8 @@ func (s *Spec) setAddress(address string) error {
 		if len(address) > longest {
 			return fmt.Errorf("a socket's path can have %d bytes, and this has %d; use a shorter or a relative one", longest, len(address))
 		}
-		s.Network, s.Address = "unix", address
+		s.Network = "unix"
+		s.Address = address
 		return nil
 	}
 	if address[:colon] == "localhost" {
@@ -69,7 +70,8 @@ func (s *Spec) setAddress(address string) error {
 		return errors.New("over TCP it needs a loopback address and a port, as in stream:127.0.0.1:4791, " +
 			"since it takes any caller; reach another host through `ssh -R`")
 	}
-	s.Network, s.Address = "tcp", at.String()
+	s.Network = "tcp"
+	s.Address = at.String()
 	return nil
 }
 

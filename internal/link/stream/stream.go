@@ -171,7 +171,8 @@ func (l *Link) Wait(deadline time.Time) {
 	default:
 		l.advance(clock.Time(deadline.Sub(epoch)))
 	}
-	l.wakeup, l.vainPolls = false, 0
+	l.wakeup = false
+	l.vainPolls = 0
 }
 
 // Interrupt implements link.Link.
@@ -195,7 +196,8 @@ func (l *Link) Receive() []link.Datagram {
 	}
 	n := min(l.visible, receiveAtOnce)
 	taken := l.inbox[:n:n]
-	l.inbox, l.visible = l.inbox[n:], l.visible-n
+	l.inbox = l.inbox[n:]
+	l.visible = l.visible - n
 	return taken
 }
 

@@ -52,7 +52,8 @@ func (c *Checker) readContents(buffers []buffer) contents {
 	now := contents{known: len(buffers) > 0, writes: c.writes.count()}
 	for _, b := range buffers {
 		hash, ok := c.hash(b.region.pid, b.span)
-		now.known, now.hash = now.known && ok && !b.region.gone, now.hash*31+hash
+		now.known = now.known && ok && !b.region.gone
+		now.hash = now.hash*31 + hash
 	}
 	return now
 }

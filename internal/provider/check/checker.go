@@ -232,7 +232,8 @@ type recent[K comparable, V any] struct{ newer, older map[K]V }
 func (r *recent[K, V]) put(key K, value V) {
 	const generation = 4096
 	if r.newer == nil || len(r.newer) == generation {
-		r.older, r.newer = r.newer, map[K]V{}
+		r.older = r.newer
+		r.newer = map[K]V{}
 	}
 	r.newer[key] = value
 }

@@ -65,7 +65,8 @@ func (cq *CQ) Sink() work.Sink {
 func (cq *CQ) Resized(call Call, asked uint32) {
 	cq.checker.mu.Lock()
 	defer cq.checker.mu.Unlock()
-	cq.asked, cq.created = asked, call.stack
+	cq.asked = asked
+	cq.created = call.stack
 }
 
 type sink CQ
@@ -82,7 +83,8 @@ func (s *sink) Push(c *qp.Completion) bool {
 	case c.Op >= qp.Recv:
 		p = q.receives.complete(c.ID)
 	case len(q.completing) > 0:
-		p, q.completing = q.completing[0], q.completing[1:]
+		p = q.completing[0]
+		q.completing = q.completing[1:]
 		q.completeSend(p)
 	}
 	tone := ladder.Plain

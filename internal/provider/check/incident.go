@@ -68,7 +68,8 @@ func (q *QP) sendFailed(i *incident.Incident) {
 	case reason.Cause == incident.Injected:
 		f = injected(reason.Text.InVerbs())
 	case peer != nil && peer.refusal != nil && (reason.Cause == incident.PeerRefused || reason.Cause == incident.NoAnswer):
-		f, peer.refusal = *peer.refusal, nil
+		f = *peer.refusal
+		peer.refusal = nil
 		delete(q.checker.refusing, peer)
 		defer func() { peer.cause = q.cause }()
 	case q.orphaned():
@@ -83,9 +84,11 @@ func (q *QP) sendFailed(i *incident.Incident) {
 	default:
 		f = q.findingFor(reason, i)
 	}
-	f.What, f.Sort = describeSend(i)+" ended in "+statusName(i.Status), statusName(i.Status)
+	f.What = describeSend(i) + " ended in " + statusName(i.Status)
+	f.Sort = statusName(i.Status)
 	f.Places = append([]finding.Place{place("posted at", p.stack)}, f.Places...)
-	q.failed, q.cause = true, q.checker.report(q, p.step, f)
+	q.cause = q.checker.report(q, p.step, f)
+	q.failed = true
 }
 
 // orphaned reports whether the program has ended: both the process that opened the device, and the last to use it. Its
@@ -132,12 +135,15 @@ func (q *QP) requestRefused(i *incident.Incident) {
 	case !i.Ends():
 		q.checker.report(q, nil, f)
 	case q.qpType == qp.RC && q.partner() != nil:
-		q.failed, q.refusal, q.checker.refusing[q] = true, &f, true
+		q.failed = true
+		q.refusal = &f
+		q.checker.refusing[q] = true
 		if i.Packet != nil {
 			q.refusedPost = q.partner().startedAt(i.Packet.PSN).stack
 		}
 	default:
-		q.failed, q.cause = true, q.checker.report(q, nil, f)
+		q.cause = q.checker.report(q, nil, f)
+		q.failed = true
 	}
 }
 
@@ -145,7 +151,8 @@ func (q *QP) requestRefused(i *incident.Incident) {
 func (q *QP) reportRefusal() {
 	if q.refusal != nil {
 		q.refusal.Places = append([]finding.Place{place("posted at", q.refusedPost)}, q.refusal.Places...)
-		q.cause, q.refusal = q.checker.report(q, nil, *q.refusal), nil
+		q.cause = q.checker.report(q, nil, *q.refusal)
+		q.refusal = nil
 		delete(q.checker.refusing, q)
 	}
 }
@@ -156,47 +163,62 @@ func (q *QP) findingFor(reason incident.Reason, i *incident.Incident) finding.Fi
 	region, peer := q.device.regions[reason.Target.Key], cmp.Or(q.partner(), new(QP))
 	switch reason.Cause {
 	case incident.UnknownKey:
-		f.Rule, f.Fix = finding.UnknownKey, "take an lkey from the buffer's own ibv_mr, and an rkey from the peer's"
+		f.Rule = finding.UnknownKey
+		f.Fix = "take an lkey from the buffer's own ibv_mr, and an rkey from the peer's"
 		if gone, found := q.device.deregistered.get(reason.Target.Key); found && region == nil {
-			f.Why, f.Fix = append(f.Why, "its region has been deregistered"), "call ibv_dereg_mr only when neither end will use the key again"
-			f.Places, region = append(f.Places, place("deregistered at", gone.deregisteredAt)), gone
+			f.Why = append(f.Why, "its region has been deregistered")
+			f.Fix = "call ibv_dereg_mr only when neither end will use the key again"
+			f.Places = append(f.Places, place("deregistered at", gone.deregisteredAt))
+			region = gone
 		}
 		if region == nil {
 			q.device.explainForeignKey(&f, reason.Target.Key)
 		}
 	case incident.OtherDomain:
-		f.Rule, f.Fix = finding.WrongPD, "give ibv_reg_mr the PD of the QP, or for a receive on an SRQ, that of the SRQ"
+		f.Rule = finding.WrongPD
+		f.Fix = "give ibv_reg_mr the PD of the QP, or for a receive on an SRQ, that of the SRQ"
 		f.Places = append(f.Places, place("QP created at", q.created))
 	case incident.RegionRights:
-		f.Rule, f.Fix = finding.RegionAccess, "give ibv_reg_mr "+accessName(reason.Target.Need)
+		f.Rule = finding.RegionAccess
+		f.Fix = "give ibv_reg_mr " + accessName(reason.Target.Need)
 	case incident.OutOfRange:
-		f.Rule, f.Fix = finding.OutOfRange, "check the address and the length, or register all that they cover"
+		f.Rule = finding.OutOfRange
+		f.Fix = "check the address and the length, or register all that they cover"
 	case incident.Unmapped:
 		if region != nil && region.orphaned() { // a program may exit with work in flight
-			f.Rule, f.Severity, f.Why = finding.PeerFailed, finding.Note, []string{"the process that registered the memory has ended"}
+			f.Rule = finding.PeerFailed
+			f.Severity = finding.Note
+			f.Why = []string{"the process that registered the memory has ended"}
 			break
 		}
-		f.Rule, f.Fix = finding.RegionUnmapped, unmapFix
+		f.Rule = finding.RegionUnmapped
+		f.Fix = unmapFix
 		if region != nil {
 			f.Places = append(f.Places, place("unmapped at", region.unmappedAt))
 		}
 	case incident.QPRights:
-		f.Rule, f.Fix = finding.QPAccess, fmt.Sprintf("put %s in the qp_access_flags of the QP that is the target", accessName(reason.Target.Need))
+		f.Rule = finding.QPAccess
+		f.Fix = fmt.Sprintf("put %s in the qp_access_flags of the QP that is the target", accessName(reason.Target.Need))
 		f.Places = append(f.Places, place("flags set at", q.accessSet))
 	case incident.ShortReceive:
-		f.Rule, f.Fix = finding.ShortReceive, "post receives that hold the longest message"
+		f.Rule = finding.ShortReceive
+		f.Fix = "post receives that hold the longest message"
 	case incident.NoReceive:
-		f.Rule, f.Fix = finding.NoReceive, receiveFix
+		f.Rule = finding.NoReceive
+		f.Fix = receiveFix
 	case incident.WrongMTU:
-		f.Rule, f.Fix = finding.WrongMTU, "give both QPs the same path_mtu"
+		f.Rule = finding.WrongMTU
+		f.Fix = "give both QPs the same path_mtu"
 		if peer.connected {
 			f.Why = append(f.Why, fmt.Sprintf("its peer, %v, has path_mtu %d", q.peer, abi.MTUBytes(peer.given.PathMTU)))
 		}
 		f.Places = append(f.Places, place("one set at", q.rtr), place("the other at", peer.rtr))
 	case incident.ReadDepth:
-		f.Rule, f.Fix = finding.ReadDepth, depthFix
+		f.Rule = finding.ReadDepth
+		f.Fix = depthFix
 	case incident.PeerRefused:
-		f.Rule, f.Fix = finding.PeerRefused, lookAtPeer[i.Status]+"; `gorxe run` at that end would say which"
+		f.Rule = finding.PeerRefused
+		f.Fix = lookAtPeer[i.Status] + "; `gorxe run` at that end would say which"
 	}
 	if region != nil {
 		f.Places = append(f.Places, place("registered at", region.registered))
@@ -263,7 +285,8 @@ func (q *QP) overrun(i *incident.Incident) {
 		Fix:    cqFix,
 		Places: []finding.Place{place("CQ created at", cq.created)},
 	})
-	q.failed, q.cause = true, cmp.Or(q.cause, cause)
+	q.cause = cmp.Or(q.cause, cause)
+	q.failed = true
 }
 
 func (q *QP) oversize(i *incident.Incident) {

@@ -149,8 +149,10 @@ func (q *QP) Created(e *engine.QP) {
 	q.checker.mu.Lock()
 	defer q.checker.mu.Unlock()
 	q.checker.lastQP++
-	q.engine, q.order = e, q.checker.lastQP
-	q.device.qps[e.Number()], q.context.ownQPs[q] = q, true
+	q.engine = e
+	q.order = q.checker.lastQP
+	q.device.qps[e.Number()] = q
+	q.context.ownQPs[q] = true
 	if !q.receives.shared {
 		q.receives.owner = q
 	}
@@ -176,7 +178,8 @@ func (q *QP) Modified(call Call, in abi.ModifyQP) {
 	}
 	if has(qp.AttrState) && qp.State(in.State) == qp.Reset {
 		if q.connected {
-			q.left, q.resetAt = q.peer, call.stack
+			q.left = q.peer
+			q.resetAt = call.stack
 		}
 		q.checkDrained(&ending{call, reset})
 		q.forgetConnection()
@@ -196,15 +199,19 @@ func (q *QP) Modified(call Call, in abi.ModifyQP) {
 		q.given.MaxReadAtomic = in.MaxReadAtomic
 	}
 	if has(qp.AttrSendPSN) {
-		q.given.SendPSN, q.rts = in.SendPSN&uint32(packet.MaxPSN), call.stack
+		q.given.SendPSN = in.SendPSN & uint32(packet.MaxPSN)
+		q.rts = call.stack
 		q.checkLimits(call)
 	}
 }
 
 func (q *QP) connect(call Call, in abi.ModifyQP) {
 	q.peer = endpoint{netip.AddrFrom16(in.Dest.DGID).Unmap(), packet.QPN(in.DestQPN) & packet.MulticastQPN}
-	q.given.RecvPSN, q.given.PathMTU = in.RecvPSN&uint32(packet.MaxPSN), in.PathMTU
-	q.connected, q.rtr, q.device.byPeer[q.peer] = true, call.stack, q
+	q.given.RecvPSN = in.RecvPSN & uint32(packet.MaxPSN)
+	q.given.PathMTU = in.PathMTU
+	q.connected = true
+	q.rtr = call.stack
+	q.device.byPeer[q.peer] = q
 }
 
 func (q *QP) forgetConnection() {

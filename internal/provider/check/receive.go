@@ -134,7 +134,8 @@ func (s *recvQueue) Take(into *work.Recv) bool {
 	if len(r.waiting) == 0 || !r.ring.Take(into) {
 		return false
 	}
-	r.waiting, r.taken = r.waiting[1:], append(r.taken, r.waiting[0])
+	r.taken = append(r.taken, r.waiting[0])
+	r.waiting = r.waiting[1:]
 	return true
 }
 

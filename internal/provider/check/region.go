@@ -70,7 +70,8 @@ func (m *Region) orphaned() bool { return m.extent.Space.Gone() }
 func (m *Region) Registered(key packet.Key) {
 	m.checker.mu.Lock()
 	defer m.checker.mu.Unlock()
-	m.key, m.device.regions[key] = key, m
+	m.key = key
+	m.device.regions[key] = m
 	if !m.checker.Watching() {
 		return
 	}
@@ -98,7 +99,8 @@ func (m *Region) Deregistered(call Call) {
 	if call.verb != "" && m.checker.Watching() {
 		m.checkUnused(call)
 	}
-	m.gone, m.deregisteredAt = true, call.stack
+	m.gone = true
+	m.deregisteredAt = call.stack
 	delete(m.device.regions, m.key)
 	m.device.deregistered.put(m.key, m)
 	m.checker.locked[m.pid] -= min(m.pinned, m.checker.locked[m.pid])

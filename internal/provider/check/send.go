@@ -98,7 +98,8 @@ func (q *QP) WatchSends(ring *queue.Send) work.SendQueue {
 	if !q.checker.Watching() {
 		return ring
 	}
-	q.ring, q.byBuffer = ring, map[buffer]*post{}
+	q.ring = ring
+	q.byBuffer = map[buffer]*post{}
 	return (*sendQueue)(q)
 }
 
@@ -118,7 +119,8 @@ func (s *sendQueue) Pop() {
 	q.checker.mu.Lock()
 	defer q.checker.mu.Unlock()
 	p := q.queued[0]
-	q.queued, q.started = q.queued[1:], max(0, q.started-1)
+	q.queued = q.queued[1:]
+	q.started = max(0, q.started-1)
 	q.visible.Add(-1)
 	q.ring.Pop()
 	if q.engine.State() == qp.Reset {
@@ -171,7 +173,8 @@ func (q *QP) Posted(call Call) {
 		}
 		// The buffer is read first: whatever another thread has polled by then must count as polled.
 		q.sendCQ.catchUp(false)
-		q.queued, q.unpolled = append(q.queued, p), append(q.unpolled, p)
+		q.queued = append(q.queued, p)
+		q.unpolled = append(q.unpolled, p)
 		if p.signaled {
 			q.owed++
 			q.sendCQ.owedSends++
@@ -278,7 +281,10 @@ func (q *QP) retire(last *post, compare bool) {
 // forgetSends follows a reset, in which the engine has popped every request.
 func (q *QP) forgetSends() {
 	q.sendCQ.owedSends -= q.owed
-	q.sent, q.completing, q.unpolled, q.owed = nil, nil, nil, 0
+	q.sent = nil
+	q.completing = nil
+	q.unpolled = nil
+	q.owed = 0
 	q.fetches = nil
 	clear(q.byBuffer)
 }

@@ -74,11 +74,14 @@ func (c *Checker) Failed(call Call, errno unix.Errno, err error) {
 	case isInjected(err):
 		f = injected(err.Error())
 	case ok:
-		f.Rule, f.Severity = refused.rule, refused.severity
+		f.Rule = refused.rule
+		f.Severity = refused.severity
 	case errors.Is(err, qp.ErrState):
-		f.Rule, f.Severity = finding.QPState, finding.Error
+		f.Rule = finding.QPState
+		f.Severity = finding.Error
 	case errors.Is(err, qp.ErrInvalid) && modifies:
-		f.Rule, f.Severity = finding.QPAttributes, finding.Error
+		f.Rule = finding.QPAttributes
+		f.Severity = finding.Error
 	case errors.Is(err, link.ErrUnreachable):
 		f.Rule = finding.BadAddress
 		if modifies { // libraries make address handles to see which GIDs work
@@ -116,7 +119,8 @@ func (c *Checker) reportFailure(call Call, errno unix.Errno, reasons []string, f
 	if !c.Watching() {
 		call.stack = c.walk(call.site, false)
 	}
-	f.What, f.Sort = fmt.Sprintf("%s failed with %s", call.verb, errnoName(errno)), call.verb
+	f.What = fmt.Sprintf("%s failed with %s", call.verb, errnoName(errno))
+	f.Sort = call.verb
 	f.Why = reasons
 	f.Places = append([]finding.Place{place("called at", call.stack)}, f.Places...)
 	c.report(nil, c.note(nil, nil, call.stack, ladder.Fault, func() string { return f.What }), f)
@@ -129,14 +133,18 @@ func (q *QP) SendRefused(call Call, n abi.Notice) {
 	switch op := qp.Op(n.Opcode); {
 	case errno == unix.ENOMEM:
 		// A program may post until the queue is full, and then poll.
-		f.Rule, f.Severity, f.Fix = finding.QueueFull, finding.Warning, "poll for completions before posting more, or ask for a larger max_send_wr"
+		f.Rule = finding.QueueFull
+		f.Severity = finding.Warning
+		f.Fix = "poll for completions before posting more, or ask for a larger max_send_wr"
 		why = fmt.Sprintf("does not fit: all %d slots of the send queue are in use", q.granted.SendWR)
 	case errno != unix.EINVAL:
 		return
 	case n.SGEs > q.granted.SendSGE:
-		why, f.Fix = fmt.Sprintf("has %d SGEs, and the QP's max_send_sge is %d", n.SGEs, q.granted.SendSGE), "ask for a larger max_send_sge"
+		why = fmt.Sprintf("has %d SGEs, and the QP's max_send_sge is %d", n.SGEs, q.granted.SendSGE)
+		f.Fix = "ask for a larger max_send_sge"
 	case n.Inline != 0 && n.Length > uint64(q.granted.Inline):
-		why, f.Fix = fmt.Sprintf("is inline, and the QP's max_inline_data is %d", q.granted.Inline), "leave out IBV_SEND_INLINE, or ask for a larger max_inline_data"
+		why = fmt.Sprintf("is inline, and the QP's max_inline_data is %d", q.granted.Inline)
+		f.Fix = "leave out IBV_SEND_INLINE, or ask for a larger max_inline_data"
 	case op == qp.CompareSwap || op == qp.FetchAdd:
 		why = "is an atomic, which needs a buffer of 8 bytes and a remote_addr that is a multiple of 8"
 	case op == qp.BindWindow:
@@ -154,12 +162,17 @@ func (r *Receives) refused(call Call, n abi.Notice) {
 	var why string
 	switch {
 	case errno == unix.ENOMEM:
-		f.Rule, f.Severity, f.Fix = finding.QueueFull, finding.Warning, "post a receive only for each that has completed, or ask for a larger "+r.field("wr")
+		f.Rule = finding.QueueFull
+		f.Severity = finding.Warning
+		f.Fix = "post a receive only for each that has completed, or ask for a larger " + r.field("wr")
 		why = fmt.Sprintf("does not fit: all %d slots of the receive queue are in use", r.ring.Depth())
 	case r.owner != nil && r.owner.engine.State() == qp.Reset:
-		f.Rule, why, f.Fix = finding.QPState, "is for a QP in RESET", "move it to INIT first"
+		f.Rule = finding.QPState
+		why = "is for a QP in RESET"
+		f.Fix = "move it to INIT first"
 	case n.SGEs > r.grantedSGEs:
-		why, f.Fix = fmt.Sprintf("has %d SGEs, and %s is %d", n.SGEs, r.field("sge"), r.grantedSGEs), "ask for a larger "+r.field("sge")
+		why = fmt.Sprintf("has %d SGEs, and %s is %d", n.SGEs, r.field("sge"), r.grantedSGEs)
+		f.Fix = "ask for a larger " + r.field("sge")
 	default:
 		return
 	}

@@ -224,7 +224,9 @@ func (k *Kernel) stat(c pathCall, out uint64) (int, error) {
 		return 0, err
 	}
 	if number := k.deviceNumber(c.path); number != 0 {
-		st.Mode, st.Rdev, st.Size = deviceMode, number, 0
+		st.Mode = deviceMode
+		st.Rdev = number
+		st.Size = 0
 	}
 	return 0, c.Write(out, abi.Encode(st))
 }
@@ -235,7 +237,10 @@ func (k *Kernel) statx(c pathCall, out uint64) (int, error) {
 		return 0, err
 	}
 	if number := k.deviceNumber(c.path); number != 0 {
-		st.Mode, st.Rdev_major, st.Rdev_minor, st.Size = deviceMode, unix.Major(number), unix.Minor(number), 0
+		st.Mode = deviceMode
+		st.Rdev_major = unix.Major(number)
+		st.Rdev_minor = unix.Minor(number)
+		st.Size = 0
 	}
 	return 0, c.Write(out, abi.Encode(st))
 }

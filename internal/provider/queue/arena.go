@@ -99,7 +99,8 @@ func (a *Arena) allocate(size int) ([]byte, abi.Mapping, error) {
 		if unix.Fallocate(a.fd, 0, int64(end)-1, 1) != nil {
 			return nil, abi.Mapping{}, outOfRoom()
 		}
-		a.free[m.Size], a.end = append(a.free[m.Size], a.end), end
+		a.free[m.Size] = append(a.free[m.Size], a.end)
+		a.end = end
 	}
 	last := len(a.free[m.Size]) - 1
 	m.Offset = a.free[m.Size][last]

@@ -106,7 +106,8 @@ func (q *Send) growSlots() {
 
 // Pop implements work.SendQueue.
 func (q *Send) Pop() {
-	q.oldest, q.copied = (q.oldest+1)&q.mask, q.copied-1
+	q.oldest = (q.oldest + 1) & q.mask
+	q.copied = q.copied - 1
 	q.consumer.Store(q.oldest)
 }
 
@@ -145,7 +146,8 @@ func (s *sendSlot) decode(routes Routes) bool {
 	switch s.Op {
 	case qp.Send, qp.SendImm:
 		if routes != nil {
-			s.DestQPN, s.QKey = packet.QPN(native.Uint32(target))&packet.MulticastQPN, packet.QKey(native.Uint32(target[4:]))
+			s.DestQPN = packet.QPN(native.Uint32(target)) & packet.MulticastQPN
+			s.QKey = packet.QKey(native.Uint32(target[4:]))
 			s.Route = routes(native.Uint32(e[sendAH:]))
 			if s.Route == nil {
 				return false
@@ -154,15 +156,23 @@ func (s *sendSlot) decode(routes Routes) bool {
 	case qp.SendInvalidate:
 		s.Key = key(e[sendImm:])
 	case qp.Write, qp.WriteImm, qp.Read, qp.AtomicWrite:
-		s.RemoteAddr, s.Key = native.Uint64(target), key(target[8:])
+		s.RemoteAddr = native.Uint64(target)
+		s.Key = key(target[8:])
 	case qp.FetchAdd:
-		s.RemoteAddr, s.Operand, s.Key = native.Uint64(target), native.Uint64(target[8:]), key(target[24:])
+		s.RemoteAddr = native.Uint64(target)
+		s.Operand = native.Uint64(target[8:])
+		s.Key = key(target[24:])
 	case qp.CompareSwap:
-		s.RemoteAddr, s.Key = native.Uint64(target), key(target[24:])
-		s.Compare, s.Operand = native.Uint64(target[8:]), native.Uint64(target[16:])
+		s.RemoteAddr = native.Uint64(target)
+		s.Key = key(target[24:])
+		s.Compare = native.Uint64(target[8:])
+		s.Operand = native.Uint64(target[16:])
 	case qp.Flush:
-		s.RemoteAddr, s.Key, s.FlushLength = native.Uint64(target), key(target[12:]), native.Uint32(e[sendDMA+dmaLength:])
-		s.FlushPlacement, s.FlushSelectivity = packet.FlushPlacement(target[16]), packet.FlushSelectivity(target[17])
+		s.RemoteAddr = native.Uint64(target)
+		s.Key = key(target[12:])
+		s.FlushLength = native.Uint32(e[sendDMA+dmaLength:])
+		s.FlushPlacement = packet.FlushPlacement(target[16])
+		s.FlushSelectivity = packet.FlushSelectivity(target[17])
 		return true
 	case qp.LocalInvalidate:
 		s.Key = key(e[sendImm:])

@@ -69,7 +69,10 @@ func (b *Board) Config() conformance.Config {
 
 // Equip gives the board SEND, and every way in which the tester can drive a fixed QP.
 func (b *Board) Equip() {
-	b.Lacks, b.Setup, b.Post, b.Poll = nil, b.Configure, b.Start, b.NextStatus
+	b.Lacks = nil
+	b.Setup = b.Configure
+	b.Post = b.Start
+	b.Poll = b.NextStatus
 }
 
 // Restore is for [conformance.FixedQP.Reset].

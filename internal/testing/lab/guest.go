@@ -121,7 +121,8 @@ func AgentAddress(t testing.TB) (address, token string) {
 		program, err := os.ReadFile(Build(t, "cmd/gorxe-agent", "agent"))
 		require.NoError(t, err)
 		require.NoError(t, os.WriteFile(filepath.Join(ShareDir(), "gorxe-agent"), program, 0o755))
-		a.address, a.token = netip.AddrPortFrom(GuestIPv4, uint16(Port())).String(), rand.Text()
+		a.address = netip.AddrPortFrom(GuestIPv4, uint16(Port())).String()
+		a.token = rand.Text()
 		// A copy in the guest's own memory pages in much faster than the shared one.
 		a.process, err = startGuest(fmt.Sprintf("cp -f /share/gorxe-agent /tmp/ && exec /tmp/gorxe-agent --listen %s --token %s", a.address, a.token))
 		require.NoError(t, err)

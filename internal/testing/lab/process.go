@@ -123,7 +123,8 @@ func (p *Process) endWith(t testing.TB) *Process {
 func Start(t testing.TB, cmd *exec.Cmd) *Process {
 	t.Helper()
 	p := &Process{name: strings.Join(cmd.Args, " "), done: make(chan struct{})}
-	cmd.Stdout, cmd.Stderr = io.MultiWriter(&p.stdout, &p.output), &p.output
+	cmd.Stdout = io.MultiWriter(&p.stdout, &p.output)
+	cmd.Stderr = &p.output
 	if cmd.SysProcAttr == nil {
 		cmd.SysProcAttr = new(syscall.SysProcAttr)
 	}

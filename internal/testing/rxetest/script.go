@@ -45,7 +45,10 @@ func NewScript(t testing.TB, kind rxe.QPType, cfg rxe.Config, adjust ...func(*rx
 		require.NoError(t, s.QP.Activate(0))
 		return s
 	}
-	first := func(a *rxe.Attr) { a.SendPSN, a.Timeout = 100, 10 }
+	first := func(a *rxe.Attr) {
+		a.SendPSN = 100
+		a.Timeout = 10
+	}
 	peer := rxe.Endpoint{Addr: s.Envelope.Src, QPN: 77, PSN: 100, MTU: 256, ReadDepth: 16}
 	require.NoError(t, s.QP.Connect(peer, append([]func(*rxe.Attr){first}, adjust...)...))
 	return s
@@ -90,7 +93,8 @@ func (s *Script) InjectBytes(roce []byte) {
 // Take returns what the device has sent since the last call.
 func (s *Script) Take() (sent []*packet.Packet) {
 	s.Network.Run(0)
-	sent, s.sent = s.sent, nil
+	sent = s.sent
+	s.sent = nil
 	return sent
 }
 

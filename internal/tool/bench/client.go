@@ -110,13 +110,15 @@ func (r *run) stream(ctx context.Context) error {
 	post := func(i int, now time.Duration) error {
 		if filledFor != i {
 			wr := r.message(i)
-			wr.Remote, filledFor = r.region.Add(i*r.Size), i
+			wr.Remote = r.region.Add(i * r.Size)
+			filledFor = i
 			for j := range batch {
 				batch[j] = wr
 			}
 		}
 		last := &batch[len(batch)-1]
-		last.ID, last.Flags = uint64(now)<<qpBits|uint64(i), rxe.Signaled
+		last.ID = uint64(now)<<qpBits | uint64(i)
+		last.Flags = rxe.Signaled
 		outstanding++
 		return r.qps[i].PostSend(batch...)
 	}
@@ -198,7 +200,8 @@ func (r *run) result(elapsed time.Duration, judged verdict) Result {
 	result.MsgsPerS = float64(result.Messages) / elapsed.Seconds()
 	result.MiBPerS = result.MsgsPerS * float64(r.Size) / (1 << 20)
 	result.SlowestQP = float64(slices.Min(r.messages)) * float64(r.QPs) / float64(result.Messages)
-	result.P50Micros, result.P99Micros = r.latencies.percentile(50), r.latencies.percentile(99)
+	result.P50Micros = r.latencies.percentile(50)
+	result.P99Micros = r.latencies.percentile(99)
 	return result
 }
 

@@ -17,11 +17,13 @@ func (s *samples) add(d time.Duration) {
 	if s.seen++; s.seen%s.stride != 0 {
 		return
 	}
-	if s.kept = append(s.kept, d); len(s.kept) == cap(s.kept) {
+	s.kept = append(s.kept, d)
+	if len(s.kept) == cap(s.kept) {
 		for i := range len(s.kept) / 2 {
 			s.kept[i] = s.kept[2*i+1]
 		}
-		s.kept, s.stride = s.kept[:len(s.kept)/2], 2*s.stride
+		s.kept = s.kept[:len(s.kept)/2]
+		s.stride = 2 * s.stride
 	}
 }
 

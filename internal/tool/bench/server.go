@@ -133,7 +133,8 @@ func (t *target) serve() (idle bool, err error) {
 				err = t.qps[qp].PostSend(t.message(0))
 			}
 		}
-		done, err = done[n:], errors.Join(err, t.postReceives(qp, n))
+		done = done[n:]
+		err = errors.Join(err, t.postReceives(qp, n))
 	}
 	return idle, err
 }

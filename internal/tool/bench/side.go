@@ -123,7 +123,8 @@ func (s *side) holdsPattern(b []byte, i int) bool {
 	source, want := s.pattern(i), make([]byte, min(len(b), 64<<10))
 	for ; len(b) > 0; b = b[len(want):] {
 		want = want[:min(len(want), len(b))]
-		if _, _ = source.Read(want); !bytes.HasPrefix(b, want) {
+		_, _ = source.Read(want) // it cannot fail
+		if !bytes.HasPrefix(b, want) {
 			return false
 		}
 	}

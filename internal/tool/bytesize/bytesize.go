@@ -19,7 +19,8 @@ func (s *Size) Set(text string) error {
 	number, shift := strings.TrimSuffix(strings.ToUpper(strings.TrimSpace(text)), "B"), 0
 	for i, unit := range units {
 		if rest, ok := strings.CutSuffix(strings.TrimSuffix(number, "I"), string(unit)); ok {
-			number, shift = strings.TrimSpace(rest), 10*(i+1)
+			number = strings.TrimSpace(rest)
+			shift = 10 * (i + 1)
 			break
 		}
 	}

@@ -101,7 +101,7 @@ func (c *Cluster) checkAddition(v faultValue) error {
 	if spec.DownAfter == 0 {
 		spec.UpAfter = 0 // an earlier value may have taken the port down
 	}
-	if err = cmp.Or(err, spec.Check()); err != nil {
+	if err := cmp.Or(err, spec.Check()); err != nil {
 		return err
 	}
 	for device, e := range c.Engines() {

@@ -107,15 +107,21 @@ func newHost(device *rxe.Device) (h host, err error) {
 // Run connects the devices and does a SEND, a WRITE, a READ and an atomic.
 func (d *Demo) Run(ctx context.Context, clientDevice, serverDevice *rxe.Device) error {
 	d.locked(func() {
-		d.result.Client, d.result.Server = clientDevice.Addr(), serverDevice.Addr()
-		d.ladder.Left, d.ladder.Right = "client "+d.result.Client.String(), "server "+d.result.Server.String()
+		d.result.Client = clientDevice.Addr()
+		d.result.Server = serverDevice.Addr()
+		d.ladder.Left = "client " + d.result.Client.String()
+		d.ladder.Right = "server " + d.result.Server.String()
 	})
 	client, clientErr := newHost(clientDevice)
 	server, serverErr := newHost(serverDevice)
 	if err := errors.Join(clientErr, serverErr); err != nil {
 		return err
 	}
-	readable := func(a *rxe.Attr) { a.PathMTU, a.SendPSN, a.RecvPSN = 1024, 1, 1 }
+	readable := func(a *rxe.Attr) {
+		a.PathMTU = 1024
+		a.SendPSN = 1
+		a.RecvPSN = 1
+	}
 	if err := errors.Join(client.qp.Connect(server.qp.Endpoint(), readable), server.qp.Connect(client.qp.Endpoint(), readable)); err != nil {
 		return err
 	}
@@ -150,7 +156,8 @@ func script(ctx context.Context, client, server host) []act {
 	ours, theirs := client.mr.Bytes(), server.mr.Bytes()
 	message := []byte(strings.Repeat("RDMA ", size/5))
 	do := func(wr rxe.SendWR, at, length int) error {
-		wr.SGEs, wr.Remote = []rxe.SGE{client.mr.SGE(at, length)}, server.mr.Remote(at)
+		wr.SGEs = []rxe.SGE{client.mr.SGE(at, length)}
+		wr.Remote = server.mr.Remote(at)
 		if err := client.qp.PostSend(wr); err != nil {
 			return err
 		}

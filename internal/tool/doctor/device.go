@@ -37,7 +37,8 @@ func Link(info link.Info, activeMTU, wanted int) []Finding {
 	}
 	mtu := ok("MTU", "the interface carries %d bytes, so the path MTU can be %d", info.MTU, activeMTU)
 	if activeMTU < packet.MaxPayloadLen {
-		mtu.Status, mtu.Fix = Warn, fmt.Sprintf("use path MTU %d at both ends; for 4096, give the whole link an MTU of %d or more",
+		mtu.Status = Warn
+		mtu.Fix = fmt.Sprintf("use path MTU %d at both ends; for 4096, give the whole link an MTU of %d or more",
 			activeMTU, packet.MaxPayloadLen+link.Overhead(addr))
 	}
 	if info.Stream != nil { // the host's sockets play no part

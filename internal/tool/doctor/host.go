@@ -28,7 +28,8 @@ func judge(r provider.Requirement) Finding {
 	}
 	f := Failure(r.Name, r.Err)
 	if r.Without != "" {
-		f.Status, f.Detail = Warn, f.Detail+", so "+r.Without
+		f.Status = Warn
+		f.Detail = f.Detail + ", so " + r.Without
 	}
 	return f
 }

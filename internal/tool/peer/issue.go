@@ -53,7 +53,8 @@ func (in *Initiator) Issue(ctx context.Context) (_ Summary, _ []byte, err error)
 func (in *Initiator) issue(ctx context.Context, op rxe.Op) error {
 	local, depth := in.source, in.Depth
 	if op == rxe.OpRead {
-		local, depth = in.fetched, min(depth, in.places) // no two at once may land in one place
+		local = in.fetched
+		depth = min(depth, in.places) // no two at once may land in one place
 	}
 	offsetOf := func(request int) int {
 		if op == rxe.OpSend {

@@ -119,7 +119,8 @@ func (t *Target) executed(length int) {
 	case packet.OpRead:
 		t.next = t.last.PSN.Add(packet.Count(uint32(length), t.MTU))
 	case packet.OpCompareSwap, packet.OpFetchAdd:
-		op.Addr, op.Length = t.last.AtomicETH.Addr, 8
+		op.Addr = t.last.AtomicETH.Addr
+		op.Length = 8
 	default:
 		op.Length = int(t.last.RETH.Length)
 	}

@@ -84,7 +84,8 @@ func New(device *rxe.Device, config Config) (_ *Player, err error) {
 func (p *Player) checkMTU() error {
 	flag, want, most := "-m", p.config.MTU, p.device.Info().MTU
 	if p.config.Type == rxe.UD {
-		flag, want = "-s", p.config.Size
+		flag = "-s"
+		want = p.config.Size
 	}
 	if want <= most {
 		return nil

@@ -124,7 +124,8 @@ func (c *Config) typical(opcode packet.Opcode) *packet.Packet {
 	p.AckReq = opcode.Transport() == packet.RC && opcode.IsRequest() && opcode.EndsMessage()
 	switch {
 	case opcode == packet.CongestionNotification:
-		p.PSN, p.BECN = 0, true
+		p.PSN = 0
+		p.BECN = true
 	case opcode == packet.RCAtomicWrite:
 		p.RETH.Length = word
 		p.SetPayload(counting(word))

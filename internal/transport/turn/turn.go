@@ -95,8 +95,13 @@ func (t *Turn) BurstLen(payloadLen int) int {
 // headers that the opcode has, and passes it to Out.Add.
 func (t *Turn) Header(c *qp.Context, opcode packet.Opcode, psn packet.PSN) *packet.Packet {
 	h := &t.header
-	h.Opcode, h.PSN, h.PKey, h.DestQP = opcode, psn, c.PKey, c.Attr.DestQPN
-	h.AckReq, h.Solicited, h.BECN = false, false, false
+	h.Opcode = opcode
+	h.PSN = psn
+	h.PKey = c.PKey
+	h.DestQP = c.Attr.DestQPN
+	h.AckReq = false
+	h.Solicited = false
+	h.BECN = false
 	// A connection with no alternate path armed is in the migrated state, and hardware says so.
 	h.MigReq = opcode != packet.CongestionNotification
 	return h
@@ -125,7 +130,8 @@ func (t *Turn) Fail(c *qp.Context, to qp.State) bool {
 // Report tells of an incident. Nothing calls it while all goes well.
 func (t *Turn) Report(i incident.Incident) {
 	if t.OnIncident != nil {
-		t.incident, t.incident.Keys = i, t.Keys
+		t.incident = i
+		t.incident.Keys = t.Keys
 		t.OnIncident(&t.incident)
 	}
 }

@@ -63,7 +63,9 @@ func (r *Recvs) Take(into *Recv) bool {
 	if oldest == nil {
 		return false
 	}
-	into.ID, into.Defect, into.SGEs = oldest.ID, oldest.Defect, append(into.SGEs[:0], oldest.SGEs...)
+	into.ID = oldest.ID
+	into.Defect = oldest.Defect
+	into.SGEs = append(into.SGEs[:0], oldest.SGEs...)
 	q.Pop()
 	return true
 }

@@ -71,7 +71,8 @@ func (l *Log) Add(f Finding) (_ *Finding, isNew bool) {
 		return nil, false
 	}
 	if l.byStack == nil {
-		l.byStack, l.printed = map[key[stack.Key]]*Finding{}, map[key[string]]bool{}
+		l.byStack = map[key[stack.Key]]*Finding{}
+		l.printed = map[key[string]]bool{}
 	}
 	origin := Origin(f.Places)
 	f.Count = 1
@@ -92,7 +93,8 @@ func (l *Log) Add(f Finding) (_ *Finding, isNew bool) {
 		return nil, false
 	}
 	f.suppression = sync.OnceValue(func() *Suppression { return l.suppressionOf(f.Rule, f.Places) })
-	l.findings, l.byStack[k] = append(l.findings, &f), &f
+	l.findings = append(l.findings, &f)
+	l.byStack[k] = &f
 	if l.Checking {
 		l.printSoon(f)
 	}

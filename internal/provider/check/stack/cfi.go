@@ -138,7 +138,8 @@ type interpreter struct {
 func (f *function) ruleAt(addr uint64, machine elf.Machine) rule {
 	in := interpreter{common: f.common, sp: 7, fp: 6, at: f.start}
 	if machine == elf.EM_AARCH64 {
-		in.sp, in.fp = 31, 29
+		in.sp = 31
+		in.fp = 29
 	}
 	for _, program := range [][]byte{f.common.program, f.program} {
 		in.initial = in.rule
@@ -189,9 +190,11 @@ func (in *interpreter) step(c *cursor) (known bool) {
 		if last < 0 {
 			return false
 		}
-		in.rule, in.remembered = in.remembered[last], in.remembered[:last]
+		in.rule = in.remembered[last]
+		in.remembered = in.remembered[:last]
 	case opFrame:
-		in.rule.base, in.rule.offset = in.baseOf(c.unsigned()), int64(c.unsigned())
+		in.rule.base = in.baseOf(c.unsigned())
+		in.rule.offset = int64(c.unsigned())
 	case opFrameRegister:
 		in.rule.base = in.baseOf(c.unsigned())
 	case opFrameOffset:
@@ -243,7 +246,8 @@ type cursor struct {
 
 func (c *cursor) take(n uint64) []byte {
 	taken := c.rest[:min(n, uint64(len(c.rest)))]
-	c.rest, c.addr = c.rest[len(taken):], c.addr+uint64(len(taken))
+	c.rest = c.rest[len(taken):]
+	c.addr = c.addr + uint64(len(taken))
 	return taken
 }
 

@@ -183,7 +183,8 @@ func sourceOf(info *dwarf.Data, addr uint64, p place) (places []place) {
 		line, _ := scope.Val(dwarf.AttrCallLine).(int64)
 		p = place{offset: p.offset}
 		if uint64(file) < uint64(len(files)) && files[file] != nil {
-			p.file, p.line = files[file].Name, int(line)
+			p.file = files[file].Name
+			p.line = int(line)
 		}
 	}
 	return append(places, p)
@@ -194,7 +195,8 @@ func lineOf(lines *dwarf.LineReader, addr uint64) (file string, line int) {
 	row, next := dwarf.LineEntry{EndSequence: true}, dwarf.LineEntry{}
 	for ; lines.Next(&next) == nil; row = next {
 		if !row.EndSequence && row.File != nil && row.Address <= addr && addr < next.Address {
-			file, line = row.File.Name, row.Line
+			file = row.File.Name
+			line = row.Line
 		}
 	}
 	return file, line

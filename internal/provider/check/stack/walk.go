@@ -140,7 +140,8 @@ func (r *wordReader) read(addr uint64) uint64 {
 		return 0
 	}
 	if start := addr &^ (pageSize - 1); r.page == nil || start != r.start {
-		r.start, r.page = start, make([]byte, pageSize)
+		r.start = start
+		r.page = make([]byte, pageSize)
 		_ = r.memory.Read(start, r.page) // zeros end the walk
 	}
 	return binary.LittleEndian.Uint64(r.page[addr-r.start:])

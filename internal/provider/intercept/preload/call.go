@@ -83,7 +83,8 @@ func (c *connection) receive() (r request, fd int, err error) {
 	if err != nil {
 		return r, -1, err
 	}
-	r, fd = abi.Decode[request](body), -1
+	r = abi.Decode[request](body)
+	fd = -1
 	messages, _ := unix.ParseSocketControlMessage(control[:controlLen])
 	for _, message := range messages {
 		attached, _ := unix.ParseUnixRights(&message)

@@ -214,7 +214,8 @@ func (c *Call) AddFD(fd, as int, closeOnExec bool) (int, error) {
 		flags, fd, as, targetFlag uint32
 	}{id: c.id, fd: uint32(fd)}
 	if as != LowestFD {
-		request.flags, request.as = unix.SECCOMP_ADDFD_FLAG_SETFD, uint32(as)
+		request.flags = unix.SECCOMP_ADDFD_FLAG_SETFD
+		request.as = uint32(as)
 	}
 	if closeOnExec {
 		request.targetFlag = unix.O_CLOEXEC

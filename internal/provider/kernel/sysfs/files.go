@@ -94,7 +94,9 @@ func (f files) addObject(class, name, uevent string) (folder string) {
 func (f files) addCharacterDevice(class, node string, number uint64, version int) (folder string) {
 	major, minor := unix.Major(number), unix.Minor(number)
 	folder = f.addObject(class, path.Base(node), fmt.Sprintf("MAJOR=%d\nMINOR=%d\nDEVNAME=%s\nDEVMODE=0666", major, minor, strings.TrimPrefix(node, "/dev/")))
-	f[node], f[folder+"dev"], f[folder+"abi_version"] = "", fmt.Sprintf("%d:%d", major, minor), strconv.Itoa(version)
+	f[node] = ""
+	f[folder+"dev"] = fmt.Sprintf("%d:%d", major, minor)
+	f[folder+"abi_version"] = strconv.Itoa(version)
 	return folder
 }
 
@@ -165,10 +167,14 @@ func (d Device) liveFiles() files {
 		var gid [16]byte
 		var kind, iface string
 		if i < GIDsInUse && addressed {
-			gid, kind, iface = d.Addr.As16(), "RoCE v2", d.Interface
+			gid = d.Addr.As16()
+			kind = "RoCE v2"
+			iface = d.Interface
 		}
 		index := strconv.Itoa(i)
-		f[port+"gids/"+index], f[port+"gid_attrs/types/"+index], f[port+"gid_attrs/ndevs/"+index] = hexGroups(gid[:]), kind, iface
+		f[port+"gids/"+index] = hexGroups(gid[:])
+		f[port+"gid_attrs/types/"+index] = kind
+		f[port+"gid_attrs/ndevs/"+index] = iface
 	}
 	for name, number := range numbers {
 		f[port+name] = strconv.FormatUint(number, 10)

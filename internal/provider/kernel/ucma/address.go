@@ -297,16 +297,22 @@ func (r *request) queryRoute(in abi.IDRequest) error {
 func (i *id) route() abi.Route {
 	route := abi.Route{Src: abi.SockAddrOf(i.shownLocal()), Dst: abi.SockAddrOf(i.shownRemote())}
 	if port := i.port(); port != nil {
-		route.NodeGUID, route.Port = port.GUID, abi.Port
-		route.Path.SGID, route.Path.DGID = i.LocalAddr().Addr().As16(), i.RemoteAddr().Addr().As16()
+		route.NodeGUID = port.GUID
+		route.Port = abi.Port
+		route.Path.SGID = i.LocalAddr().Addr().As16()
+		route.Path.DGID = i.RemoteAddr().Addr().As16()
 		binary.BigEndian.PutUint16(route.Path.PKey[:], uint16(packet.DefaultPKey))
 	}
 	if i.routed() {
 		const exactly = 2 // of a selector
 		path, record := i.QPAttributes().Path, &route.Path
-		route.NumPaths, record.NumPaths, record.Reversible = 1, 1, 1
-		record.MTU, record.MTUSelector = uint32(abi.MTUCode(path.MTU)), exactly
-		record.HopLimit, record.TrafficClass = path.HopLimit, path.TrafficClass
+		route.NumPaths = 1
+		record.NumPaths = 1
+		record.Reversible = 1
+		record.MTU = uint32(abi.MTUCode(path.MTU))
+		record.MTUSelector = exactly
+		record.HopLimit = path.HopLimit
+		record.TrafficClass = path.TrafficClass
 		binary.BigEndian.PutUint32(record.FlowLabel[:], path.FlowLabel)
 	}
 	return route

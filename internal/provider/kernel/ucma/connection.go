@@ -122,11 +122,17 @@ func (r *request) initQPAttr(in abi.IDRequest) error {
 	case state == qp.Init:
 		out.Access = uint32(a.Access)
 	case state == qp.RTR && a.HasPeer:
-		out.AH, out.PathMTU = addressHandle(a.Path), uint32(abi.MTUCode(a.MTU))
-		out.DestQPN, out.RecvPSN, out.MaxDestReadAtomic = uint32(a.DestQPN), uint32(a.RecvPSN), a.ResponderDepth
+		out.AH = addressHandle(a.Path)
+		out.PathMTU = uint32(abi.MTUCode(a.MTU))
+		out.DestQPN = uint32(a.DestQPN)
+		out.RecvPSN = uint32(a.RecvPSN)
+		out.MaxDestReadAtomic = a.ResponderDepth
 	case state == qp.RTS && a.HasPeer:
-		out.SendPSN, out.MaxReadAtomic = uint32(a.SendPSN), a.InitiatorDepth
-		out.Timeout, out.RetryCount, out.RNRRetry = uint8(a.Timeout), a.RetryCount, a.RNRRetry
+		out.SendPSN = uint32(a.SendPSN)
+		out.MaxReadAtomic = a.InitiatorDepth
+		out.Timeout = uint8(a.Timeout)
+		out.RetryCount = a.RetryCount
+		out.RNRRetry = a.RNRRetry
 	default:
 		return unix.EINVAL
 	}

@@ -37,9 +37,13 @@ func (d *Device) handleEvent(e cm.Event) {
 	d.Checker.CMRequested(listener.lastCall, e.Endpoint)
 	if child, err := listener.channel.newID(e.Endpoint, 0); err == nil {
 		child.state = abi.CMConnected
-		child.pid, child.space, child.qpType = listener.pid, listener.space, listener.qpType
-		child.localAlias, child.remoteAlias = child.Loopback, child.Loopback
-		out.UserHandle, out.ID = listener.userHandle, child.handle
+		child.pid = listener.pid
+		child.space = listener.space
+		child.qpType = listener.qpType
+		child.localAlias = child.Loopback
+		child.remoteAlias = child.Loopback
+		out.UserHandle = listener.userHandle
+		out.ID = child.handle
 		listener.channel.post(event{CMEvent: out, owner: listener, child: child})
 	}
 }
@@ -75,7 +79,8 @@ func paramOf(e cm.Event) []byte {
 // report queues an event about the ID, unless the program has no name for it yet.
 func (i *id) report(e abi.CMEvent) {
 	if i.userHandle != 0 {
-		e.UserHandle, e.ID = i.userHandle, i.handle
+		e.UserHandle = i.userHandle
+		e.ID = i.handle
 		i.channel.post(event{CMEvent: e, owner: i})
 	}
 }

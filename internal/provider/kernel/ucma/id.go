@@ -40,7 +40,8 @@ func (c *Channel) newID(e *cm.Endpoint, userHandle uint64) (*id, error) {
 		return nil, err
 	}
 	i := &id{Endpoint: e, channel: c, handle: handle, userHandle: userHandle}
-	c.device.ids[handle], c.device.byEndpoint[e] = i, i
+	c.device.ids[handle] = i
+	c.device.byEndpoint[e] = i
 	return i, nil
 }
 
@@ -111,7 +112,9 @@ func (r *request) createID(in abi.CreateID) error {
 	if err != nil {
 		return err
 	}
-	i.pid, i.space, i.qpType = r.caller.PID(), space, qpType
+	i.pid = r.caller.PID()
+	i.space = space
+	i.qpType = qpType
 	if err = respond(r, in.Response, abi.Handle{Handle: i.handle}); err != nil {
 		i.destroy()
 	}
@@ -185,7 +188,8 @@ func (r *request) setOption(in abi.SetOption) error {
 		if i.qpType != qp.RC {
 			return unix.EINVAL
 		}
-		i.ACKTimeout, i.HasACKTimeout = mad.Timeout(value[0]), true
+		i.ACKTimeout = mad.Timeout(value[0])
+		i.HasACKTimeout = true
 	}
 	return nil
 }

@@ -127,7 +127,7 @@ func (r *request) createCQEx(in abi.CreateCQEx) (out abi.CreateCQExResp, err err
 
 func (r *request) resizeCQ(in abi.ResizeCQ) (out abi.ResizeCQResp, err error) {
 	q, err := lookup[*completionQueue](r.Context, in.Handle)
-	if err = cmp.Or(err, checkEntries(in.Entries)); err != nil {
+	if err := cmp.Or(err, checkEntries(in.Entries)); err != nil {
 		return out, err
 	}
 	if waiting := q.ring.Len(); int(in.Entries) < waiting {

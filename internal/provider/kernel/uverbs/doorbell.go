@@ -34,7 +34,8 @@ func (b *doorbells) reserve() uint32 {
 	slot := len(b.qps)
 	fresh := b.watched && slot < limits[kindQP] // so that the checker can tell which QP a stale handle was of
 	if last := len(b.free) - 1; last >= 0 && !fresh {
-		slot, b.free = b.free[last], b.free[:last]
+		slot = b.free[last]
+		b.free = b.free[:last]
 	} else {
 		b.qps = append(b.qps, nil)
 	}

@@ -52,7 +52,8 @@ func (r *request) unwrap(attrs []abi.IoctlAttr) (number abi.Command, err error) 
 	for _, attr := range attrs {
 		switch attr.ID {
 		case abi.AttrCommand:
-			number, missing = abi.Command(attr.Data), nil
+			number = abi.Command(attr.Data)
+			missing = nil
 		case abi.AttrCoreIn:
 			r.in, err = r.input(attr)
 		case abi.AttrDriverIn:

@@ -152,7 +152,8 @@ func (r *request) registerMR(in abi.RegMR) (out abi.RegMRResp, err error) {
 			r.releaseSpace(s)
 			return nil, err
 		}
-		out.LKey, out.RKey = uint32(m.Key), uint32(m.Key)
+		out.LKey = uint32(m.Key)
+		out.RKey = uint32(m.Key)
 		record.Registered(m.Key)
 		if in.Access&abi.AccessOnDemand == 0 && in.Length > 0 {
 			r.device.pinned.add(m)

@@ -69,7 +69,9 @@ func (r *request) createQP(in abi.CreateQP) (out abi.CreateQPResp, err error) {
 	if err := cmp.Or(pdErr, sendErr, recvErr); err != nil {
 		return out, err
 	}
-	q.qpType, q.pd, q.cqs = qpType, pd, [...]*completionQueue{sendCQ, recvCQ}
+	q.qpType = qpType
+	q.pd = pd
+	q.cqs = [...]*completionQueue{sendCQ, recvCQ}
 	config := engine.QPConfig{
 		Type: qpType, Domain: &pd.Domain, SendCQ: sendCQ.CQ, RecvCQ: recvCQ.CQ,
 		SignalAll: in.SignalAll != 0, OnEvent: q.async.raise, AnyPathMTU: true,
@@ -79,7 +81,10 @@ func (r *request) createQP(in abi.CreateQP) (out abi.CreateQPResp, err error) {
 		if err != nil {
 			return out, err
 		}
-		q.srq, config.SRQ, q.caps.RecvWR, q.caps.RecvSGE = srq, srq.SRQ, 0, 0
+		q.srq = srq
+		config.SRQ = srq.SRQ
+		q.caps.RecvWR = 0
+		q.caps.RecvSGE = 0
 	}
 	if err := checkCaps(q.caps); err != nil {
 		r.record.Probed()
@@ -98,9 +103,11 @@ func (r *request) createQP(in abi.CreateQP) (out abi.CreateQPResp, err error) {
 	if err != nil {
 		return out, err
 	}
-	q.handle, q.device = out.Handle, r.device.engine
+	q.handle = out.Handle
+	q.device = r.device.engine
 	q.record.Created(q.QP)
-	out.QPN, out.Caps = uint32(q.Number()), q.caps
+	out.QPN = uint32(q.Number())
+	out.Caps = q.caps
 	mappings := abi.QPMappings{Send: q.send.Mapping()}
 	if q.recv != nil {
 		mappings.Recv = q.recv.Mapping()
@@ -119,7 +126,9 @@ func (r *request) makeRings(q *queuePair, pd *domain, config *engine.QPConfig) (
 	if q.send, err = queue.NewSend(r.arena, int(q.caps.SendWR), int(room), routes); err != nil {
 		return err
 	}
-	q.caps.SendWR, q.caps.SendSGE, q.caps.Inline = uint32(q.send.Depth()), room/queue.SGELen, room
+	q.caps.SendWR = uint32(q.send.Depth())
+	q.caps.SendSGE = room / queue.SGELen
+	q.caps.Inline = room
 	if config.SRQ == nil {
 		if q.recv, err = queue.NewRecv(r.arena, int(q.caps.RecvWR), int(q.caps.RecvSGE)); err != nil {
 			return err

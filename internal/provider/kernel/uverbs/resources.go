@@ -58,13 +58,17 @@ func (c *Context) describe(all *Resources) {
 			r.Size = uint64(o.ring.Depth())
 			all.CQs = append(all.CQs, r)
 		case *region:
-			r.PD, r.Size = c.origins[o.pd].Number, o.given.Length
+			r.PD = c.origins[o.pd].Number
+			r.Size = o.given.Length
 			all.MRs = append(all.MRs, r)
 		case *sharedQueue:
 			r.PD = c.origins[o.pd].Number
 			all.SRQs = append(all.SRQs, r)
 		case *queuePair:
-			r.PD, r.SRQ, r.QPN, r.Type = c.origins[o.pd].Number, c.origins[o.srq].Number, o.Number(), o.qpType
+			r.PD = c.origins[o.pd].Number
+			r.SRQ = c.origins[o.srq].Number
+			r.QPN = o.Number()
+			r.Type = o.qpType
 			r.Attr, _ = o.Query() // it fails only on a closed device
 			all.QPs = append(all.QPs, r)
 		}

@@ -54,7 +54,8 @@ func (r *request) createSRQ(in abi.CreateSRQ) (out abi.CreateSRQResp, err error)
 	if err != nil {
 		return out, err
 	}
-	out.MaxWR, out.MaxSGE = uint32(q.ring.Depth()), q.sges
+	out.MaxWR = uint32(q.ring.Depth())
+	out.MaxSGE = q.sges
 	return out, respond(r, r.driverOut, q.ring.Mapping())
 }
 

@@ -41,7 +41,8 @@ func (r *request) splitClassic(header abi.WriteHeader, body []byte) error {
 	}
 	cmd := commands[header.Command]
 	coreLen := min(cmd.in, len(body))
-	r.in, r.driverIn = body[:coreLen], body[coreLen:]
+	r.in = body[:coreLen]
+	r.driverIn = body[coreLen:]
 	if cmd.out == 0 {
 		return nil
 	}
@@ -56,7 +57,8 @@ func (r *request) splitExtended(header abi.WriteHeader, body []byte) error {
 	if coreEnd+int(extended.DriverInWords)*wordLen != len(body) {
 		return unix.EINVAL
 	}
-	r.in, r.driverIn = body[extendedLen:coreEnd], body[coreEnd:]
+	r.in = body[extendedLen:coreEnd]
+	r.driverIn = body[coreEnd:]
 	return r.placeResponses(extended.Response, int(header.OutWords)*wordLen, int(extended.DriverOutWords)*wordLen)
 }
 
