@@ -63,7 +63,7 @@ func analysisLeadsToItsFrames(t *testing.T, v visit) {
 		v.Until(`document.querySelector("#frame58[aria-current]:focus")`)
 		require.Contains(t, shownAt("#frame58"), "#58 WRITE Last")
 		require.Equal(t, "192.0.2.3\n192.0.2.2", shownAt(".ends"))
-		v.Number(`document.activeElement.blur(), 0`)
+		v.Do(`document.activeElement.blur()`)
 	}
 	v.Screenshot("analyze-frame")
 	require.Contains(t, v.Text("li:has(+ li > #frame50) .missing.left"), "psn 1979855 missing")
@@ -125,7 +125,7 @@ func analysisShowsAnOutage(t *testing.T, v visit) {
 		// Nothing of the summary is cut off or too small to read.
 		require.Zero(t, v.Number(`[...document.querySelectorAll("section, section p, section li")].filter(e =>
 			e.scrollWidth > e.clientWidth + 1 || parseFloat(getComputedStyle(e).fontSize) < 12).length`), width)
-		v.Number(`scrollTo(0, 0), 0`)
+		v.Do(`scrollTo(0, 0)`)
 		v.Screenshot(fmt.Sprint("outage-top-", width))
 		v.Click(`.columns a[title*="resend"]:nth-child(n+100)`, "")
 		v.Until(`document.querySelector(".step[aria-current]:focus")?.innerText.includes("the ACK timeout expired")`)

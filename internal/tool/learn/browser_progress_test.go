@@ -59,7 +59,7 @@ func progressOutlivesThePort(t *testing.T, v visit) {
 func damagedProgressDoesNoHarm(t *testing.T, v visit) {
 	v.Open(v.root)
 	for cookie, want := range map[string]string{"%%%": "", "lesson=99&solved=x&solved=2": "2", "lesson=3&settings=<u>x</u>&solved=1": "1"} {
-		v.Number(fmt.Sprintf(`document.cookie = "gorxe-learn=%s", 0`, cookie))
+		v.Do(fmt.Sprintf(`document.cookie = "gorxe-learn=%s"`, cookie))
 		v.Open("about:blank")
 		v.Open(v.root)
 		require.Equal(t, want, v.solvedLessons(), cookie)

@@ -128,7 +128,7 @@ func TestStaticSite(t *testing.T) {
 		v.lesson("analyze", "")
 		fitsTheWindow(t, v, "picker")
 		v.Requests = nil
-		v.Number(`new MutationObserver(([change]) => window.note ??= change.addedNodes[0].textContent).observe(document.body, {childList: true}), 0`)
+		v.Do(`new MutationObserver(([change]) => window.note ??= change.addedNodes[0].textContent).observe(document.body, {childList: true})`)
 		v.Drop(writeLoss(t))
 		require.Equal(t, "write-loss.pcap", v.Text("h1"))
 		v.Until(`window.note == "Reading write-loss.pcap…" && !document.getElementById("busy")`)
@@ -296,7 +296,7 @@ func mistakeIsNamed(t *testing.T, v visit) {
 
 func backRestoresTheLists(t *testing.T, v visit) {
 	v.lesson("loss", "")
-	v.Number("window.kept = 1")
+	v.Do("window.kept = 1")
 	v.Choose("mtu", "512")
 	v.Back()
 	require.Equal(t, 1.0, v.Number("window.kept ?? 0"), "the page came from the back/forward cache, or never left")
@@ -355,7 +355,7 @@ func termsAreExplained(t *testing.T, v visit) {
 	v.Mouse(browser.Point{X: 1, Y: 1}, "mouseMoved")
 	require.Empty(t, v.Text(tip))
 
-	v.Number(`document.querySelector("nav li:last-child a").focus(), 0`)
+	v.Do(`document.querySelector("nav li:last-child a").focus()`)
 	v.Press("Tab")
 	require.Contains(t, v.Text(tip), "SEND: A request")
 	v.Press("Escape")

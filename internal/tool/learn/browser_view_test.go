@@ -66,7 +66,7 @@ func focusStaysInView(t *testing.T, v visit) {
 
 	for _, key := range []string{"Escape", "Enter"} { // Enter is on the button that closes the sheet
 		v.Click(".step", "#3 WRITE")
-		v.Number(`document.getElementById("close").focus(), scrollTo(0, 0), 0`)
+		v.Do(`document.getElementById("close").focus(), scrollTo(0, 0)`)
 		v.Press(key)
 		require.Contains(t, v.Text(":focus"), "#3 WRITE")
 		v.Until(inView(":focus") + ` && !document.querySelector("aside").offsetHeight`)
@@ -116,7 +116,7 @@ func tooltipLeavesWithItsPage(t *testing.T, v visit) {
 		v.Mouse(v.Find(".prose .term", "RNR NAK"), "mouseMoved")
 		require.NotEmpty(t, v.Text(tip))
 		leave()
-		v.Number(`document.dispatchEvent(new Event("scroll")), 0`)
+		v.Do(`document.dispatchEvent(new Event("scroll"))`)
 		require.Empty(t, v.Text(tip))
 	}
 }
