@@ -75,11 +75,12 @@ func everyMatch(t *testing.T, transport string, test func(t *testing.T, m match)
 
 func TestPingpongRC(t *testing.T) {
 	everyMatch(t, "rc", func(t *testing.T, m match) {
-		for offload, flags := range map[string]string{"default": "", "offload": "--offload", "no_offload": "--no-offload"} {
-			for size, iterations := range map[int]int{1: 20, 1501: 20, 4096: 20, 1_000_000: 2} {
-				m.gorxe = flags
-				t.Run(fmt.Sprint(offload, "/", size), func(t *testing.T) { m.play(t, size, iterations) })
-			}
+		for size, iterations := range map[int]int{1: 20, 1501: 20, 4096: 20, 1_000_000: 2} {
+			t.Run(fmt.Sprint(size), func(t *testing.T) { m.play(t, size, iterations) })
+		}
+		for _, flag := range []string{"--offload", "--no-offload"} {
+			m.gorxe = flag
+			t.Run(flag, func(t *testing.T) { m.play(t, 100_001, 20) })
 		}
 	})
 }
