@@ -50,9 +50,7 @@ func (r rstreamTest) play(t *testing.T, conn net.Conn, isClient bool) {
 	for range r.iterations {
 		exchange(r.size, r.count)
 	}
-	if isClient {
-		require.NoError(t, conn.(*rsocket.Conn).CloseWrite())
-	}
+	// rstream closes by itself. If it met our CloseWrite just then, it could disconnect before its last message had left.
 	require.Equal(t, io.EOF, errorOf(conn.Read(make([]byte, 1))))
 	require.NoError(t, conn.Close())
 }
