@@ -1,6 +1,7 @@
 package rxe
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"net/netip"
@@ -16,9 +17,10 @@ import (
 // A Device is a RoCEv2 port: UDP port 4791 on one or more of the host's addresses.
 type Device struct {
 	behindDevice
-	engine  *engine.Device
-	capture *capture.Writer
-	events  eventQueue
+	engine    *engine.Device
+	capture   *capture.Writer
+	events    eventQueue
+	lingering lingering
 }
 
 // Open starts a device. Except on a stream link it needs Linux; elsewhere it returns ErrUnsupported.
@@ -41,6 +43,7 @@ func Open(cfg Config) (*Device, error) {
 			}
 		}
 	}
+	d.lingering.background = settings.Concurrent
 	d.engine = engine.Open(settings)
 	d.behindDevice = bridge.Hide(d.engine)
 	d.engine.WatchPort(func(kind EventKind) { d.events.add(Event{Kind: kind}) })
@@ -49,14 +52,16 @@ func Open(cfg Config) (*Device, error) {
 
 // Close stops the device and frees everything on it. Once it returns, no
 // registered memory is touched again. Blocked calls return ErrClosed.
+// A simulated device first waits for connections that are closing; see [Device.Linger].
 func (d *Device) Close() error {
+	undelivered := d.lingering.wait()
 	err := d.engine.Close()
 	if d.capture != nil && !errors.Is(err, ErrClosed) {
 		if captureErr := d.capture.Close(); captureErr != nil {
 			err = errors.Join(err, fmt.Errorf("the capture is incomplete: %w", captureErr))
 		}
 	}
-	return err
+	return cmp.Or(err, undelivered)
 }
 
 // Addr returns the device's first address.

@@ -37,6 +37,7 @@ const (
 // A Conn is a stream. It is a net.Conn, with CloseWrite.
 type Conn struct {
 	config Config
+	device *rxe.Device
 	link   *cm.Conn
 	peer   hello
 	served chan struct{} // closed when serve has ended
@@ -53,8 +54,8 @@ type Conn struct {
 	failure   error // why the queue pair stopped
 }
 
-func newConn(config Config) *Conn {
-	c := &Conn{config: config, served: make(chan struct{})}
+func newConn(config Config, device *rxe.Device) *Conn {
+	c := &Conn{config: config, device: device, served: make(chan struct{})}
 	c.in.changed.L = &c.mu
 	c.out.changed.L = &c.mu
 	c.out.size = min(smallStaging, config.WriteBuffer)
@@ -232,28 +233,40 @@ func (c *Conn) sendEnd(m message) {
 // Close ends the connection, and returns once the peer's device has acknowledged all that was written.
 // So the program may exit, or close its device, straight afterwards. That takes a round trip, or about 4 s if
 // the peer has died, and never more than 30 s. If data may be lost and the peer did not leave first, it returns an error.
+//
+// On a simulated device it returns at once, and the waiting and the error are left to the device's Close.
 func (c *Conn) Close() error {
-	c.mu.Lock()
-	if c.closed {
-		c.mu.Unlock()
-		return c.opError("close", net.ErrClosed)
+	if err := c.beginClose(); err != nil {
+		return c.opError("close", err)
 	}
-	err := c.finish()
-	c.mu.Unlock()
-	_ = c.link.Close() // it fails only on a region that something else uses, and ours are private
-	<-c.served
-	return c.opError("close", err)
+	return c.device.Linger(func() error {
+		err := c.awaitDelivery()
+		_ = c.link.Close() // it fails only on a region that something else uses, and ours are private
+		<-c.served
+		return c.opError("close", err)
+	})
 }
 
-func (c *Conn) finish() error {
+func (c *Conn) beginClose() error {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if c.closed {
+		return net.ErrClosed
+	}
 	usable := c.usable()
 	c.closed = true
 	c.in.setDeadline(time.Time{})
 	c.out.setDeadline(time.Now().Add(linger))
-	defer c.out.setDeadline(time.Time{})
 	if usable {
 		c.sendEnd(disconnect)
 	}
+	return nil
+}
+
+func (c *Conn) awaitDelivery() error {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	defer c.out.setDeadline(time.Time{})
 	for c.endings > 0 && !c.peerGone && c.failure == nil && !c.out.expired() {
 		c.out.changed.Wait()
 	}

@@ -210,13 +210,29 @@ func TestEveryBadEndIsAnErrorAfterTheData(t *testing.T) {
 }
 
 func TestCloseSaysIfDataWasLost(t *testing.T) {
+	t.Parallel() // the retries take seconds
+	b := live(t, rxe.Config{})
+	client, _ := b.connect()
+	idle, _ := b.connect()
+	require.NoError(t, b.server.SetFaults(fault.Spec{CutAfter: 1}))
+	rxetest.Must(io.WriteString(client, "lost"))
+	var group sync.WaitGroup
+	group.Go(func() { assert.ErrorIs(t, client.Close(), syscall.ETIMEDOUT) })
+	group.Go(func() { assert.NoError(t, idle.Close()) })
+	group.Wait()
+}
+
+// net/http closes connections under a mutex, and a Close that needed synctest's time to pass would hang it.
+func TestSimulatedCloseTakesNoTime(t *testing.T) {
 	virtually(t, Config{}, func(b *setup) {
 		client, _ := b.connect()
-		idle, _ := b.connect()
 		require.NoError(b, b.server.SetFaults(fault.Spec{CutAfter: 1}))
 		rxetest.Must(io.WriteString(client, "lost"))
-		require.ErrorIs(b, client.Close(), syscall.ETIMEDOUT)
-		require.NoError(b, idle.Close())
+		start := time.Now()
+		require.NoError(b, client.Close())
+		require.Zero(b, time.Since(start))
+		require.ErrorIs(b, b.client.Close(), syscall.ETIMEDOUT)
+		require.ErrorIs(b, b.client.Close(), rxe.ErrClosed)
 	})
 }
 

@@ -116,7 +116,7 @@ func (c Config) dial(ctx context.Context, device *rxe.Device, peer netip.AddrPor
 	if err != nil {
 		return nil, err
 	}
-	conn := newConn(c)
+	conn := newConn(c, device)
 	link, err := cm.Dial(ctx, pd, peer, c.forManager(conn.prepare))
 	if err != nil {
 		return nil, err
@@ -153,7 +153,7 @@ func (c Config) listen(device *rxe.Device, port uint16) (*cm.Listener, error) {
 		return nil, err
 	}
 	return cm.Listen(pd, port, c.forManager(func(link *cm.Conn) ([]byte, error) {
-		conn := newConn(c)
+		conn := newConn(c, device)
 		link.Value = conn
 		if err := conn.greet(link.PeerData()); err != nil {
 			return nil, err

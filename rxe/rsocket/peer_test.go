@@ -167,7 +167,8 @@ func TestCloseGivesUpOnAPeerThatPostsNoReceives(t *testing.T) {
 			rxetest.Must(conn.Write([]byte("x")))
 		}
 		start := time.Now()
-		require.ErrorContains(b, conn.Close(), "the end of the stream is lost")
+		require.NoError(b, conn.Close())
+		require.ErrorContains(b, b.server.Close(), "the end of the stream is lost")
 		require.Equal(b, linger, time.Since(start))
 	})
 }

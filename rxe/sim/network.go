@@ -24,6 +24,9 @@
 // with the program's own timers, contexts and deadlines. Make the network inside the
 // bubble, and close every device before the bubble ends. The order in which goroutines
 // run is Go's choice, so a seed does not give the same run twice.
+//
+// A bubble's clock stands still while any goroutine waits for a mutex. So a call that
+// waits for the network must not hold a mutex that another goroutine wants.
 package sim
 
 import (
