@@ -120,6 +120,11 @@ func TestPollOfAnIdleCQKeepsTheProcessor(t *testing.T) {
 	assert.NotContains(t, calls[1], "sched_yield")
 }
 
+func TestPollReportsWhatArrivedWhileItYielded(t *testing.T) {
+	t.Parallel()
+	assert.Empty(t, run(t, "strace", "-o", os.DevNull, "-e", "trace=sched_yield", "-e", "inject=sched_yield:signal=USR1", program(t, "memory"), "yield"))
+}
+
 func TestManyStaticProgramsFitTheirLimits(t *testing.T) {
 	t.Parallel()
 	// They are all alive at once, since each waits for the end of its input once all have opened a file.

@@ -1,5 +1,6 @@
 // Queues and registered memory.
 #include <fcntl.h>
+#include <signal.h>
 #include <unistd.h>
 
 #include "loopback.h"
@@ -91,10 +92,49 @@ static void idle_polls(void) {
     sync_file_range(-1, 0, 0, 0);
 }
 
+static struct loopback yielding;
+static struct ibv_mr *written;
+static volatile sig_atomic_t awaiting_yield;
+
+static void complete_a_write(int signal) {
+    (void)signal;
+    if (!awaiting_yield)
+        return;
+    awaiting_yield = 0;
+    struct ibv_cq *cq;
+    void *context;
+    CHECK(ibv_req_notify_cq(yielding.cq, 0) == 0 && post_write(yielding.qp, written) == 0);
+    CHECK(ibv_get_cq_event(yielding.cq->channel, &cq, &context) == 0);
+}
+
+// The test sends SIGUSR1 at each sched_yield, so a completion arrives while the poll has given up the processor.
+static void completion_during_yield(void) {
+    static char buffer[16];
+    yielding = open_device();
+    CHECK(yielding.cq = ibv_create_cq(yielding.context, 16, NULL, ibv_create_comp_channel(yielding.context), 0));
+    CHECK(written = ibv_reg_mr(yielding.pd, buffer, sizeof buffer, ACCESS));
+    connect_to_itself(&yielding);
+    signal(SIGUSR1, complete_a_write);
+    for (int tries = 0;; tries++) {
+        CHECK(tries < 1000);
+        check_write(&yielding); // a poll yields only soon after traffic
+        struct ibv_wc done;
+        awaiting_yield = 1;
+        int polled = ibv_poll_cq(yielding.cq, 1, &done);
+        if (!awaiting_yield) {
+            CHECK(polled == 1);
+            return;
+        }
+        awaiting_yield = 0;
+    }
+}
+
 int main(int argc, char **argv) {
     CHECK(argc == 2);
     if (IS("idle"))
         idle_polls();
+    else if (IS("yield"))
+        completion_during_yield();
     else
         (IS("states") ? post_states : IS("flat") ? registering_is_flat : IS("deep") ? deep_queues : last_byte_last)();
 }

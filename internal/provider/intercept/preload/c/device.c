@@ -92,6 +92,9 @@ static int poll_cq_and_yield(struct ibv_cq *cq, int entries, struct ibv_wc *comp
     if (polled == 0 && page != NULL && supervisor_is_busy(page)) {
         atomic_fetch_add_explicit(&page->yields, 1, memory_order_relaxed);
         kernel(SYS_sched_yield, 0);
+        // By now "empty" may be far older than on a NIC. A caller that looks at its CM channel next would then see
+        // a disconnect before the last message, which crashes libfabric's RxM.
+        polled = poll_cq(cq, entries, completions);
     }
     return polled;
 }
