@@ -128,7 +128,7 @@ func analysisShowsAnOutage(t *testing.T, v visit) {
 		v.Do(`scrollTo(0, 0)`)
 		v.Screenshot(fmt.Sprint("outage-top-", width))
 		v.Click(`.columns a[title*="resend"]:nth-child(n+100)`, "")
-		v.Until(`document.querySelector(".step[aria-current]:focus")?.innerText.includes("the ACK timeout expired")`)
+		v.awaitFocus(chosenStep, "the ACK timeout expired")
 		v.Screenshot(fmt.Sprint("outage-packets-", width))
 		v.Press("Escape")
 	}

@@ -43,6 +43,13 @@ func (v visit) harm(action string, number any) {
 	v.Loading(func() { v.Press(map[string]string{"drop": "d", "duplicate": "u", "corrupt": "c"}[action]) })
 }
 
+// awaitFocus waits until the focus is on an element that matches selector and shows text. The page may move it
+// in an event that follows the action, such as pageshow after Back.
+func (v visit) awaitFocus(selector, text string) {
+	v.T.Helper()
+	v.Until(fmt.Sprintf("document.querySelector(%q)?.innerText.includes(%q)", selector+":focus", text))
+}
+
 // run makes a subtest, in which the page may throw no error and ask nothing of another site.
 func (v visit) run(t *testing.T, name string, test func(*testing.T, visit)) {
 	t.Run(name, func(t *testing.T) {

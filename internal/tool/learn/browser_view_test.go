@@ -19,11 +19,6 @@ const chosenStep = ".step[aria-current]"
 
 func backRestoresTheView(t *testing.T, v visit) {
 	const top = `document.querySelector("` + chosenStep + `").getBoundingClientRect().top`
-	// A page from the back/forward cache is complete already, and restores its view only at pageshow.
-	awaitFocus := func(selector, text string) {
-		t.Helper()
-		v.Until(fmt.Sprintf("document.querySelector(%q)?.innerText.includes(%q)", selector+":focus", text))
-	}
 	test := func(width int) {
 		v.Resize(width, 600)
 		v.lesson("operations", "")
@@ -34,18 +29,18 @@ func backRestoresTheView(t *testing.T, v visit) {
 			require.Contains(t, v.Text(".lost"), "#6 READ_RESPONSE")
 			v.Press("k")
 			v.Back()
-			awaitFocus(chosenStep, "#6 READ_RESPONSE")
+			v.awaitFocus(chosenStep, "#6 READ_RESPONSE")
 			v.Until(fmt.Sprintf("Math.abs(%s - %v) <= 1 && %s", top, before, inView("#chosen")))
 		}
 		v.Forward()
-		awaitFocus(chosenStep, "fetches 8 bytes")
+		v.awaitFocus(chosenStep, "fetches 8 bytes")
 		v.Reload()
-		awaitFocus(chosenStep, "fetches 8 bytes")
+		v.awaitFocus(chosenStep, "fetches 8 bytes")
 
 		v.Press("Escape")
 		v.Follow("#onward a", "Next")
 		v.Back()
-		awaitFocus("a", "Next")
+		v.awaitFocus("a", "Next")
 		v.Until(inView(":focus"))
 	}
 	test(1400)
